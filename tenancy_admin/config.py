@@ -1,0 +1,71 @@
+"""The installation's settings: `TENANCY_*` variables first, then what `up` wrote in the data folder."""
+
+import json
+from pathlib import Path
+from urllib.parse import urlsplit
+from zoneinfo import available_timezones
+
+import msgspec
+
+from tenancy_gateway import environment
+from tenancy_gateway.environment import PREFIX, SettingError
+
+SETTINGS_FILE = "settings.json"
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    """Each field is the variable of the same name in capitals, such as TENANCY_REDIS_URL."""
+
+    secret_key: str
+    database_url: str
+    redis_url: str
+    vault_url: str
+    vault_role_id: str
+    vault_secret_id: str
+    vault_mount: str = "tenancy"
+    portal_url: str
+    # What tenants call, ending in /v1.
+    gateway_url: str
+    # The same endpoint as workers reach it for checks, where that differs.
+    internal_gateway_url: str = ""
+    # A writable folder, for collected static files and the audit log's head.
+    state_dir: str
+    demo: bool = False
+    currency: str = "USD"
+    billing_time_zone: str = "UTC"
+    email_url: str = ""
+    email_from: str = "tenancy-admin@localhost"
+
+    def __post_init__(self) -> None:
+        for name in ("portal_url", "gateway_url", "vault_url"):
+            url = urlsplit(getattr(self, name))
+            if url.scheme not in ("http", "https") or not url.hostname:
+                raise SettingError(f"{PREFIX}{name.upper()} must start with http:// or https://.")
+        if self.billing_time_zone != "UTC" and self.billing_time_zone not in available_timezones():
+            raise SettingError(f"{PREFIX}BILLING_TIME_ZONE must name a time zone, such as Europe/Berlin.")
+
+
+def load() -> Config:
+    values = _stored()
+    missing = []
+    for field in msgspec.structs.fields(Config):
+        if (value := environment.read(field.name)) is not None:
+            values[field.name] = value
+        elif field.required and field.name not in values:
+            missing.append(PREFIX + field.name.upper())
+    if missing:
+        raise SettingError(
+            "No installation found. Name the folder of one made by `tenancy-admin up` with --data-dir or "
+            f"{PREFIX}DATA_DIR, or set these for external servers: {', '.join(missing)}."
+        )
+    try:
+        return msgspec.convert(values, Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingError(f"A {PREFIX}* setting is wrong: {error}.") from error
+
+
+def _stored() -> dict[str, object]:
+    folder = environment.read("data_dir")
+    if folder and (path := Path(folder) / SETTINGS_FILE).exists():
+        return json.loads(path.read_text())
+    return {}

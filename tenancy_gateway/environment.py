@@ -1,0 +1,20 @@
+"""Reads a `TENANCY_*` setting from the environment, or from the file that its `_FILE` twin names."""
+
+import os
+from pathlib import Path
+
+PREFIX = "TENANCY_"
+
+
+class SettingError(Exception):
+    """A setting is missing or wrong. The message says what to do."""
+
+
+def read(name: str) -> str | None:
+    variable = PREFIX + name.upper()
+    if path := os.environ.get(f"{variable}_FILE"):
+        try:
+            return Path(path).read_text().strip()
+        except OSError as error:
+            raise SettingError(f"{variable}_FILE names {path}, which cannot be read: {error}") from error
+    return os.environ.get(variable) or None

@@ -1,0 +1,95 @@
+"""The config that the portal gives a gateway. It holds key digests and Vault references, never a secret."""
+
+import hashlib
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+
+def key_digest(key: str) -> str:
+    # Keys are 256 random bits, so a fast hash is enough. LiteLLM stores the same digest.
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
+
+
+class Derivation(StrEnum):
+    """How a request's salt comes from the scope's secret."""
+
+    NONE = "none"
+    PER_KEY = "per_key"
+    PER_USER = "per_user"
+
+
+class SaltRef(Struct, frozen=True):
+    scope: str
+    version: int
+    derivation: Derivation = Derivation.NONE
+
+
+class Limits(Struct, frozen=True):
+    """None means no limit."""
+
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    concurrent_requests: int | None = None
+    monthly_budget: Decimal | None = None
+
+
+class Rate(Struct, frozen=True):
+    """Prices per million tokens."""
+
+    input: Decimal
+    cached_input: Decimal
+    output: Decimal
+
+
+class PoolConfig(Struct, frozen=True):
+    endpoints: tuple[str, ...]
+    shared: bool
+    # The oldest version among the endpoints: it decides which routes honour the salt.
+    engine_version: str
+    # The Vault version of the engine's own API key, if it has one.
+    engine_key_version: int | None = None
+    extra_fields: tuple[str, ...] = ()
+    rates: dict[str, Rate] = field(default_factory=dict)
+
+
+class GrantConfig(Struct, frozen=True):
+    pool: str
+    expires_at: datetime | None = None
+
+
+class TenantConfig(Struct, frozen=True):
+    salt: SaltRef | None
+    # Model name to grant. Only grants that passed their check are here.
+    grants: dict[str, GrantConfig] = field(default_factory=dict)
+    limits: Limits = Limits()
+    budget_stops: bool = True
+    suspended: bool = False
+
+
+class Probe(Struct, frozen=True):
+    """What a check's key may reach, whatever the state of the tenant and its grants."""
+
+    pool: str
+    models: tuple[str, ...]
+
+
+class KeyConfig(Struct, frozen=True):
+    id: str
+    tenant: str
+    expires_at: datetime | None = None
+    limits: Limits = Limits()
+    probe: Probe | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    gateway: str
+    version: int
+    # Budgets start again at each month's first midnight here.
+    billing_time_zone: str = "UTC"
+    pools: dict[str, PoolConfig] = field(default_factory=dict)
+    tenants: dict[str, TenantConfig] = field(default_factory=dict)
+    # By key digest.
+    keys: dict[str, KeyConfig] = field(default_factory=dict)
