@@ -1,0 +1,87 @@
+"""How the portal and a gateway's replicas talk through Redis: snapshots one way, leases the other."""
+
+from datetime import datetime
+from typing import cast
+
+import msgspec
+from redis import Redis
+
+from tenancy_gateway.snapshot import Snapshot
+
+
+class Lease(msgspec.Struct, frozen=True):
+    """What one replica serves. It stops serving before its lease lapses in Redis."""
+
+    replica: str
+    # The snapshot that it serves, or 0 while it has none.
+    version: int
+    # Cache scope to the Vault version that it really holds.
+    salts: dict[str, int]
+    # Pool to the Vault version of the engine key that it holds.
+    engine_keys: dict[str, int]
+    # A fingerprint of the Vault credential in use.
+    vault_role: str
+    # Why it lacks a secret or a snapshot, or empty.
+    problem: str
+    renewed_at: datetime
+    # It refuses a snapshot below this version. After a restore from backup, publish above it.
+    floor: int = 0
+
+
+class Names:
+    """The Redis names of one gateway."""
+
+    def __init__(self, gateway: str) -> None:
+        prefix = f"tenancy:gateway:{gateway}"
+        self.snapshot = f"{prefix}:snapshot"
+        self.changed = f"{prefix}:changed"
+        self.leases = f"{prefix}:leases"
+        self.lease_ends = f"{prefix}:lease-ends"
+
+
+_PUBLISH = """
+if tonumber(redis.call('HGET', KEYS[1], 'version') or -1) > tonumber(ARGV[1]) then return end
+redis.call('HSET', KEYS[1], 'version', ARGV[1], 'body', ARGV[2])
+redis.call('PUBLISH', ARGV[3], ARGV[1])
+"""
+
+# Leases are timed by Redis's clock alone, so that hosts need not agree on the time.
+_NOW = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+"""
+
+LIST_LEASES = f"""{_NOW}
+for _, replica in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do
+  redis.call('HDEL', KEYS[1], replica)
+  redis.call('ZREM', KEYS[2], replica)
+end
+return redis.call('HVALS', KEYS[1])
+"""
+
+# Returns the version published at the moment of renewal, or 0.
+RENEW_LEASE = f"""{_NOW}
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('ZADD', KEYS[2], now + ARGV[3], ARGV[1])
+return redis.call('HGET', KEYS[3], 'version') or '0'
+"""
+
+
+def publish(client: Redis, snapshot: Snapshot) -> None:
+    """Stores the snapshot and wakes the replicas, unless a newer one is already there."""
+    names = Names(snapshot.gateway)
+    client.register_script(_PUBLISH)(
+        keys=[names.snapshot], args=[snapshot.version, msgspec.json.encode(snapshot), names.changed]
+    )
+
+
+def read(client: Redis, gateway: str) -> Snapshot | None:
+    body = cast(bytes | None, client.hget(Names(gateway).snapshot, "body"))
+    return None if body is None else msgspec.json.decode(body, type=Snapshot)
+
+
+def leases(client: Redis, gateway: str) -> list[Lease]:
+    """The leases that have not lapsed, by replica name."""
+    names = Names(gateway)
+    bodies = client.register_script(LIST_LEASES)(keys=[names.leases, names.lease_ends])
+    return sorted((msgspec.json.decode(body, type=Lease) for body in bodies), key=lambda lease: lease.replica)
