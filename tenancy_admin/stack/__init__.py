@@ -1,0 +1,1 @@
+"""The embedded installation: real servers from conda-forge, and the supervisor that runs them."""

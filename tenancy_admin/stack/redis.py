@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import redis
+
+from tenancy_admin.stack.files import write_private
+from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.service import Command, Service
+
+
+def configuration(host: str, port: int, password: str) -> str:
+    return (
+        f"bind {host}\n"
+        f"port {port}\n"
+        f"requirepass {password}\n"
+        "appendonly yes\n"
+        'save ""\n'
+        # Usage records and queued jobs are not a cache.
+        "maxmemory-policy noeviction\n"
+    )
+
+
+def responds(url: str) -> bool:
+    try:
+        with redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2, retry=None) as client:
+            return bool(client.ping())
+    except redis.RedisError:
+        return False
+
+
+class Redis(Service):
+    name = "redis"
+
+    def __init__(self, programs: Path, folder: Path, logs: Path, port: int, password: str) -> None:
+        super().__init__(logs)
+        self.programs = programs
+        self.folder = folder
+        self.port = port
+        self.password = password
+        self.url = f"redis://:{password}@{LOOPBACK}:{port}/0"
+
+    def prepare(self) -> Command:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(self.folder / "redis.conf", configuration(LOOPBACK, self.port, self.password))
+        return Command([self.programs / "bin/redis-server", "./redis.conf"], self.folder)
+
+    def answers(self) -> bool:
+        return responds(self.url)

@@ -1,0 +1,66 @@
+"""Who may do what in Vault: the policies, and the AppRoles that carry them."""
+
+import json
+import secrets
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import hvac
+from hvac.exceptions import InvalidPath
+
+from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS
+
+MOUNT = "tenancy"
+ROLES = ("portal", "worker", "gateway")
+
+
+class AppRole(NamedTuple):
+    role_id: str
+    secret_id: str
+
+    @classmethod
+    def generate(cls) -> "AppRole":
+        return cls(secrets.token_hex(16), secrets.token_hex(32))
+
+
+def policy(role: str, mount: str = MOUNT) -> str:
+    readable = {"portal": [], "worker": [ENGINE_KEYS], "gateway": [SALTS, ENGINE_KEYS]}[role]
+    rules: dict[str, list[str]] = {}
+    if role != "gateway":
+        for folder in (SALTS, ENGINE_KEYS):
+            rules[f"data/{folder}"] = ["create", "update"]
+            # Never delete: without its metadata, a secret's versions would be numbered from 1 again.
+            rules[f"metadata/{folder}"] = ["read", "list"]
+            rules[f"subkeys/{folder}"] = ["read"]
+            rules[f"destroy/{folder}"] = ["update"]
+    for folder in readable:
+        rules.setdefault(f"data/{folder}", []).append("read")
+    return "".join(
+        f'path "{mount}/{path}/*" {{ capabilities = {json.dumps(capabilities)} }}\n'
+        for path, capabilities in rules.items()
+    )
+
+
+def provision(root: hvac.Client, approles: Mapping[str, AppRole]) -> None:
+    """Bring the mount, policies and AppRoles to what this release needs. Safe to repeat."""
+    if f"{MOUNT}/" not in root.sys.list_mounted_secrets_engines()["data"]:
+        root.sys.enable_secrets_engine("kv", path=MOUNT, options={"version": "2"})
+    if "approle/" not in root.sys.list_auth_methods()["data"]:
+        root.sys.enable_auth_method("approle")
+    for role, credentials in approles.items():
+        name = f"tenancy-{role}"
+        root.sys.create_or_update_policy(name, policy(role))
+        root.auth.approle.create_or_update_approle(
+            name, token_policies=[name], token_ttl="1h", token_max_ttl="24h"
+        )
+        root.auth.approle.update_role_id(name, credentials.role_id)
+        if not _knows(root, name, credentials.secret_id):
+            root.auth.approle.create_custom_secret_id(name, credentials.secret_id)
+
+
+def _knows(root: hvac.Client, name: str, secret_id: str) -> bool:
+    try:
+        # An unknown secret id gets an empty reply, which hvac hands back undecoded.
+        return isinstance(root.auth.approle.read_secret_id(name, secret_id), dict)
+    except InvalidPath:
+        return False
