@@ -1,0 +1,87 @@
+import argparse
+import math
+import os
+import sys
+
+from aiohttp import web
+from packaging.version import Version
+
+from tenancy_probe.engine.app import make_app
+from tenancy_probe.engine.options import Options
+
+# Decoding a token costs far more than reading one, since prefill handles a whole prompt in parallel.
+DECODE_TO_PREFILL_COST = 20
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, got {text!r}")
+    return int(text)
+
+
+def milliseconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected 0 or more milliseconds, got {text!r}")
+    return float(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m tenancy_probe.engine",
+        description="A simulated vLLM server. It reads VLLM_API_KEY and VLLM_SERVER_DEV_MODE as vLLM does.",
+    )
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    add("--host", default="127.0.0.1")
+    add("--port", type=count, default=8000)
+    add("--model", action="append", required=True, help="a model name to serve; may be repeated")
+    add("--engine-version", type=Version, default="0.32.0", help="the vLLM release to imitate")
+    add("--runner", choices=["generate", "pooling"], default="generate", help="pooling: no generative routes")
+    add("--block-size", type=count, default=16)
+    add("--num-gpu-blocks-override", type=count, default=65_536, help="how many blocks the cache holds")
+    add("--max-model-len", type=count, default=32_768)
+    add("--enable-prefix-caching", action=switch, default=True)
+    add("--enable-prompt-tokens-details", action=switch, default=True)
+    add("--ignore-salt", action="store_true", help="accept cache_salt and share the cache all the same")
+    add("--delay-per-token-ms", type=milliseconds, default=0.1, help="for each uncached prompt token")
+    add("--delay-per-output-token-ms", type=milliseconds, help="default: 20 times --delay-per-token-ms")
+    return parser
+
+
+def read_options(arguments: argparse.Namespace) -> Options:
+    output_delay = arguments.delay_per_output_token_ms
+    if output_delay is None:
+        output_delay = arguments.delay_per_token_ms * DECODE_TO_PREFILL_COST
+    return Options(
+        models=tuple(dict.fromkeys(arguments.model)),
+        api_key=os.environ.get("VLLM_API_KEY") or None,
+        version=arguments.engine_version,
+        block_size=arguments.block_size,
+        cache_blocks=arguments.num_gpu_blocks_override,
+        max_model_len=arguments.max_model_len,
+        prefix_caching=arguments.enable_prefix_caching,
+        token_details=arguments.enable_prompt_tokens_details,
+        ignore_salt=arguments.ignore_salt,
+        generates=arguments.runner == "generate",
+        development_mode=os.environ.get("VLLM_SERVER_DEV_MODE") == "1",
+        seconds_per_prompt_token=arguments.delay_per_token_ms / 1000,
+        seconds_per_output_token=output_delay / 1000,
+    )
+
+
+def main() -> None:
+    arguments = make_parser().parse_args()
+    try:
+        web.run_app(
+            make_app(read_options(arguments)),
+            host=arguments.host,
+            port=arguments.port,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=1,
+        )
+    except (OSError, OverflowError) as error:
+        sys.exit(f"The simulated engine cannot listen on {arguments.host}:{arguments.port}: {error}")
+
+
+if __name__ == "__main__":
+    main()

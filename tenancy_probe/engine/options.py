@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+SALT_HONOURED_FROM = {
+    "/v1/chat/completions": (0, 9),
+    "/v1/completions": (0, 10),
+    "/v1/responses": (0, 10),
+    "/v1/embeddings": (0, 16),
+    "/v1/rerank": (0, 20),
+    "/v1/messages": (0, 27),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the engine was started, and how the release that it imitates behaves."""
+
+    models: tuple[str, ...]
+    api_key: str | None
+    version: Version
+    block_size: int
+    cache_blocks: int
+    max_model_len: int
+    prefix_caching: bool
+    token_details: bool
+    ignore_salt: bool
+    generates: bool
+    development_mode: bool
+    seconds_per_prompt_token: float
+    seconds_per_output_token: float
+
+    def honours_salt(self, route: str) -> bool:
+        return not self.ignore_salt and self.version.release >= SALT_HONOURED_FROM[route]
+
+    @property
+    def echoes_invalid_requests(self) -> bool:
+        return self.version.release < (0, 30)
+
+    @property
+    def counts_misses(self) -> bool:
+        """Earlier releases leave the token details out when nothing was cached."""
+        return self.version.release >= (0, 24)

@@ -1,0 +1,113 @@
+"""Anthropic's Messages API."""
+
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import web
+
+from tenancy_probe.engine import answers
+from tenancy_probe.engine.bodies import Body, Positive, read_body
+from tenancy_probe.engine.conversation import Content, Message, render
+from tenancy_probe.engine.core import ENGINE, Run
+from tenancy_probe.engine.errors import Refusal
+from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
+
+ROUTE = "/v1/messages"
+routes = web.RouteTableDef()
+
+
+class Tool(msgspec.Struct):
+    name: str
+    input_schema: dict[str, Any]
+
+
+class ToolChoice(msgspec.Struct):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+
+
+class MessagesBody(Body, kw_only=True):
+    messages: list[Message]
+    max_tokens: Positive
+    system: Content = None
+    stream: bool | None = False
+    tools: list[Tool] | None = None
+    tool_choice: ToolChoice | None = None
+
+
+@routes.post(ROUTE)
+async def create_message(request: web.Request) -> web.StreamResponse:
+    engine = request.app[ENGINE]
+    body = await read_body(request, MessagesBody, engine.options)
+    tool = _tool_to_use(body)
+    answer = answers.json_for(tool.input_schema) if tool else answers.prose()
+    system = [Message("system", body.system)] if body.system else []
+    try:
+        run = engine.admit(ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens)
+    except Refusal as refusal:
+        error = {"type": refusal.body["error"]["type"], "message": str(refusal)}
+        return reply({"type": "error", "error": error}, refusal.status)
+    if body.stream:
+        return await stream(request, _events(run, tool), named=True)
+
+    text = await run.complete()
+    block = _block(run, tool)
+    if not tool:
+        block["text"] = text
+    elif not run.truncated:
+        block["input"] = msgspec.json.decode(text)
+    return reply(
+        _head(run) | {"content": [block], "stop_reason": _stop_reason(run, tool), "usage": _usage(run)}
+    )
+
+
+def _tool_to_use(body: MessagesBody) -> Tool | None:
+    choice = body.tool_choice or ToolChoice("auto")
+    last = body.messages[-1].content if body.messages else None
+    answered = isinstance(last, list) and any(part.get("type") == "tool_result" for part in last)
+    if choice.type == "none" or (answered and choice.type == "auto"):
+        return None
+    return next((tool for tool in body.tools or [] if choice.name in (None, tool.name)), None)
+
+
+async def _events(run: Run, tool: Tool | None) -> Events:
+    async for piece in run.generate():
+        if run.output_tokens == 1:
+            usage = {"input_tokens": run.prompt_tokens, "output_tokens": 0}
+            message = _head(run) | {"content": [], "usage": usage} | nulls("stop_reason", "stop_sequence")
+            yield {"type": "message_start", "message": message}
+            yield {"type": "content_block_start", "content_block": _block(run, tool), "index": 0}
+        kind, field = ("input_json_delta", "partial_json") if tool else ("text_delta", "text")
+        yield {"type": "content_block_delta", "delta": {"type": kind, field: piece}, "index": 0}
+    yield {"type": "content_block_stop", "index": 0}
+    ending = {"stop_reason": _stop_reason(run, tool), "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": _usage(run)}
+    yield {"type": "message_stop"}
+
+
+def _head(run: Run) -> Json:
+    return {"id": f"chatcmpl-{run.id}", "type": "message", "role": "assistant", "model": run.model}
+
+
+def _block(run: Run, tool: Tool | None) -> Json:
+    if tool:
+        return {"type": "tool_use", "id": f"chatcmpl-tool-{run.id}", "name": tool.name, "input": {}}
+    return {"type": "text", "text": ""}
+
+
+def _stop_reason(run: Run, tool: Tool | None) -> str:
+    if run.truncated:
+        return "max_tokens"
+    return "tool_use" if tool else "end_turn"
+
+
+def _usage(run: Run) -> Json:
+    if not run.reports_cache:
+        return {"input_tokens": run.prompt_tokens, "output_tokens": run.output_tokens}
+    # Unlike OpenAI's count, input_tokens leaves out what was read from the cache or written to it.
+    return {
+        "input_tokens": run.prompt_tokens - run.cache.cached - run.cache.created,
+        "output_tokens": run.output_tokens,
+        "cache_creation_input_tokens": run.cache.created,
+        "cache_read_input_tokens": run.cache.cached,
+    }
