@@ -75,7 +75,7 @@ async def _install(specs: Sequence[str], lock: str, prefix: Path) -> None:
         cache_dir=prefix.parent / "packages",
         execute_link_scripts=False,
         show_progress=False,
-        reporter=_Progress(),
+        reporter=_Progress(),  # type: ignore[abstract]  # The callbacks left out do nothing.
     )
 
 

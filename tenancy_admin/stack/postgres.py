@@ -1,14 +1,16 @@
+import contextlib
 import os
 import shutil
 import signal
 import subprocess
 from pathlib import Path
 
-import psycopg
+import psutil
 
 from tenancy_admin.stack.accounts import unprivileged
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.probes import postgres_problem
 from tenancy_admin.stack.service import Command, Service
 
 # The name of both the role and its database.
@@ -35,16 +37,22 @@ class Postgres(Service):
     def prepare(self) -> Command:
         if not self.folder.exists():
             self._create()
+        self._forget_dead_server()
         # No Unix socket: its path has a short limit, which a deep data folder would pass.
         listen = ("-h", LOOPBACK, "-p", str(self.port), "-k", "")
         return self._command(self.folder, "postgres", *listen, *self.server_options)
 
     def answers(self) -> bool:
-        try:
-            psycopg.connect(self.url, connect_timeout=2).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return not postgres_problem(self.url)
+
+    def _forget_dead_server(self) -> None:
+        # PostgreSQL takes any process with its last id for itself, even a zombie or a stranger.
+        pid_file = self.folder / "postmaster.pid"
+        with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
+            first_line = pid_file.read_text().partition("\n")[0]
+            holder = psutil.Process(int(first_line)) if first_line.isdigit() else None
+            if not holder or holder.status() == psutil.STATUS_ZOMBIE or holder.name() != "postgres":
+                pid_file.unlink()
 
     def _create(self) -> None:
         # Built aside and renamed, so that an interrupted first run leaves no half-made database.

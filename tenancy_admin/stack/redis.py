@@ -1,9 +1,8 @@
 from pathlib import Path
 
-import redis
-
 from tenancy_admin.stack.files import write_private
 from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.probes import redis_problem
 from tenancy_admin.stack.service import Command, Service
 
 
@@ -17,14 +16,6 @@ def configuration(host: str, port: int, password: str) -> str:
         # Usage records and queued jobs are not a cache.
         "maxmemory-policy noeviction\n"
     )
-
-
-def responds(url: str) -> bool:
-    try:
-        with redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2, retry=None) as client:
-            return bool(client.ping())
-    except redis.RedisError:
-        return False
 
 
 class Redis(Service):
@@ -44,4 +35,4 @@ class Redis(Service):
         return Command([self.programs / "bin/redis-server", "./redis.conf"], self.folder)
 
     def answers(self) -> bool:
-        return responds(self.url)
+        return not redis_problem(self.url)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -14,10 +15,12 @@ from typing import IO, Any
 import psutil
 
 from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.probes import http_problem
 
 START_SECONDS = 120
 STOP_SECONDS = 15
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
+LOG_BYTES = 50 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Command:
 
 class Service(ABC):
     name: str
+    # Where `status` can ask after its health, if it speaks HTTP.
+    health_url = ""
     stop_signal = signal.SIGTERM
 
     def __init__(self, logs: Path) -> None:
@@ -63,7 +68,7 @@ class Service(ABC):
 
     def answers(self) -> bool:
         """Asked after each launch until it is true. It may finish the start, as by unsealing."""
-        return True
+        return not self.health_url or not http_problem(self.health_url)
 
     @property
     def running(self) -> bool:
@@ -71,11 +76,13 @@ class Service(ABC):
 
     def launch(self) -> int:
         """Start the process without waiting for it, and return its id."""
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        command = self.prepare()
+        self.log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.log.open("ab") as log:
-            self.process = command.spawn(stdout=log, stderr=log)
+            self.process = self.spawn(self.prepare(), log)
         return self.process.pid
+
+    def spawn(self, command: Command, log: IO[bytes]) -> subprocess.Popen[bytes]:
+        return command.spawn(stdout=log, stderr=log)
 
     def start(self) -> None:
         """Launch, unless it is running, and wait until it answers."""
@@ -115,6 +122,13 @@ class Service(ABC):
     def stop(self) -> None:
         self.ask_to_stop()
         self.await_stop()
+
+    def rotate_log(self) -> None:
+        """Keep one older file. The process appends, so its log can be emptied under it."""
+        with contextlib.suppress(OSError):
+            if self.log.stat().st_size > LOG_BYTES:
+                shutil.copyfile(self.log, self.log.with_suffix(".log.1"))
+                os.truncate(self.log, 0)
 
     def failure(self, what_happened: str) -> StackError:
         with self.log.open("rb") as log:

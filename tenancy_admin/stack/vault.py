@@ -12,7 +12,6 @@ from tenancy_admin.stack import vault_access
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.files import write_private
 from tenancy_admin.stack.ports import LOOPBACK, address
-from tenancy_admin.stack.probes import direct_session
 from tenancy_admin.stack.service import Command, Service
 from tenancy_admin.stack.vault_access import AppRole
 
@@ -40,8 +39,11 @@ class Keyholder:
         self.key_file = key_file
 
     def client(self, token: str = "") -> hvac.Client:
+        session = requests.Session()
+        # A proxy named in the environment must not see the unseal key.
+        session.trust_env = False
         # With None for a token, hvac would pick up the user's own from the environment.
-        return hvac.Client(self.url, token=token, timeout=10, session=direct_session())
+        return hvac.Client(self.url, token=token, timeout=10, session=session)
 
     def open(self, approles: Mapping[str, AppRole]) -> bool:
         """Initialise, unseal and provision as needed. False means that Vault does not answer yet."""

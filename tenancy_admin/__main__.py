@@ -1,0 +1,5 @@
+import sys
+
+from tenancy_admin.cli import main
+
+sys.exit(main())

@@ -1,0 +1,6 @@
+DONE = 0
+FAILED = 1
+WRONG_CALL = 2
+INCONCLUSIVE = 3
+# As a shell reports Ctrl-C.
+INTERRUPTED = 130

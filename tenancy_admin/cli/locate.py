@@ -1,0 +1,29 @@
+"""Finds the installation that a command is meant for."""
+
+import os
+from pathlib import Path
+
+from tenancy_admin.stack.folder import DataFolder
+from tenancy_gateway import environment
+
+
+def named_folder() -> DataFolder | None:
+    name = environment.read("data_dir")
+    return DataFolder(Path(name).expanduser().resolve()) if name else None
+
+
+def select_installation() -> DataFolder | None:
+    """Point `config.load` at the folder that was named, else at a default one that exists."""
+    folder = named_folder()
+    if not folder and not environment.read("database_url"):
+        defaults = (DataFolder.default(demo=False), DataFolder.default(demo=True))
+        folder = next((default for default in defaults if default.settings.exists()), None)
+    if folder:
+        os.environ["TENANCY_DATA_DIR"] = str(folder.path)
+    return folder
+
+
+def select_django_settings(*, offline: bool = False) -> None:
+    if not offline:
+        select_installation()
+    os.environ["DJANGO_SETTINGS_MODULE"] = f"tenancy_admin.settings.{'offline' if offline else 'installed'}"

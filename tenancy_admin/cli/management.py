@@ -1,0 +1,37 @@
+"""Commands that need Django. Each is the management command of the same name, with underscores."""
+
+from tenancy_admin.cli.exit_codes import DONE
+from tenancy_admin.cli.locate import select_django_settings
+from tenancy_admin.stack.errors import StackError
+
+MANAGE = "manage"
+COMMANDS = {
+    "rotate-salt": "Give a tenant a new cache salt.",
+    "audit-verify": "Check that the audit log has not been altered.",
+    MANAGE: "Run any Django management command.",
+}
+
+
+def delegate(program: str, name: str, arguments: list[str]) -> int:
+    import django
+    from django.core import management
+    from django.db import OperationalError
+
+    wants_help = bool({"-h", "--help"} & set(arguments)) or (
+        name == MANAGE and arguments[:1] in ([], ["help"])
+    )
+    select_django_settings(offline=wants_help)
+    try:
+        if name == MANAGE:
+            management.execute_from_command_line([f"{program} {MANAGE}", *arguments])
+        else:
+            django.setup()
+            module = name.replace("-", "_")
+            command = management.load_command_class(management.get_commands()[module], module)
+            command.run_from_argv([program, name, *arguments])
+    except OperationalError as error:
+        raise StackError(
+            f"The database failed: {str(error).splitlines()[0]}\n"
+            f"Is the installation running? `{program} status` says what is wrong."
+        ) from error
+    return DONE

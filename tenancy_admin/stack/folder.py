@@ -1,0 +1,73 @@
+"""The data folder: everything that one embedded installation keeps."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tenancy_admin.config import SETTINGS_FILE
+from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.files import write_private
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    @classmethod
+    def default(cls, *, demo: bool) -> "DataFolder":
+        home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        return cls(home / "tenancy-admin" / ("demo" if demo else "main"))
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @property
+    def settings(self) -> Path:
+        return self / SETTINGS_FILE
+
+    @property
+    def installation(self) -> Path:
+        return self / "installation.json"
+
+    @property
+    def logs(self) -> Path:
+        return self / "logs"
+
+    @property
+    def run(self) -> Path:
+        """What matters only while processes run."""
+        return self / "run"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against a second copy. The system lets go of the lock even after SIGKILL."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
+            self.run.mkdir(mode=0o700, exist_ok=True)
+            lock = (self.run / "lock").open("w")
+        except OSError as error:
+            raise StackError(f"Cannot use {self.path} as the data folder: {error.strerror}.") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StackError(
+                    f"Tenancy Admin is already running on {self.path}. "
+                    "Stop it first, or choose another folder with --data-dir."
+                ) from None
+            yield
+
+    def update_settings(self, values: Mapping[str, object]) -> None:
+        """Settings that a person added to the file, such as the currency, stay."""
+        try:
+            kept = json.loads(self.settings.read_text()) if self.settings.exists() else {}
+            merged = {**kept, **values}
+        except (ValueError, TypeError) as error:
+            raise StackError(f"{self.settings} is not a JSON object: {error}. Mend or delete it.") from error
+        write_private(self.settings, json.dumps(merged, indent=2) + "\n")

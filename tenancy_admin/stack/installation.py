@@ -1,0 +1,61 @@
+"""What is decided once for an installation and kept for its life."""
+
+import secrets
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from tenancy_admin.stack import ports, vault_access
+from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.files import write_private
+from tenancy_admin.stack.vault_access import AppRole
+
+
+def _secret() -> str:
+    return secrets.token_hex(32)
+
+
+def _approles() -> dict[str, AppRole]:
+    return {role: AppRole.generate() for role in vault_access.ROLES}
+
+
+class Installation(msgspec.Struct):
+    demo: bool
+    secret_key: str = msgspec.field(default_factory=_secret)
+    postgres_password: str = msgspec.field(default_factory=_secret)
+    redis_password: str = msgspec.field(default_factory=_secret)
+    demo_engine_key: str = msgspec.field(default_factory=_secret)
+    approles: dict[str, AppRole] = msgspec.field(default_factory=_approles)
+    ports: dict[str, int] = {}
+
+    @classmethod
+    def load(cls, path: Path, *, demo: bool) -> "Installation":
+        """The installation that the file describes, or a new one if there is no file."""
+        if not path.exists():
+            return cls(demo)
+        try:
+            found = msgspec.json.decode(path.read_bytes(), type=cls)
+        except msgspec.DecodeError as error:
+            raise StackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        if demo and not found.demo:
+            raise StackError(
+                f"{path.parent} holds a real installation, and --demo would let anyone sign in to it. "
+                "Leave out --demo, or give the demo its own folder with --data-dir."
+            )
+        if found.demo and not demo:
+            raise StackError(
+                f"{path.parent} holds a demo, which cannot become a real installation. "
+                "Add --demo, or choose a new folder with --data-dir."
+            )
+        return found
+
+    def save(self, path: Path) -> None:
+        write_private(path, msgspec.json.format(msgspec.json.encode(self)))
+
+    def choose_ports(self, names: Collection[str], reserved: Collection[int]) -> None:
+        """Each service keeps its last port while that is free, since pools are registered by URL."""
+        for name in names:
+            last = self.ports.get(name)
+            if last is None or last in reserved or not ports.is_free(last):
+                self.ports[name] = ports.free_port(avoid={*reserved, *self.ports.values()})

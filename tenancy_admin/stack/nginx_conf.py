@@ -1,0 +1,105 @@
+"""nginx's configuration: the portal, and the tenants' endpoint with its allowlist."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from textwrap import indent
+from typing import NamedTuple
+
+from tenancy_admin.stack.exposure import Tls
+from tenancy_gateway.routes import ALLOWED, MAX_BODY_BYTES
+
+TEMPLATE = Path(__file__).with_name("nginx.conf.template")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Every address is HOST:PORT."""
+
+    portal_listen: str
+    gateway_listen: str
+    # The same endpoint without TLS, for the checks that workers run.
+    internal_listen: str
+    portals: Sequence[str]
+    gateways: Sequence[str]
+    # As people see it, which is https when a proxy of their own ends TLS in front of us.
+    scheme: str = "http"
+    tls: Tls | None = None
+    # A name server, for upstreams whose replicas come and go behind one name.
+    resolver: str = ""
+    # "USER GROUP" for the workers, when nginx is started by root.
+    user: str = ""
+
+
+class Refusal(NamedTuple):
+    status: int
+    code: str
+    message: str
+
+
+def _refusals() -> dict[Refusal, str]:
+    """Each answer that nginx itself gives to a tenant, and the statuses of its own that lead to it."""
+    routes = ", ".join(f"{method} {path}" for method, path in ALLOWED)
+    megabytes = MAX_BODY_BYTES // 2**20
+    return {
+        Refusal(
+            400, "bad_request", "The request is not valid HTTP, or is too long."
+        ): "400 411 414 494 501 505",
+        Refusal(400, "https_required", "This port speaks HTTPS. Start the URL with https://."): "497",
+        Refusal(404, "route_not_allowed", f"This route is not served. These are: {routes}."): "403 404 405",
+        Refusal(413, "body_too_large", f"The request body is larger than {megabytes} MB."): "413",
+        Refusal(500, "proxy_error", "The proxy could not handle the request. Try again."): "500",
+        Refusal(502, "gateway_unavailable", "No gateway is answering. Try again shortly."): "502 503",
+        Refusal(504, "gateway_timeout", "The gateway did not answer in time."): "504",
+    }
+
+
+class _Template(Template):
+    # The dollar sign is nginx's own.
+    delimiter = "@"
+
+
+def render(layout: Layout) -> str:
+    return _Template(TEMPLATE.read_text()).substitute(
+        user=f"user {layout.user};" if layout.user else "",
+        resolver=f"resolver {layout.resolver} valid=5s;" if layout.resolver else "",
+        tls=_tls(layout.tls),
+        ssl=" ssl" if layout.tls else "",
+        scheme=layout.scheme,
+        portal_listen=layout.portal_listen,
+        gateway_listen=layout.gateway_listen,
+        internal_listen=layout.internal_listen,
+        portals=_upstreams(layout.portals, layout),
+        gateways=_upstreams(layout.gateways, layout),
+        allowed=_block([f'"~^{method} {re.escape(path)}([?]|$)" {path};' for method, path in ALLOWED]),
+        max_body_bytes=MAX_BODY_BYTES,
+        refusals=_block([_refusal(refusal, causes) for refusal, causes in _refusals().items()]),
+    )
+
+
+def _tls(tls: Tls | None) -> str:
+    return f"ssl_certificate {tls.certificate};\n    ssl_certificate_key {tls.key};" if tls else ""
+
+
+def _upstreams(addresses: Sequence[str], layout: Layout) -> str:
+    resolve = " resolve" if layout.resolver else ""
+    return _block([f"server {address} fail_timeout=2s{resolve};" for address in addresses])
+
+
+def _refusal(refusal: Refusal, causes: str) -> str:
+    kind = "invalid_request_error" if refusal.status < 500 else "api_error"
+    body = json.dumps(
+        {"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}}
+    )
+    page = f"/refusals/{refusal.code}"
+    return (
+        f"error_page {causes} ={refusal.status} {page};\n"
+        f"location = {page} {{ internal; return {refusal.status} '{body}'; }}"
+    )
+
+
+def _block(lines: Sequence[str]) -> str:
+    return indent("\n".join(lines), " " * 8).lstrip()

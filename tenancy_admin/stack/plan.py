@@ -1,0 +1,120 @@
+"""Which processes make up an embedded installation, and how they find each other."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tenancy_admin.stack import vault_access
+from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.installation import Installation
+from tenancy_admin.stack.nginx import Nginx
+from tenancy_admin.stack.nginx_conf import Layout
+from tenancy_admin.stack.ports import LOOPBACK, address
+from tenancy_admin.stack.postgres import Postgres
+from tenancy_admin.stack.programs import Program, Task
+from tenancy_admin.stack.redis import Redis
+from tenancy_admin.stack.service import Service
+from tenancy_admin.stack.vault import Vault
+
+PORTS = ("postgres", "redis", "vault", "portal", "gateway", "nginx", "engine-shared", "engine-dedicated")
+
+
+class Plan:
+    def __init__(
+        self, folder: DataFolder, installation: Installation, exposure: Exposure, programs: Path
+    ) -> None:
+        self.folder = folder
+        self.installation = installation
+        self.exposure = exposure
+        self.programs = programs
+        ports, logs = installation.ports, folder.logs
+        self.postgres = Postgres(
+            programs, folder / "postgres", logs, ports["postgres"], installation.postgres_password
+        )
+        self.redis = Redis(programs, folder / "redis", logs, ports["redis"], installation.redis_password)
+        self.vault = Vault(programs, folder / "vault", logs, ports["vault"], installation.approles)
+        self.state = folder / "state"
+
+    def settings(self) -> dict[str, object]:
+        """Fields of `Config`. The AppRole is the portal's, which can read no secret."""
+        portal = self.installation.approles["portal"]
+        return {
+            "secret_key": self.installation.secret_key,
+            "database_url": self.postgres.url,
+            "redis_url": self.redis.url,
+            "vault_url": self.vault.url,
+            "vault_mount": vault_access.MOUNT,
+            "vault_role_id": portal.role_id,
+            "vault_secret_id": portal.secret_id,
+            "portal_url": self.exposure.portal_url,
+            "gateway_url": self.exposure.gateway_url,
+            "internal_gateway_url": f"{self.url('nginx')}/v1",
+            "state_dir": str(self.state),
+            "demo": self.installation.demo,
+        }
+
+    def stores(self) -> list[Service]:
+        return [self.vault, self.redis, self.postgres]
+
+    def application(self) -> list[Service]:
+        portal = Program(
+            "portal",
+            self.folder,
+            ["tenancy_admin", "run", "portal", *self.listen_options("portal")],
+            self._django_variables("portal"),
+            health_url=f"{self.url('portal')}/healthz",
+        )
+        background = [("worker", "worker"), ("beat", "portal"), ("consumer", "portal")]
+        return [portal, *(self._background(name, role) for name, role in background), self._gateway()]
+
+    def proxy(self) -> Service:
+        exposure = self.exposure
+        layout = Layout(
+            portal_listen=address(exposure.listen, exposure.port),
+            gateway_listen=address(exposure.listen, exposure.gateway_port),
+            internal_listen=self._address("nginx"),
+            portals=[self._address("portal")],
+            gateways=[self._address("gateway")],
+            scheme=urlsplit(exposure.portal_url).scheme,
+            tls=exposure.tls,
+        )
+        return Nginx(self.programs, self.folder / "nginx", self.folder.logs, layout)
+
+    def management_command(self, name: str, *options: str, variables: dict[str, str] | None = None) -> Task:
+        arguments = ["tenancy_admin", "manage", name, *options]
+        return Task(name, self.folder, arguments, {**self._django_variables("worker"), **(variables or {})})
+
+    def url(self, name: str) -> str:
+        return f"http://{self._address(name)}"
+
+    def listen_options(self, name: str) -> list[str]:
+        return ["--host", LOOPBACK, "--port", str(self.installation.ports[name])]
+
+    def _background(self, name: str, role: str) -> Service:
+        ready = self.folder.run / f"{name}.ready"
+        arguments = ["tenancy_admin", "run", name, "--ready-file", str(ready)]
+        return Program(name, self.folder, arguments, self._django_variables(role), ready_file=ready)
+
+    def _gateway(self) -> Service:
+        options = [*self.listen_options("gateway"), "--log-dir", str(self.folder / "gateway")]
+        # Not told of the data folder: it has no business with the database.
+        variables = {
+            "TENANCY_REDIS_URL": self.redis.url,
+            "TENANCY_VAULT_URL": self.vault.url,
+            "TENANCY_VAULT_MOUNT": vault_access.MOUNT,
+            **self._approle_variables("gateway"),
+        }
+        arguments = ["tenancy_admin", "run", "gateway", *options]
+        return Program(
+            "gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz"
+        )
+
+    def _django_variables(self, role: str) -> dict[str, str]:
+        return {"TENANCY_DATA_DIR": str(self.folder.path), **self._approle_variables(role)}
+
+    def _approle_variables(self, role: str) -> dict[str, str]:
+        role_id, secret_id = self.installation.approles[role]
+        return {"TENANCY_VAULT_ROLE_ID": role_id, "TENANCY_VAULT_SECRET_ID": secret_id}
+
+    def _address(self, name: str) -> str:
+        return address(LOOPBACK, self.installation.ports[name])

@@ -1,0 +1,64 @@
+"""Whether each part of an installation works, and if not, why."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import msgspec
+
+from tenancy_admin.config import Config
+from tenancy_admin.stack import probes
+from tenancy_admin.stack.roster import Entry, Roster
+
+Probe = Callable[[], str]
+
+
+class ServiceStatus(msgspec.Struct):
+    healthy: bool
+    detail: str
+    pid: int | None = None
+    restarts: int = 0
+
+
+class Status(msgspec.Struct):
+    healthy: bool
+    services: dict[str, ServiceStatus]
+
+
+def check(config: Config, roster: Roster | None) -> Status:
+    """With no roster the servers are external, and only what answers on the network can be checked."""
+    endpoint = config.internal_gateway_url or config.gateway_url
+    asks: dict[str, Probe] = {
+        "postgres": partial(probes.postgres_problem, config.database_url),
+        "redis": partial(probes.redis_problem, config.redis_url),
+        "vault": partial(probes.vault_problem, config.vault_url),
+        "nginx": partial(probes.http_problem, f"{endpoint}/", meanings={404: ""}),
+    }
+    if roster:
+        entries = {"supervisor": roster.supervisor, **roster.services}
+        checks = {name: partial(_process_status, entry, asks.get(name)) for name, entry in entries.items()}
+    else:
+        asks["portal"] = partial(probes.http_problem, f"{config.portal_url}/healthz")
+        # Only a gateway that is serving asks for a key.
+        asks["gateway"] = partial(probes.http_problem, f"{endpoint}/models", meanings={401: ""})
+        checks = {name: partial(_server_status, ask) for name, ask in asks.items()}
+    with ThreadPoolExecutor(len(checks)) as pool:
+        services = dict(zip(checks, pool.map(lambda run: run(), checks.values()), strict=True))
+    return Status(all(service.healthy for service in services.values()), services)
+
+
+def _server_status(ask: Probe) -> ServiceStatus:
+    problem = ask()
+    return ServiceStatus(not problem, problem or "answers")
+
+
+def _process_status(entry: Entry, ask: Probe | None) -> ServiceStatus:
+    if not entry.alive:
+        return ServiceStatus(False, "not running", restarts=entry.restarts)
+    if entry.health_url:
+        ask = partial(probes.http_problem, entry.health_url)
+    if not entry.started:
+        found = ServiceStatus(False, "starting")
+    else:
+        found = _server_status(ask) if ask else ServiceStatus(True, "running")
+    return ServiceStatus(found.healthy, found.detail, entry.pid, entry.restarts)

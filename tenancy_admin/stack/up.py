@@ -1,0 +1,84 @@
+"""Runs a whole installation in the foreground."""
+
+import json
+
+from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
+from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.installation import Installation
+from tenancy_admin.stack.packages import install_servers
+from tenancy_admin.stack.plan import PORTS, Plan
+from tenancy_admin.stack.ports import require_free
+from tenancy_admin.stack.roster import stop_orphans
+from tenancy_admin.stack.supervisor import Supervisor, say
+from tenancy_gateway import environment
+from tenancy_gateway.environment import PREFIX, SettingError
+
+# A variable overrides the settings file, so one of these would cut the children off from the servers.
+OWN_SETTINGS = (
+    "database_url",
+    "redis_url",
+    "vault_url",
+    "vault_mount",
+    "vault_role_id",
+    "vault_secret_id",
+    "internal_gateway_url",
+    "demo",
+)
+
+
+def up(folder: DataFolder, exposure: Exposure, *, demo: bool, engine: RealEngine | None = None) -> None:
+    _check_settings(exposure, engine)
+    with folder.claimed():
+        plan = _plan(folder, exposure, demo)
+        supervisor = Supervisor(folder)
+        with supervisor.in_charge():
+            say(f"Starting {'the demo' if demo else 'Tenancy Admin'} in {folder.path}")
+            supervisor.start(*plan.stores(), *(simulated_engines(plan, engine) if demo else []))
+            supervisor.run_once(preparation := plan.management_command("prepare"))
+            supervisor.start(*plan.application())
+            supervisor.start(plan.proxy())
+            if demo:
+                supervisor.run_once(seeding(plan, engine))
+            setup_url = None if demo else json.loads(preparation.output.splitlines()[-1])["setup_url"]
+            supervisor.mark_ready()
+            _announce(plan, setup_url)
+            supervisor.watch()
+
+
+def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
+    if clashing := [PREFIX + name.upper() for name in OWN_SETTINGS if environment.read(name)]:
+        raise SettingError(
+            f"`up` runs its own servers and decides {', '.join(clashing)} itself. "
+            "Unset that, or use `tenancy-admin run` to start each service against servers of your own."
+        )
+    if exposure.tls:
+        exposure.tls.check()
+    if engine:
+        engine.check()
+
+
+def _plan(folder: DataFolder, exposure: Exposure, demo: bool) -> Plan:
+    installation = Installation.load(folder.installation, demo=demo)
+    if orphans := stop_orphans(folder):
+        say(f"Stopped what the last run left behind: {', '.join(orphans)}")
+    require_free(exposure.listen, exposure.port, "the portal")
+    require_free(exposure.listen, exposure.gateway_port, "the tenants' endpoint")
+    programs = install_servers()
+    installation.choose_ports(PORTS, reserved=(exposure.port, exposure.gateway_port))
+    installation.save(folder.installation)
+    plan = Plan(folder, installation, exposure, programs)
+    plan.state.mkdir(mode=0o700, exist_ok=True)
+    folder.update_settings(plan.settings())
+    return plan
+
+
+def _announce(plan: Plan, setup_url: str | None) -> None:
+    exposure = plan.exposure
+    if plan.installation.demo and not exposure.is_local:
+        say("This is a demo: anyone who can reach the portal can sign in, in any role.")
+    if setup_url:
+        print(f"Create the first administrator with this one-time link: {setup_url}")
+    print(
+        f"Ready at {exposure.portal_url} (tenants call {exposure.gateway_url}). Ctrl-C stops it.", flush=True
+    )
