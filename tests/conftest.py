@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.engines", "tests.support.servers"]
+pytest_plugins = ["tests.support.portal", "tests.support.engines", "tests.support.servers"]

@@ -1,1 +1,8 @@
-SECRET_KEY = "test"
+from tenancy_admin.settings.offline import *  # noqa: F403
+
+# tests.support.portal points this at a real server.
+DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql"}}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+CELERY_BROKER_URL = "memory://"
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_AUTOREFRESH = True

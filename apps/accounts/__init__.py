@@ -1,0 +1,1 @@
+"""People, their roles, API tokens and notifications."""

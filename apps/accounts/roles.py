@@ -1,0 +1,52 @@
+"""Which role holds which permission. Owning a tenant is not a role: it comes from membership."""
+
+from django.db import models
+
+from apps.common.permissions import Permission as P
+
+
+class Role(models.TextChoices):
+    ADMINISTRATOR = "administrator"
+    SECURITY = "security"
+    FINANCE = "finance"
+    OPERATOR = "operator"
+    AUDITOR = "auditor"
+
+
+PERMISSIONS: dict[str, frozenset[P]] = {
+    Role.ADMINISTRATOR: frozenset({P.VIEW_PEOPLE, P.MANAGE_PEOPLE}),
+    Role.SECURITY: frozenset(
+        {
+            P.VIEW_TENANTS,
+            P.VIEW_REQUESTS,
+            P.VIEW_POOLS,
+            P.VIEW_INFRASTRUCTURE,
+            P.VIEW_ISOLATION,
+            P.VIEW_AUDIT,
+            P.VIEW_PEOPLE,
+            P.REVIEW_REQUESTS,
+            P.SET_POLICY,
+            P.CONTROL_TENANTS,
+            P.IMPORT_TENANTS,
+            P.ROTATE_SALTS,
+            P.RETRY_JOBS,
+        }
+    ),
+    Role.FINANCE: frozenset({P.VIEW_TENANTS, P.VIEW_POOLS, P.VIEW_COSTS, P.SET_RATES}),
+    Role.OPERATOR: frozenset(
+        {
+            P.VIEW_TENANTS,
+            P.VIEW_POOLS,
+            P.VIEW_INFRASTRUCTURE,
+            P.VIEW_ISOLATION,
+            P.MANAGE_POOLS,
+            P.IMPORT_TENANTS,
+            P.RETRY_JOBS,
+        }
+    ),
+    Role.AUDITOR: frozenset(permission for permission in P if permission.startswith("view_")),
+}
+
+
+def roles_with(permission: P) -> list[str]:
+    return [role for role, permissions in PERMISSIONS.items() if permission in permissions]

@@ -1,0 +1,1 @@
+"""Requests for access, their revisions, and security's decisions."""

@@ -1,0 +1,83 @@
+from django.db import models
+
+
+class Action(models.TextChoices):
+    """What can happen. The values are stored and hashed, so they never change."""
+
+    # People
+    SETUP_LINK_ISSUED = "person.setup_link_issued", "Issued a link for the first administrator"
+    PERSON_CREATED = "person.created", "Added a person"
+    SIGNED_IN = "person.signed_in", "Signed in"
+    SIGN_IN_REFUSED = "person.sign_in_refused", "Refused a sign-in"
+    PERSON_INVITED = "person.invited", "Invited a person"
+    INVITATION_ACCEPTED = "person.invitation_accepted", "Accepted an invitation"
+    IDENTITY_LINKED = "person.identity_linked", "Linked a single-sign-on identity"
+    ROLES_CHANGED = "person.roles_changed", "Changed a person's roles"
+    PASSWORD_CHANGED = "person.password_changed", "Changed a password"
+    SECOND_FACTOR_ADDED = "person.second_factor_added", "Added a second factor"
+    SECOND_FACTOR_REMOVED = "person.second_factor_removed", "Removed a second factor"
+    PERSON_DEACTIVATED = "person.deactivated", "Deactivated a person"
+    PERSON_REACTIVATED = "person.reactivated", "Reactivated a person"
+    ACCESS_RECOVERED = "person.access_recovered", "Issued a link to recover administrator access"
+    SIGN_IN_POLICY_CHANGED = "sign_in.policy_changed", "Changed the sign-in policy"
+    GROUP_MAPPED = "sign_in.group_mapped", "Mapped an identity-provider group"
+    GROUP_UNMAPPED = "sign_in.group_unmapped", "Removed a group's mapping"
+    TOKEN_CREATED = "token.created", "Created an API token"
+    TOKEN_REVOKED = "token.revoked", "Revoked an API token"
+
+    # Members
+    MEMBER_SET = "member.set", "Added a member or changed their role"
+    MEMBER_REMOVED = "member.removed", "Removed a member"
+    OWNERSHIP_TRANSFERRED = "member.ownership_transferred", "Transferred ownership"
+
+    # Jobs
+    JOB_RETRIED = "job.retried", "Retried a job"
+
+    # Catalogue
+    DATA_CLASS_SAVED = "data_class.saved", "Saved a data class"
+    MODEL_SAVED = "model.saved", "Changed a model"
+    ACCELERATOR_SAVED = "accelerator.saved", "Saved an accelerator"
+    POOL_REGISTERED = "pool.registered", "Registered a pool"
+    POOL_CHANGED = "pool.changed", "Changed a pool"
+    ENGINE_READ = "pool.engine_read", "Read a change from an engine"
+    ENGINE_KEY_SET = "pool.engine_key_set", "Set an engine's API key"
+    RATE_SET = "rate.set", "Set a rate"
+
+    # Requests
+    REQUEST_DRAFTED = "request.drafted", "Saved a draft request"
+    REQUEST_SUBMITTED = "request.submitted", "Submitted a request"
+    REQUEST_AMENDED = "request.amended", "Amended a request"
+    REQUEST_WITHDRAWN = "request.withdrawn", "Withdrew a request"
+    QUESTION_ASKED = "request.question_asked", "Asked about a request"
+    QUESTION_ANSWERED = "request.question_answered", "Answered a question"
+    APPROVAL_GIVEN = "request.approval_given", "Gave one of the approvals needed"
+    REQUEST_APPROVED = "request.approved", "Approved a request"
+    REQUEST_DENIED = "request.denied", "Denied a request"
+
+    # Tenants
+    TENANT_CREATED = "tenant.created", "Created a tenant"
+    TENANT_CHANGED = "tenant.changed", "Changed a tenant's terms"
+    TENANT_VERIFYING = "tenant.verifying", "Began to verify a tenant"
+    TENANT_LIVE = "tenant.live", "Made a tenant live"
+    TENANT_SUSPENDED = "tenant.suspended", "Suspended a tenant"
+    TENANT_RESUMED = "tenant.resumed", "Resumed a tenant"
+    TENANT_OFFBOARDED = "tenant.offboarded", "Offboarded a tenant"
+    OFFBOARDING_CONFIRMED = "tenant.offboarding_confirmed", "Confirmed that keys and salt are gone"
+    GRANT_OPENED = "grant.opened", "Opened a grant"
+    GRANT_ENDED = "grant.ended", "Ended a grant"
+
+    # Salts
+    SALT_REQUESTED = "salt.requested", "Asked for a new salt"
+    SALT_WRITTEN = "salt.written", "Wrote a salt to Vault"
+    SALT_DESTROYED = "salt.destroyed", "Destroyed a salt"
+
+    # Gateways
+    KEY_CREATED = "key.created", "Created a key"
+    KEY_REVOKED = "key.revoked", "Revoked a key"
+    CONFIG_APPLIED = "gateway.config_applied", "Read a tenant's config back from the gateway"
+    DRIFT_REPAIRED = "gateway.drift_repaired", "Repaired a gateway's config"
+
+    # Isolation
+    CHECK_REQUESTED = "check.requested", "Asked for a check"
+    CHECK_RUN = "check.run", "Ran an isolation check"
+    CHECK_ACCEPTED = "check.accepted", "Accepted an inconclusive check"

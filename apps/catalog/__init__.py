@@ -1,0 +1,1 @@
+"""Data classes, models, accelerators, pools and their rates."""

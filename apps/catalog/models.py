@@ -1,0 +1,220 @@
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+
+import msgspec
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from packaging.version import InvalidVersion, Version
+
+from apps.catalog.boundaries import Boundary
+from tenancy_probe.preflight import EngineFacts, Finding, findings
+
+# Slugs end up in URLs, Vault paths and Redis keys.
+validate_slug = RegexValidator(
+    r"^[a-z0-9]+(-[a-z0-9]+)*\Z", "Use lower-case letters and digits, with single hyphens between them."
+)
+
+
+def _days(label: str, default: int) -> models.PositiveIntegerField:
+    limits = [MinValueValidator(1), MaxValueValidator(3650)]
+    return models.PositiveIntegerField(f"{label}, in days", default=default, validators=limits)
+
+
+def _price(label: str) -> models.DecimalField:
+    return models.DecimalField(
+        label, max_digits=12, decimal_places=6, validators=[MinValueValidator(Decimal(0))]
+    )
+
+
+class DataClass(models.Model):
+    """A sensitivity level, and what it demands."""
+
+    slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
+    name = models.CharField(max_length=50, unique=True)
+    description = models.TextField(max_length=500, help_text="Owners read this when they choose a class.")
+    rank = models.PositiveSmallIntegerField(unique=True, help_text="Higher is more sensitive.")
+    weakest_boundary = models.CharField("weakest boundary allowed", max_length=20, choices=Boundary)
+    needs_tee = models.BooleanField("needs confidential computing (a TEE)", default=False)
+    may_share_cache = models.BooleanField("may share a cache with other tenants", default=False)
+    max_salt_age_days = _days("greatest salt age", 90)
+    max_key_age_days = _days("greatest key age", 365)
+    grant_term_days = _days("grant term", 365)
+    approvers = models.PositiveSmallIntegerField(
+        "approvers needed", default=1, choices=[(1, "One"), (2, "Two")]
+    )
+    suspend_on_failed_check = models.BooleanField("a failed check suspends the tenant", default=False)
+
+    class Meta:
+        ordering = ["rank"]
+        verbose_name_plural = "data classes"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ServedModel(models.Model):
+    """A model, by the name that engines serve it under. It appears when an engine is read."""
+
+    name = models.CharField(max_length=200, unique=True)
+    revision = models.CharField(max_length=100, blank=True)
+    licence = models.CharField(max_length=100, blank=True)
+    cleared_for = models.ForeignKey(
+        DataClass, models.PROTECT, null=True, blank=True, related_name="+", verbose_name="cleared up to"
+    )
+    retires_on = models.DateField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "model"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def retired(self, today: date) -> bool:
+        return self.retires_on is not None and self.retires_on <= today
+
+
+class Accelerator(models.Model):
+    """GPUs of one kind on one node, which pools list as a whole."""
+
+    name = models.CharField(max_length=100, unique=True)
+    node = models.CharField(max_length=100)
+    gpu_model = models.CharField("GPU model", max_length=100)
+    count = models.PositiveSmallIntegerField("number of GPUs", validators=[MinValueValidator(1)])
+    memory_gb = models.PositiveSmallIntegerField("memory of each, in GB", validators=[MinValueValidator(1)])
+    mig_profile = models.CharField(
+        "MIG profile",
+        max_length=20,
+        blank=True,
+        validators=[RegexValidator(r"^[1-47]g\.\d+gb\Z", "Write it as NVIDIA does, such as 3g.40gb.")],
+    )
+
+    class Meta:
+        ordering = ["node", "name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class PoolQuerySet(models.QuerySet["Pool"]):
+    def with_engines(self) -> "PoolQuerySet":
+        return self.prefetch_related("endpoints", "served_models")
+
+
+class Pool(models.Model):
+    """Replicas of one vLLM deployment. With any boundary but a shared process it takes a single tenant."""
+
+    slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
+    name = models.CharField(max_length=100, unique=True)
+    boundary = models.CharField(max_length=20, choices=Boundary)
+    tee = models.BooleanField("runs in confidential computing (a TEE)", default=False)
+    accelerators = models.ManyToManyField(Accelerator, blank=True, related_name="pools")
+    # Those that every endpoint serves.
+    served_models = models.ManyToManyField(ServedModel, blank=True, related_name="pools")
+    extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
+    engine_key_version = models.PositiveIntegerField(null=True, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = PoolQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("pool", args=[self.slug])
+
+    @property
+    def shared(self) -> bool:
+        return self.boundary == Boundary.SHARED_PROCESS
+
+    @property
+    def boundary_meaning(self) -> str:
+        return Boundary(self.boundary).meaning
+
+    @property
+    def engine_version(self) -> str:
+        """The oldest among the endpoints."""
+        return min((endpoint.engine.version for endpoint in self.endpoints.all()), key=_age, default="")
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for endpoint in self.endpoints.all() for finding in endpoint.findings]
+
+    @property
+    def readiness(self) -> str:
+        if any(endpoint.error for endpoint in self.endpoints.all()):
+            return "unreachable"
+        if any(finding.blocking for finding in self.findings):
+            return "not permitted"
+        return "needs attention" if self.findings else "ready"
+
+
+def _age(version: str) -> Version:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return Version("0")
+
+
+class Endpoint(models.Model):
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="endpoints")
+    # One process in two pools would be shared while each pool claimed otherwise.
+    url = models.CharField("URL", max_length=300, unique=True)
+    # What the engine last told us, and why the latest try failed, if it did.
+    facts = models.JSONField()
+    read_at = models.DateTimeField(default=timezone.now)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.url
+
+    @cached_property
+    def engine(self) -> EngineFacts:
+        return msgspec.convert(self.facts, EngineFacts)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return findings(self.engine, shared=self.pool.shared)
+
+
+class Rate(models.Model):
+    """Prices per million tokens, from a day until the next rate starts. A model's own rate beats its pool's."""
+
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="rates")
+    model = models.ForeignKey(ServedModel, models.PROTECT, null=True, blank=True, related_name="+")
+    starts_on = models.DateField()
+    input = _price("input")
+    cached_input = _price("cached input")
+    output = _price("output")
+
+    class Meta:
+        ordering = ["-starts_on", "pk"]
+        constraints = [
+            models.UniqueConstraint(
+                name="one_rate_a_day", fields=["pool", "model", "starts_on"], nulls_distinct=False
+            ),
+            models.CheckConstraint(
+                name="rate_is_not_negative",
+                condition=models.Q(input__gte=0, cached_input__gte=0, output__gte=0),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Rate of {self.pool} from {self.starts_on}"
+
+    def cost(self, *, input_tokens: int, cached_tokens: int, output_tokens: int) -> Decimal:
+        """Not rounded. Input tokens include the cached ones."""
+        uncached = input_tokens - cached_tokens
+        return (
+            uncached * self.input + cached_tokens * self.cached_input + output_tokens * self.output
+        ) / 10**6

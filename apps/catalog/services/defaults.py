@@ -1,0 +1,43 @@
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import DataClass
+from apps.catalog.services.policy import save_data_class
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM
+
+_CLASSES = {
+    "public": {
+        "description": "Published, or fit to be: documentation, marketing copy, open-source code.",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "may_share_cache": True,
+        "max_salt_age_days": 180,
+    },
+    "internal": {
+        "description": "For staff only, and of little harm if it leaked: wikis, tickets, most source code.",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "may_share_cache": True,
+    },
+    "confidential": {
+        "description": "Harmful if it leaked: personal data, contracts, unreleased figures and plans.",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "max_salt_age_days": 30,
+        "max_key_age_days": 180,
+        "suspend_on_failed_check": True,
+    },
+    "restricted": {
+        "description": "Regulated or critical: health records, payment cards, credentials, privileged advice.",
+        "weakest_boundary": Boundary.MIG_SLICE,
+        "max_salt_age_days": 30,
+        "max_key_age_days": 90,
+        "grant_term_days": 180,
+        "approvers": 2,
+        "suspend_on_failed_check": True,
+    },
+}
+
+
+@serial()
+def create_default_classes() -> None:
+    """Only where there are none, since they are security's to edit. Ranks leave room in between."""
+    if not DataClass.objects.exists():
+        for position, (slug, values) in enumerate(_CLASSES.items(), start=1):
+            save_data_class(SYSTEM, DataClass(slug=slug), name=slug.title(), rank=position * 10, **values)

@@ -1,0 +1,132 @@
+"""A pool's endpoints. Models, version and block size are read from them, never typed in."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog import engine_keys
+from apps.catalog.models import Endpoint, Pool, ServedModel
+from apps.common.errors import Unavailable
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue, push_config
+from tenancy_probe.preflight import EngineError, EngineFacts, findings, inspect_engine, normalise_url
+
+MAX_ENDPOINTS = 32
+
+Readings = Mapping[str, EngineFacts]
+
+
+@sensitive_variables("api_key")
+def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
+    """Reads each engine. It stores nothing."""
+    if not 0 < len(urls) <= MAX_ENDPOINTS:
+        raise ValidationError({"urls": f"Give between 1 and {MAX_ENDPOINTS} URLs."})
+    try:
+        normal = list(dict.fromkeys(normalise_url(url) for url in urls))
+        _check_unclaimed(pool, normal)
+        readings = {url: inspect_engine(url, api_key or None) for url in normal}
+    except (ValueError, EngineError) as error:
+        raise ValidationError({"urls": str(error)}) from None
+    if not _common_models(readings):
+        raise ValidationError(
+            {"urls": "These engines serve no model in common. Register them as separate pools."}
+        )
+    return readings
+
+
+@sensitive_variables("api_key")
+def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str = "") -> Pool:
+    """Also replaces the engines' API key, once every one of them has accepted the new key."""
+    require(actor, Permission.MANAGE_POOLS)
+    readings = preflight(pool, urls, api_key)
+    for url, facts in readings.items():
+        # It would take the traffic of the pool's tenants at once.
+        if blocking := [finding for finding in findings(facts, shared=pool.shared) if finding.blocking]:
+            raise ValidationError({"urls": f"{url}: {blocking[0].message} {blocking[0].remedy}"})
+    key_version = engine_keys.write(pool.slug, api_key) if api_key else None
+    with serial():
+        pool.refresh_from_db()
+        before = list(pool.endpoints.values_list("url", flat=True))
+        store(pool, readings)
+        if set(before) != set(readings):
+            record(actor, Action.POOL_CHANGED, pool, changes={"endpoints": [before, list(readings)]})
+            enqueue(JobKind.RECHECK_POOL, f"pool {pool.slug}", actor=actor, pool=pool.pk)
+        if key_version != pool.engine_key_version:
+            pool.engine_key_version = key_version
+            pool.save(update_fields=["engine_key_version"])
+            record(actor, Action.ENGINE_KEY_SET, pool, version=key_version)
+    return pool
+
+
+def request_reading(actor: Actor, pool: Pool) -> Job:
+    """By a job, because only a worker may read the engine's key."""
+    require(actor, Permission.MANAGE_POOLS)
+    return enqueue(JobKind.READ_ENGINES, f"pool {pool.slug}", actor=actor, pool=pool.pk)
+
+
+@sensitive_variables("api_key")
+def read_again(pool: Pool) -> None:
+    """An endpoint that does not answer keeps its last facts, and shows the cause."""
+    api_key = engine_keys.read(pool)
+    errors = []
+    for endpoint in pool.endpoints.all():
+        try:
+            _update(endpoint, inspect_engine(endpoint.url, api_key))
+        except EngineError as error:
+            errors.append(str(error))
+            Endpoint.objects.filter(pk=endpoint.pk).update(error=str(error))
+    if errors:
+        raise Unavailable(" ".join(errors))
+
+
+@serial()
+def store(pool: Pool, readings: Readings) -> None:
+    """Makes these the pool's endpoints."""
+    _check_unclaimed(pool, list(readings))
+    pool.endpoints.exclude(url__in=readings).delete()
+    for url, facts in readings.items():
+        pool.endpoints.update_or_create(url=url, defaults=_as_read(facts))
+    _sync_models(pool)
+
+
+@serial()
+def _update(endpoint: Endpoint, facts: EngineFacts) -> None:
+    before = endpoint.engine
+    if Endpoint.objects.filter(pk=endpoint.pk).update(**_as_read(facts)) and facts != before:
+        changed = [name for name in facts.__struct_fields__ if getattr(facts, name) != getattr(before, name)]
+        record(
+            SYSTEM,
+            Action.ENGINE_READ,
+            endpoint.pool,
+            url=endpoint.url,
+            version=facts.version,
+            changed=changed,
+        )
+        _sync_models(endpoint.pool)
+
+
+def _as_read(facts: EngineFacts) -> dict[str, object]:
+    return {"facts": msgspec.to_builtins(facts), "read_at": timezone.now(), "error": ""}
+
+
+def _sync_models(pool: Pool) -> None:
+    names = _common_models({endpoint.url: endpoint.engine for endpoint in Endpoint.objects.filter(pool=pool)})
+    pool.served_models.set(ServedModel.objects.get_or_create(name=name)[0] for name in sorted(names))
+    push_config()
+
+
+def _common_models(readings: Readings) -> set[str]:
+    return set.intersection(*({model.name for model in facts.models} for facts in readings.values()))
+
+
+def _check_unclaimed(pool: Pool, urls: Sequence[str]) -> None:
+    if taken := Endpoint.objects.filter(url__in=urls).exclude(pool__slug=pool.slug).first():
+        raise ValidationError({"urls": f"{taken.url} already belongs to the pool {taken.pool}."})

@@ -1,0 +1,26 @@
+"""What security decides about the catalogue."""
+
+from typing import Any
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog.models import DataClass, ServedModel
+from apps.common.locks import serial
+from apps.common.permissions import Actor, Permission, require
+from apps.common.validation import save_changes
+
+
+@serial()
+def save_data_class(actor: Actor, data_class: DataClass, **values: Any) -> DataClass:
+    require(actor, Permission.SET_POLICY)
+    if changes := save_changes(data_class, values):
+        record(actor, Action.DATA_CLASS_SAVED, data_class, changes=changes)
+    return data_class
+
+
+@serial()
+def save_model(actor: Actor, model: ServedModel, **values: Any) -> ServedModel:
+    require(actor, Permission.SET_POLICY)
+    if changes := save_changes(model, values):
+        record(actor, Action.MODEL_SAVED, model, changes=changes)
+    return model

@@ -1,0 +1,87 @@
+"""What operators say about pools and their hardware."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.views.decorators.debug import sensitive_variables
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog import engine_keys
+from apps.catalog.boundaries import Boundary
+from apps.catalog.hardware import Claim, conflicts
+from apps.catalog.models import Accelerator, Pool
+from apps.catalog.services import engines
+from apps.common.locks import serial
+from apps.common.permissions import Actor, Permission, require
+from apps.common.validation import save_changes
+from apps.jobs.services import push_config
+
+
+@sensitive_variables("api_key")
+def register_pool(
+    actor: Actor,
+    *,
+    urls: Sequence[str],
+    api_key: str = "",
+    accelerators: Iterable[Accelerator] = (),
+    **values: Any,
+) -> Pool:
+    """Reads the engines first, so a pool that cannot be reached is not stored."""
+    require(actor, Permission.MANAGE_POOLS)
+    pool = Pool(**values)
+    pool.full_clean()
+    readings = engines.preflight(pool, urls, api_key)
+    pool.engine_key_version = engine_keys.write(pool.slug, api_key) if api_key else None
+    with serial():
+        pool.full_clean()
+        pool.save()
+        pool.accelerators.set(accelerators)
+        _check_hardware()
+        engines.store(pool, readings)
+        record(
+            actor,
+            Action.POOL_REGISTERED,
+            pool,
+            boundary=pool.boundary,
+            tee=pool.tee,
+            endpoints=list(readings),
+            models=pool.served_models.all(),
+            accelerators=pool.accelerators.all(),
+        )
+    return pool
+
+
+@serial()
+def change_pool(
+    actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator] | None = None, **values: Any
+) -> Pool:
+    require(actor, Permission.MANAGE_POOLS)
+    changes = save_changes(pool, values)
+    if accelerators is not None:
+        before = list(pool.accelerators.all())
+        pool.accelerators.set(accelerators)
+        if before != (after := list(pool.accelerators.all())):
+            changes["accelerators"] = [before, after]
+    _check_hardware()
+    if changes:
+        record(actor, Action.POOL_CHANGED, pool, changes=changes)
+        push_config()
+    return pool
+
+
+@serial()
+def save_accelerator(actor: Actor, accelerator: Accelerator, **values: Any) -> Accelerator:
+    require(actor, Permission.MANAGE_POOLS)
+    if changes := save_changes(accelerator, values):
+        _check_hardware()
+        record(actor, Action.ACCELERATOR_SAVED, accelerator, changes=changes)
+    return accelerator
+
+
+def _check_hardware() -> None:
+    pools = Pool.objects.prefetch_related("accelerators")
+    claims = [Claim(pool.name, Boundary(pool.boundary), list(pool.accelerators.all())) for pool in pools]
+    if found := conflicts(claims):
+        raise ValidationError({"accelerators": found})

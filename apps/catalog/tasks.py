@@ -1,0 +1,28 @@
+from contextlib import suppress
+from datetime import timedelta
+
+from apps.catalog.models import Pool
+from apps.catalog.services import engines
+from apps.common.errors import Unavailable
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.registry import Step, define, schedule
+
+
+def read_engines(job: Job) -> str:
+    # A pool that cannot be reached is this job's result, and shows on the pool's page.
+    try:
+        engines.read_again(Pool.objects.get(pk=job.arguments["pool"]))
+    except Unavailable as error:
+        return str(error)
+    return "Every endpoint answered."
+
+
+def read_all_engines() -> None:
+    for pool in Pool.objects.all():
+        with suppress(Unavailable):
+            engines.read_again(pool)
+
+
+define(JobKind.READ_ENGINES, Step("Read models, version and cache settings", read_engines))
+schedule("read engines", timedelta(minutes=10), read_all_engines)

@@ -1,0 +1,79 @@
+"""What every API view shares: the permission check, and the shape of errors."""
+
+from typing import TYPE_CHECKING, Any
+
+from django.core.exceptions import NON_FIELD_ERRORS
+from django.core.exceptions import ValidationError as DjangoValidationError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views import defaults
+from rest_framework import exceptions, permissions, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.settings import api_settings
+
+from apps.common.errors import Unavailable
+from apps.common.permissions import Permission, require
+
+if TYPE_CHECKING:
+    from apps.accounts.models import User
+
+
+class Permitted(permissions.IsAuthenticated):
+    """Signed in, and holding the view's `permission` if it names one. Services check their own as well."""
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        if not super().has_permission(request, view):
+            return False
+        if permission := getattr(view, "permission", None):
+            require(view.user, permission)
+        return True
+
+
+class Endpoint:
+    """Mixed into DRF's views."""
+
+    permission: Permission | None = None
+    request: Request
+
+    @property
+    def user(self) -> "User":
+        return self.request.user  # type: ignore[return-value]
+
+    def parse(self, serializer_class: type[serializers.Serializer], **options: Any) -> dict[str, Any]:
+        serializer = serializer_class(data=self.request.data, context={"request": self.request}, **options)
+        serializer.is_valid(raise_exception=True)
+        # A misspelt field would otherwise be dropped, and the call would seem to have worked.
+        writable = {name for name, field in serializer.fields.items() if not field.read_only}
+        if unknown := sorted(set(self.request.data) - writable):
+            raise exceptions.ValidationError({name: ["No such field can be set here."] for name in unknown})
+        return serializer.validated_data
+
+
+class ReasonSerializer(serializers.Serializer):
+    reason = serializers.CharField(max_length=2000)
+
+
+class ServiceUnavailable(exceptions.APIException):
+    status_code = 503
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    """Gives the services' refusals the shapes of DRF's own."""
+    # DRF imports this module while it loads its views.
+    from rest_framework.views import exception_handler
+
+    if isinstance(error, DjangoValidationError):
+        by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
+        general = api_settings.NON_FIELD_ERRORS_KEY
+        error = exceptions.ValidationError(
+            {general if field == NON_FIELD_ERRORS else field: texts for field, texts in by_field.items()}
+        )
+    elif isinstance(error, Unavailable):
+        error = ServiceUnavailable(str(error))
+    return exception_handler(error, context)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": "No such route. They are listed at /api/v1/docs/."}, status=404)
+    return defaults.page_not_found(request, exception)

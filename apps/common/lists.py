@@ -1,0 +1,84 @@
+"""List pages: searched, filtered, sorted, paged and exported, all alike."""
+
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any
+
+import django_filters
+import django_tables2 as tables
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.text import slugify
+
+from apps.common import spreadsheets
+from apps.common.templatetags.ui import badge, money
+from apps.common.views import Page
+
+PAGE_SIZE = 50
+FIGURE = {"th": {"class": "figure"}, "td": {"class": "figure"}}
+
+
+class Search(django_filters.CharFilter):
+    """One box that looks in several fields."""
+
+    def __init__(self, *fields: str) -> None:
+        super().__init__(label="Search")
+        self.searched = fields
+
+    def filter(self, qs: QuerySet, value: str) -> QuerySet:
+        if not value:
+            return qs
+        matching = reduce(or_, (Q(**{f"{field}__icontains": value}) for field in self.searched))
+        # Through a subquery, so that a match on a related row neither repeats rows nor skews annotations.
+        return qs.filter(pk__in=qs.model._default_manager.filter(matching).values("pk"))
+
+
+class BadgeColumn(tables.Column):
+    def render(self, value: Any) -> str:
+        return badge(value)
+
+    def value(self, value: Any) -> str:
+        return str(value)
+
+
+class NumberColumn(tables.Column):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, attrs=FIGURE, **kwargs)
+
+    def render(self, value: Any) -> str:
+        return f"{value:,}"
+
+    def value(self, value: Any) -> Any:
+        return value
+
+
+class MoneyColumn(NumberColumn):
+    def render(self, value: Any) -> str:
+        return money(value)
+
+
+class ListPage(Page):
+    template_name = "common/list_page.html"
+    table_class: type[tables.Table]
+    filterset_class: type[django_filters.FilterSet]
+    # Shown in place of a list that has no rows at all: what to do first.
+    empty = "Nothing here yet."
+
+    def get_queryset(self) -> QuerySet:
+        raise NotImplementedError
+
+    @cached_property
+    def filterset(self) -> django_filters.FilterSet:
+        return self.filterset_class(self.request.GET, self.get_queryset(), request=self.request)
+
+    def get_table(self) -> tables.Table:
+        return self.table_class(self.filterset.qs)
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        table = self.get_table()
+        if (kind := request.GET.get("export")) in spreadsheets.FORMATS:
+            tables.RequestConfig(request, paginate=False).configure(table)
+            return spreadsheets.download(slugify(self.title), kind, table.as_values())
+        table.empty_text = "Nothing matches." if self.filterset.form.has_changed() else self.empty
+        tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
+        return self.render_to_response(self.get_context_data(table=table, filters=self.filterset.form))

@@ -1,0 +1,40 @@
+"""PostgreSQL advisory locks."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from django.db import Error, connection, transaction
+
+
+def _number(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+
+
+@contextmanager
+def serial() -> Iterator[None]:
+    """A transaction that no other `serial()` one overlaps. Every service runs in one.
+
+    The audit chain puts writes in one order anyway. Taking its lock first means that what a service
+    reads stays true until it commits, across tenants too, and that services cannot deadlock.
+    An object loaded before the lock may be stale, so a service refreshes it.
+    """
+    with transaction.atomic():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_number("serial")])
+        yield
+
+
+@contextmanager
+def try_lock(name: str) -> Iterator[bool]:
+    """Yields whether the lock was free. It spans transactions, and goes with its process if that dies."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_lock(%s)", [_number(name)])
+        (taken,) = cursor.fetchone()
+    try:
+        yield taken
+    finally:
+        if taken:
+            # A lost connection has released it already.
+            with suppress(Error), connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_unlock(%s)", [_number(name)])

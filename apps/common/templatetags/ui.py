@@ -1,0 +1,59 @@
+"""Tags and filters that every template has."""
+
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
+
+from django import template
+from django.conf import settings
+from django.template.context import Context
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+register = template.Library()
+
+# A word has one colour everywhere. Words that are not here are grey.
+_TONES = {
+    "good": {"live", "done", "pass", "approved", "active", "applied", "ready", "permitted", "in use"},
+    "busy": {"provisioning", "verifying", "running", "waiting", "submitted", "pending"},
+    "warn": {
+        "retrying",
+        "inconclusive",
+        "question asked",
+        "suspended",
+        "behind",
+        "overdue",
+        "needs attention",
+    },
+    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired"},
+}
+
+
+@register.filter
+def badge(value: Any, tone: str = "") -> SafeString:
+    word = str(value)
+    tone = tone or next((name for name, words in _TONES.items() if word.lower() in words), "plain")
+    return format_html('<span class="badge {}">{}</span>', tone, word[:1].upper() + word[1:])
+
+
+@register.filter
+def money(amount: Decimal | None) -> str:
+    """To the cent, but an amount under a cent shows its first digits, so that a first call is not 0.00."""
+    if amount is None:
+        return "—"
+    places = 2 if amount == 0 or abs(amount) >= Decimal("0.01") else 1 - amount.adjusted()
+    return f"{amount.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP):,f} {settings.CURRENCY}"
+
+
+@register.simple_tag(takes_context=True)
+def nav_link(context: Context, label: str, name: str, *args: Any, exact: bool = False) -> SafeString:
+    """A link that knows when it leads to this page, or to one above it."""
+    url, here = reverse(name, args=args), context["request"].path
+    current = here == url or (not exact and here.startswith(url))
+    return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if current else "false", label)
+
+
+@register.inclusion_tag("common/post_button.html", takes_context=True)
+def post_button(context: Context, label: str, name: str, *args: Any, style: str = "") -> dict[str, Any]:
+    url = reverse(name, args=args)
+    return {"label": label, "url": url, "style": style, "csrf_token": context.get("csrf_token")}

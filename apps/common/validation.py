@@ -1,0 +1,29 @@
+"""Checks that services share, so that pages, the API and commands refuse the same things."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+
+
+def required(text: str, field: str, message: str) -> str:
+    if not text.strip():
+        raise ValidationError({field: message})
+    return text.strip()
+
+
+def save_changes(instance: Model, values: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Validates and saves new values. Returns `{field: [old, new]}` of those that differ, for the audit log."""
+    adding = instance._state.adding
+    if not adding:
+        instance.refresh_from_db()
+    changes = {}
+    for field, new in values.items():
+        old = None if adding else getattr(instance, field)
+        if old != new:
+            changes[field] = [old, new]
+        setattr(instance, field, new)
+    instance.full_clean()
+    instance.save()
+    return changes

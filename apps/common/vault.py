@@ -1,0 +1,54 @@
+"""The portal's and the workers' way into Vault."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import hvac
+import requests
+from django.conf import settings
+from hvac import exceptions
+from hvac.api.secrets_engines import KvV2
+
+from apps.common.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class _Session:
+    token: str
+    good_until: float
+
+
+_sessions: dict[tuple[str, str, str], _Session] = {}
+
+
+@contextmanager
+def vault() -> Iterator[KvV2]:
+    """The key-value engine. Vault's failures leave as `Unavailable`, with their cause in plain words."""
+    login = (settings.VAULT_URL, settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)
+    client = hvac.Client(url=settings.VAULT_URL, token="", timeout=5)
+    try:
+        session = _sessions.get(login)
+        if session is None or session.good_until < time.monotonic():
+            session = _sessions[login] = _sign_in(client)
+        client.token = session.token
+        yield client.secrets.kv.v2
+    # No cause is chained: its frames hold the secret that was being written.
+    except exceptions.VaultDown:
+        raise Unavailable("Vault is sealed. Ask an operator to unseal it.") from None
+    except exceptions.Forbidden:
+        _sessions.pop(login, None)
+        raise Unavailable("Vault refused the request. Check the AppRole's policy.") from None
+    except exceptions.VaultError as error:
+        raise Unavailable(f"Vault answered with an error: {error.errors or type(error).__name__}.") from None
+    except requests.RequestException:
+        raise Unavailable("Vault is not answering. Check that it runs and can be reached.") from None
+    finally:
+        client.adapter.close()
+
+
+def _sign_in(client: hvac.Client) -> _Session:
+    auth = client.auth.approle.login(settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)["auth"]
+    # Signing in again at half time is simpler than renewing, which stops at the token's greatest age.
+    return _Session(auth["client_token"], time.monotonic() + (auth["lease_duration"] or 3600) / 2)

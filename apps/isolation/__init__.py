@@ -1,0 +1,1 @@
+"""Check runs, and the gate that they keep."""

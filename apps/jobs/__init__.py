@@ -1,0 +1,1 @@
+"""Durable jobs and schedules. Celery carries only their ids."""

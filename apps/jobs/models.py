@@ -1,0 +1,90 @@
+import re
+from dataclasses import dataclass
+
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.jobs.kinds import JobKind
+from apps.jobs.registry import STEPS
+
+
+class JobState(models.TextChoices):
+    WAITING = "waiting"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    DONE = "done"
+    FAILED = "failed"
+
+
+UNFINISHED = (JobState.WAITING, JobState.RUNNING, JobState.RETRYING)
+
+
+@dataclass(frozen=True)
+class StepProgress:
+    label: str
+    state: str
+    note: str = ""
+
+
+class Job(models.Model):
+    kind = models.CharField(max_length=40)
+    arguments = models.JSONField(default=dict)
+    # What the job works on, in words. Jobs with one subject never run at the same time.
+    subject = models.CharField(max_length=200)
+    tenant = models.CharField(max_length=50, blank=True, db_index=True)
+    requested_by = models.TextField()
+    state = models.CharField(max_length=10, choices=JobState, default=JobState.WAITING)
+    # The note of each finished step, so its length is the next step's index.
+    notes = models.JSONField(default=list)
+    error = models.TextField(blank=True)
+    attempts = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    # When the sweeper sends it to a worker, if it is not finished by then.
+    due_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        indexes = [models.Index(name="job_due", fields=["due_at"], condition=models.Q(state__in=UNFINISHED))]
+
+    def __str__(self) -> str:
+        return f"{self.title}: {self.subject}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("job", args=[self.pk])
+
+    @property
+    def title(self) -> str:
+        return JobKind(self.kind).label
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def error_without_addresses(self) -> str:
+        return re.sub(r"https?://\S*\w", "its address", self.error)
+
+    @property
+    def steps(self) -> list[StepProgress]:
+        labels = [step.label for step in STEPS[self.kind]]
+        done = [
+            StepProgress(label, JobState.DONE, note) for label, note in zip(labels, self.notes, strict=False)
+        ]
+        current = [StepProgress(label, self.state) for label in labels[len(done) :][:1]]
+        return [
+            *done,
+            *current,
+            *(StepProgress(label, JobState.WAITING) for label in labels[len(done) + 1 :]),
+        ]
+
+
+class Timer(models.Model):
+    """When a schedule runs next. Claiming it by a conditional update keeps two beats from doubling it."""
+
+    name = models.CharField(max_length=100, primary_key=True)
+    due_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,44 @@
+"""Each app's `tasks` module says here what its jobs consist of, and what it runs on a timer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from apps.jobs.kinds import JobKind
+
+if TYPE_CHECKING:
+    from apps.jobs.models import Job
+
+
+class JobFailed(Exception):
+    """Trying again will not help until a person has acted. The message says what they should do."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """`run` may be called again after a crash, so it must be idempotent. It returns a note for the page.
+
+    Raising `Unavailable` makes the job wait and resume by itself.
+    """
+
+    label: str
+    run: Callable[["Job"], str]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    every: timedelta
+    run: Callable[[], object]
+
+
+STEPS: dict[str, tuple[Step, ...]] = {}
+SCHEDULES: dict[str, Schedule] = {}
+
+
+def define(kind: JobKind, *steps: Step) -> None:
+    STEPS[kind] = steps
+
+
+def schedule(name: str, every: timedelta, run: Callable[[], object]) -> None:
+    SCHEDULES[name] = Schedule(every, run)

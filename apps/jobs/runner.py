@@ -1,0 +1,77 @@
+"""Runs a job's steps, from the first one that has not finished."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.services.notifications import notify
+from apps.common.errors import Unavailable
+from apps.common.locks import serial, try_lock
+from apps.common.permissions import Permission
+from apps.jobs.models import UNFINISHED, Job, JobState
+from apps.jobs.registry import STEPS, JobFailed
+
+logger = logging.getLogger(__name__)
+
+LONGEST_WAIT_SECONDS = 15
+
+
+def run_job(job_id: int) -> None:
+    subject = Job.objects.filter(pk=job_id).values_list("subject", flat=True).first()
+    if subject is None:
+        return
+    # The lock dies with its worker, so a stalled job needs no heartbeat: the next delivery takes it over.
+    with try_lock(f"job {subject}") as locked:
+        # Jobs that were turned away meanwhile run now, so that they need not wait for the sweeper.
+        while locked and (job := _claim(subject, job_id)):
+            _run(job)
+            job_id = 0
+
+
+@serial()
+def _claim(subject: str, job_id: int) -> Job | None:
+    jobs = Job.objects.filter(subject=subject, state__in=UNFINISHED)
+    job = (jobs.filter(pk=job_id) | jobs.filter(state=JobState.WAITING)).order_by("pk").first()
+    if job:
+        _update(job, state=JobState.RUNNING)
+    return job
+
+
+def _run(job: Job) -> None:
+    try:
+        for step in STEPS[job.kind][len(job.notes) :]:
+            note = step.run(job)
+            _update(job, notes=[*job.notes, note], error="", attempts=0)
+    except Unavailable as error:
+        due_at = timezone.now() + timedelta(seconds=min(2 ** min(job.attempts, 10), LONGEST_WAIT_SECONDS))
+        _update(job, state=JobState.RETRYING, error=str(error), attempts=job.attempts + 1, due_at=due_at)
+    except JobFailed as error:
+        _fail(job, str(error))
+    except (OperationalError, InterfaceError):
+        # The row stays as it is, and the sweeper sends it again once the database is back.
+        raise
+    except Exception as error:
+        logger.exception("Job %s failed", job.pk)
+        _fail(
+            job, f"An unexpected {type(error).__name__} stopped this step. The worker's log has the details."
+        )
+    else:
+        _update(job, state=JobState.DONE, finished_at=timezone.now())
+
+
+@serial()
+def _fail(job: Job, error: str) -> None:
+    _update(job, state=JobState.FAILED, error=error, finished_at=timezone.now())
+    notify(
+        User.objects.holding(Permission.RETRY_JOBS), f"{job} failed", body=error, link=job.get_absolute_url()
+    )
+
+
+def _update(job: Job, **values: Any) -> None:
+    for field, value in values.items():
+        setattr(job, field, value)
+    job.save(update_fields=list(values))

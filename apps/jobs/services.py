@@ -1,0 +1,73 @@
+import logging
+import time
+from datetime import timedelta
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.jobs.broker import app
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job, JobState
+
+logger = logging.getLogger(__name__)
+
+# A job that is not finished this long after it was sent is sent again. A repeat finds its lock taken.
+RESEND_AFTER = timedelta(seconds=6)
+
+
+@serial()
+def enqueue(
+    kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str = "", **arguments: str | int
+) -> Job:
+    """Call it in the transaction that causes the job. An equal job that has not begun stands in for it."""
+    equal = Job.objects.filter(kind=kind, subject=subject, arguments=arguments, notes=[])
+    job = equal.filter(state__in=[JobState.WAITING, JobState.RETRYING]).first() or Job.objects.create(
+        kind=kind, subject=subject, arguments=arguments, tenant=tenant, requested_by=str(actor)
+    )
+    _send_on_commit(job)
+    return job
+
+
+def push_config() -> Job:
+    """For any change to what gateways should serve."""
+    return enqueue(JobKind.PUSH_CONFIG, "gateways")
+
+
+@serial()
+def retry(actor: Actor, job: Job) -> None:
+    require(actor, Permission.RETRY_JOBS)
+    stopped = Job.objects.filter(pk=job.pk, state__in=[JobState.FAILED, JobState.RETRYING])
+    if not stopped.update(state=JobState.WAITING, attempts=0, finished_at=None):
+        raise ValidationError("This job is running or done, so there is nothing to retry.")
+    job.refresh_from_db()
+    record(actor, Action.JOB_RETRIED, job, tenant=job.tenant, after=job.error)
+    _send_on_commit(job)
+
+
+def wait_for(job: Job, seconds: float) -> Job:
+    """Returns the job once it has finished, or as it stands when the time is up."""
+    deadline = time.monotonic() + seconds
+    job.refresh_from_db()
+    while not job.finished and time.monotonic() < deadline:
+        time.sleep(0.05)
+        job.refresh_from_db()
+    return job
+
+
+def send(job_id: int) -> None:
+    try:
+        app.send_task("jobs.run", [job_id], expires=60)
+    except (OperationalError, RedisError) as error:
+        logger.warning("Job %s waits for the sweeper, because the broker failed: %s", job_id, error)
+
+
+def _send_on_commit(job: Job) -> None:
+    Job.objects.filter(pk=job.pk).update(due_at=timezone.now() + RESEND_AFTER)
+    transaction.on_commit(lambda: send(job.pk))

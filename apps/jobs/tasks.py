@@ -1,0 +1,58 @@
+"""The only three Celery tasks. All other work is a job or a schedule that these run."""
+
+import logging
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.common.errors import Unavailable
+from apps.common.locks import try_lock
+from apps.jobs import services
+from apps.jobs.broker import app
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import UNFINISHED, Job, JobState, Timer
+from apps.jobs.registry import SCHEDULES, schedule
+from apps.jobs.runner import run_job
+
+logger = logging.getLogger(__name__)
+
+
+@app.task(name="jobs.run")
+def run(job_id: int) -> None:
+    run_job(job_id)
+
+
+@app.task(name="jobs.run_schedule")
+def run_schedule(name: str) -> None:
+    with try_lock(f"schedule {name}") as locked:
+        if not locked:
+            return
+        try:
+            SCHEDULES[name].run()
+        except Unavailable as error:
+            logger.warning("%s waits for its next turn: %s", name, error)
+
+
+@app.task(name="jobs.sweep")
+def sweep() -> None:
+    """Sends the jobs that are due, lost or stalled, and the schedules whose turn it is."""
+    now = timezone.now()
+    due = Job.objects.filter(state__in=UNFINISHED, due_at__lte=now)
+    for job_id in due.order_by("pk").values_list("pk", flat=True):
+        if due.filter(pk=job_id).update(due_at=now + services.RESEND_AFTER):
+            services.send(job_id)
+
+    timers = dict(Timer.objects.values_list("name", "due_at"))
+    Timer.objects.bulk_create((Timer(name, now) for name in SCHEDULES.keys() - timers), ignore_conflicts=True)
+    for name, entry in SCHEDULES.items():
+        turn = Timer.objects.filter(name=name, due_at__lte=now)
+        if timers.get(name, now) <= now and turn.update(due_at=now + entry.every):
+            app.send_task("jobs.run_schedule", [name], expires=entry.every.total_seconds() + 10)
+
+
+def forget_routine_jobs() -> None:
+    week_ago = timezone.now() - timedelta(days=7)
+    Job.objects.filter(kind=JobKind.PUSH_CONFIG, state=JobState.DONE, finished_at__lt=week_ago).delete()
+
+
+schedule("forget routine jobs", timedelta(hours=6), forget_routine_jobs)

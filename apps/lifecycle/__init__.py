@@ -1,0 +1,1 @@
+"""Work that crosses apps: provision, rotate, suspend, offboard."""

@@ -1,0 +1,1 @@
+"""Cache scopes and the versions of their salts. The salts themselves are in Vault."""

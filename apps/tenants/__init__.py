@@ -1,0 +1,1 @@
+"""The inventory: tenants, members, grants, cache sharing and the placement policy."""

@@ -1,0 +1,86 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.catalog.models import Pool, ServedModel
+from apps.tenants.models.tenants import Tenant
+
+
+class GrantState(models.TextChoices):
+    VERIFYING = "verifying"
+    LIVE = "live"
+    ENDED = "ended"
+
+
+class GrantQuerySet(models.QuerySet["Grant"]):
+    def current(self) -> "GrantQuerySet":
+        return self.filter(ended_at=None)
+
+    def live(self) -> "GrantQuerySet":
+        return self.current().exclude(live_at=None)
+
+    def verifying(self) -> "GrantQuerySet":
+        return self.current().filter(live_at=None)
+
+
+class Grant(models.Model):
+    """One model on one pool, on the word of its approvers.
+
+    Every approval makes new grants and ends the old ones, so the rows say who could reach what, and when.
+    """
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="grants")
+    model = models.ForeignKey(ServedModel, models.PROTECT, related_name="grants")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="grants")
+    approvers = models.ManyToManyField(User, related_name="+")
+    request_number = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(default=timezone.now)
+    live_at = models.DateTimeField(null=True, blank=True)
+    expires_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True)
+    end_reason = models.CharField(max_length=200, blank=True)
+
+    objects = GrantQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(
+                name="one_live_grant_a_model",
+                fields=["tenant", "model"],
+                condition=Q(ended_at=None, live_at__isnull=False),
+            ),
+            models.UniqueConstraint(
+                name="one_verifying_grant_a_model",
+                fields=["tenant", "model"],
+                condition=Q(ended_at=None, live_at=None),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.pool}"
+
+    @property
+    def state(self) -> GrantState:
+        if self.ended_at:
+            return GrantState.ENDED
+        return GrantState.LIVE if self.live_at else GrantState.VERIFYING
+
+
+class Suspension(models.Model):
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="suspensions")
+    # None where the system did it.
+    suspended_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    reason = models.TextField()
+    started_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(name="one_open_suspension", fields=["tenant"], condition=Q(ended_at=None))
+        ]
+
+    def __str__(self) -> str:
+        return f"Suspension of {self.tenant}"

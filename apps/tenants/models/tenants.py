@@ -1,0 +1,89 @@
+from django.core.exceptions import PermissionDenied
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.catalog.models import validate_slug
+from apps.common.permissions import Actor, Permission
+from apps.tenants.models.terms import Profile, Terms
+
+
+class TenantState(models.TextChoices):
+    PROVISIONING = "provisioning"
+    VERIFYING = "verifying"
+    LIVE = "live"
+    SUSPENDED = "suspended"
+    OFFBOARDED = "offboarded"
+
+
+class MemberRole(models.TextChoices):
+    OWNER = "owner"
+    MEMBER = "member"
+
+
+class TenantQuerySet(models.QuerySet["Tenant"]):
+    def visible_to(self, user: User) -> "TenantQuerySet":
+        return self if user.can(Permission.VIEW_TENANTS) else self.of(user)
+
+    def of(self, user: User) -> "TenantQuerySet":
+        return self.filter(pk__in=Membership.objects.filter(user=user).values("tenant"))
+
+    def current(self) -> "TenantQuerySet":
+        return self.exclude(state=TenantState.OFFBOARDED)
+
+
+class Tenant(Profile, Terms):
+    # Logs and bills name a tenant by its slug, so it never changes and is never reused.
+    slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
+    state = models.CharField(max_length=12, choices=TenantState, default=TenantState.PROVISIONING)
+    approvers = models.ManyToManyField(User, related_name="+")
+    isolation_reason = models.TextField("reason for the isolation decision")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = TenantQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name", "pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("tenant", args=[self.slug])
+
+    @property
+    def offboarded(self) -> bool:
+        return self.state == TenantState.OFFBOARDED
+
+    @property
+    def job_subject(self) -> str:
+        return f"tenant {self.slug}"
+
+    @property
+    def owners(self) -> list[User]:
+        """Lists prefetch `memberships__user`."""
+        return [member.user for member in self.memberships.all() if member.role == MemberRole.OWNER]
+
+    def is_owner(self, actor: Actor) -> bool:
+        owners = self.memberships.filter(role=MemberRole.OWNER, user__is_active=True)
+        return actor.pk is not None and owners.filter(user=actor.pk).exists()
+
+    def require_owner(self, actor: Actor, *, or_holder_of: Permission | None = None) -> None:
+        if not (self.is_owner(actor) or (or_holder_of and actor.can(or_holder_of))):
+            raise PermissionDenied(f"Only an owner of {self} can do this.")
+
+
+class Membership(models.Model):
+    """Owners manage keys and ask for changes. Members only look."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="memberships")
+    user = models.ForeignKey(User, models.PROTECT, related_name="memberships")
+    role = models.CharField(max_length=10, choices=MemberRole)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(name="one_membership", fields=["tenant", "user"])]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.tenant}"

@@ -1,0 +1,111 @@
+"""The placement policy: why a tenant may not use a model on a pool. It does no I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from enum import StrEnum, auto
+
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import DataClass, ServedModel
+
+
+class Rule(StrEnum):
+    NOT_SERVED = auto()
+    MODEL_RETIRED = auto()
+    MODEL_NOT_CLEARED = auto()
+    WEAK_BOUNDARY = auto()
+    NO_TEE = auto()
+    UNSAFE_ENGINE = auto()
+    DEDICATED = auto()
+    UNTRUSTED = auto()
+    UNTRUSTED_NEIGHBOUR = auto()
+    KEPT_APART = auto()
+
+
+@dataclass(frozen=True)
+class Reason:
+    rule: Rule
+    # Names no neighbour, so an owner may read it.
+    text: str
+    neighbours: tuple[str, ...] = ()
+
+    @property
+    def with_neighbours(self) -> str:
+        return f"{self.text} ({', '.join(self.neighbours)})" if self.neighbours else self.text
+
+
+@dataclass(frozen=True)
+class Applicant:
+    slug: str
+    data_class: DataClass
+    untrusted: bool = False
+    # Slugs of the tenants that it may never share a process with.
+    kept_from: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A pool, and who is on it."""
+
+    boundary: Boundary
+    models: frozenset[str]
+    tee: bool = False
+    engine_faults: tuple[str, ...] = ()
+    # Names by slug.
+    occupants: Mapping[str, str] = field(default_factory=dict)
+    untrusted_occupants: frozenset[str] = frozenset()
+
+
+def reasons_against(applicant: Applicant, model: ServedModel, place: Place, today: date) -> list[Reason]:
+    return [
+        *_model_reasons(applicant.data_class, model, place, today),
+        *_pool_reasons(applicant, place),
+        *_neighbour_reasons(applicant, place),
+    ]
+
+
+def _model_reasons(data_class: DataClass, model: ServedModel, place: Place, today: date) -> Iterator[Reason]:
+    if model.name not in place.models:
+        yield Reason(Rule.NOT_SERVED, f"The pool does not serve {model}.")
+    if model.retired(today):
+        yield Reason(Rule.MODEL_RETIRED, f"{model} was retired on {model.retires_on}.")
+    if model.cleared_for is None:
+        yield Reason(Rule.MODEL_NOT_CLEARED, f"Security has not cleared {model} for any data class yet.")
+    elif model.cleared_for.rank < data_class.rank:
+        yield Reason(
+            Rule.MODEL_NOT_CLEARED, f"{model} is cleared up to {model.cleared_for}, not {data_class}."
+        )
+
+
+def _pool_reasons(applicant: Applicant, place: Place) -> Iterator[Reason]:
+    data_class = applicant.data_class
+    weakest = Boundary(data_class.weakest_boundary)
+    if place.boundary.strength < weakest.strength:
+        yield Reason(
+            Rule.WEAK_BOUNDARY,
+            f"{data_class} data needs “{weakest.label}” or stronger, and this pool has “{place.boundary.label}”.",
+        )
+    if data_class.needs_tee and not place.tee:
+        yield Reason(Rule.NO_TEE, f"{data_class} data needs confidential computing, which this pool lacks.")
+    # A TEE shields a process from what is outside it, so it does nothing for tenants inside one.
+    shielded = place.tee and place.boundary is not Boundary.SHARED_PROCESS
+    if applicant.untrusted and not (place.boundary.isolates_hardware or shielded):
+        yield Reason(
+            Rule.UNTRUSTED,
+            "An untrusted tenant needs a MIG slice, a TEE or a GPU of its own. "
+            "Salts and time-slicing do not count.",
+        )
+    for fault in place.engine_faults:
+        yield Reason(Rule.UNSAFE_ENGINE, fault)
+
+
+def _neighbour_reasons(applicant: Applicant, place: Place) -> Iterator[Reason]:
+    def names(slugs: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(place.occupants[slug] for slug in slugs if slug != applicant.slug))
+
+    if place.boundary is not Boundary.SHARED_PROCESS and (others := names(place.occupants)):
+        yield Reason(Rule.DEDICATED, "The pool is dedicated to another tenant.", others)
+    elif untrusted := names(place.untrusted_occupants):
+        yield Reason(Rule.UNTRUSTED_NEIGHBOUR, "An untrusted tenant runs in the same process.", untrusted)
+    if kept_from := names(slug for slug in applicant.kept_from if slug in place.occupants):
+        yield Reason(Rule.KEPT_APART, "A tenant that this one must be kept apart from runs there.", kept_from)

@@ -1,0 +1,95 @@
+"""Turns security's decision into a tenant and its grants. No other path makes either."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog.models import Pool, ServedModel
+from apps.common.locks import serial
+from apps.common.permissions import Permission, require
+from apps.common.validation import save_changes
+from apps.jobs.kinds import JobKind
+from apps.jobs.services import enqueue, push_config
+from apps.tenants.fleet import Fleet
+from apps.tenants.models import Grant, MemberRole, Profile, Tenant, Terms
+from apps.tenants.services.grants import end_grant, open_grant
+
+Placements = Mapping[ServedModel, Pool]
+
+
+@dataclass(frozen=True)
+class Admission:
+    slug: str
+    owner: User
+    profile: Profile
+    terms: Terms
+    placements: Placements
+    approvers: Sequence[User]
+    reason: str
+    request_number: int
+
+
+def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
+    if not placements:
+        raise ValidationError("Choose a pool for at least one model, or deny the request.")
+    fleet = Fleet()
+    models = ServedModel.objects.select_related("cleared_for").in_bulk([model.pk for model in placements])
+    refusals = [
+        f"{model} on {pool}: {reason.with_neighbours}"
+        for model, pool in placements.items()
+        for reason in fleet.reasons(slug, terms, models[model.pk], pool)
+    ]
+    if refusals:
+        raise ValidationError(refusals)
+
+
+@serial()
+def admit(actor: User, admission: Admission) -> Tenant:
+    """Creates the tenant, or changes it. Its current access goes on until a job has checked what is new."""
+    require(actor, Permission.REVIEW_REQUESTS)
+    check_placements(admission.slug, admission.terms, admission.placements)
+    tenant = Tenant.objects.filter(slug=admission.slug).first() or Tenant(slug=admission.slug)
+    if tenant.offboarded:
+        raise ValidationError(f"{tenant} has been offboarded, so its terms cannot change.")
+
+    is_new = tenant.pk is None
+    values = admission.profile.profile() | admission.terms.terms() | {"isolation_reason": admission.reason}
+    changes = save_changes(tenant, values)
+    tenant.approvers.set(admission.approvers)
+    if is_new:
+        tenant.memberships.create(user=admission.owner, role=MemberRole.OWNER)
+        record(actor, Action.TENANT_CREATED, tenant, tenant=tenant.slug, owner=admission.owner, **values)
+    else:
+        record(actor, Action.TENANT_CHANGED, tenant, tenant=tenant.slug, changes=changes)
+
+    _replace_grants(actor, tenant, admission)
+    if tenant.grants.verifying().exists():
+        enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    push_config()
+    return tenant
+
+
+def _replace_grants(actor: User, tenant: Tenant, admission: Admission) -> None:
+    why = f"Replaced by request {admission.request_number}"
+    for old in [*tenant.grants.verifying(), *tenant.grants.live().exclude(model__in=admission.placements)]:
+        end_grant(actor, old, why)
+
+    expires_at = timezone.now() + timedelta(days=tenant.data_class.grant_term_days)
+    for model, pool in admission.placements.items():
+        grant = Grant.objects.create(
+            tenant=tenant,
+            model=model,
+            pool=pool,
+            request_number=admission.request_number,
+            expires_at=expires_at,
+        )
+        grant.approvers.set(admission.approvers)
+        # The same model on the same pool has been through the gate already.
+        if earlier := tenant.grants.live().filter(model=model, pool=pool).first():
+            open_grant(actor, grant, evidence=f"Continues grant {earlier.pk}")

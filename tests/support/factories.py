@@ -1,0 +1,90 @@
+"""Objects for tests that need no engine and no gateway. Tenants go through the real placement policy."""
+
+from datetime import date
+from decimal import Decimal
+
+from apps.accounts.models import User
+from apps.accounts.roles import Role
+from apps.accounts.services.people import add_person
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.catalog.services import engines
+from apps.catalog.services.defaults import create_default_classes
+from apps.catalog.services.rates import set_rate
+from apps.common.permissions import SYSTEM
+from apps.jobs.models import UNFINISHED, Job
+from apps.jobs.runner import run_job
+from apps.tenants.models import Tenant
+from apps.tenants.services.admission import Admission, admit
+from apps.tenants.services.grants import open_grant
+from tenancy_probe import preflight
+
+
+def make_user(email, *roles):
+    return User.objects.filter(email=email).first() or add_person(SYSTEM, email=email, roles=roles)
+
+
+def data_class(slug):
+    create_default_classes()
+    return DataClass.objects.get(slug=slug)
+
+
+def model(name="smol"):
+    return ServedModel.objects.get(name=name)
+
+
+def engine_facts(models=("smol",), **facts):
+    served = tuple(preflight.ServedModel(name, name, 2048) for name in models)
+    sound = {
+        "version": "0.32.0",
+        "block_size": 16,
+        "prefix_caching": True,
+        "token_details": True,
+        "routes": (),
+    }
+    return preflight.EngineFacts(models=served, **sound | facts)
+
+
+def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, models=("smol",), **facts):
+    """No engine is behind it. Its models are cleared for every class."""
+    pool = Pool.objects.create(slug=slug, name=slug.title(), boundary=boundary, tee=tee)
+    engines.store(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
+    pool.served_models.update(cleared_for=data_class("restricted"))
+    return pool
+
+
+def make_rate(pool, prices=("1", "0.1", "4"), *, starts_on=date(2020, 1, 1), model=None):
+    values = dict(zip(("input", "cached_input", "output"), map(Decimal, prices), strict=True))
+    return set_rate(SYSTEM, pool, starts_on=starts_on, model=model, **values)
+
+
+def make_tenant(slug="alpha", *, owner=None, pool=None, sensitivity="internal", live=True, **fields):
+    """With a grant for each of the pool's models. `live` opens them with no check."""
+    pool = pool or Pool.objects.filter(slug="shared").first() or make_pool()
+    approver = make_user("approver@example.com", Role.SECURITY)
+    wanted = Tenant(**{"name": slug.title(), "data_class": data_class(sensitivity)} | fields)
+    admission = Admission(
+        slug=slug,
+        owner=owner or make_user(f"{slug}-owner@example.com"),
+        profile=wanted,
+        terms=wanted,
+        placements=dict.fromkeys(pool.served_models.all(), pool),
+        approvers=[approver],
+        reason="Fits the policy.",
+        request_number=0,
+    )
+    tenant = admit(approver, admission)
+    if live:
+        for grant in tenant.grants.verifying():
+            open_grant(SYSTEM, grant, evidence="None")
+        tenant.refresh_from_db()
+    return tenant
+
+
+def run_jobs(*kinds):
+    """Gives each unfinished job one turn, as a worker would, and the jobs that those start too."""
+    seen = set()
+    jobs = Job.objects.filter(state__in=UNFINISHED, **({"kind__in": kinds} if kinds else {})).order_by("pk")
+    while job := jobs.exclude(pk__in=seen).first():
+        seen.add(job.pk)
+        run_job(job.pk)

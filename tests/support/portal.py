@@ -1,0 +1,93 @@
+"""Fixtures for testing the portal in this process, on real PostgreSQL, Redis and Vault."""
+
+import pytest
+from django.conf import settings as django_settings
+from django.db import connection
+from django.test import Client
+from redis import Redis
+from rest_framework.test import APIClient
+
+from apps.accounts.roles import Role
+from apps.accounts.services.tokens import create_token
+from tenancy_admin.settings.connections import database
+from tests.support.factories import make_user
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres):
+    django_settings.DATABASES["default"].update(database(postgres.url), CONN_MAX_AGE=0)
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup, django_db_blocker):
+    # Tests that commit are cleaned up by truncating every table.
+    with django_db_blocker.unblock(), connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE audit_entry DISABLE TRIGGER audit_entry_no_truncate")
+
+
+@pytest.fixture
+def redis_client(settings, redis_server):
+    """An empty Redis, which the portal uses too."""
+    settings.REDIS_URL = redis_server.url
+    with Redis.from_url(redis_server.url) as client:
+        client.flushdb()
+        yield client
+
+
+@pytest.fixture
+def use_vault(settings):
+    def use(server, role="worker"):
+        settings.VAULT_URL = server.url
+        settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID = server.approle(role)
+
+    return use
+
+
+@pytest.fixture
+def owner(db):
+    """Someone with no role."""
+    return make_user("owner@example.com")
+
+
+@pytest.fixture
+def administrator(db):
+    return make_user("administrator@example.com", Role.ADMINISTRATOR)
+
+
+@pytest.fixture
+def security(db):
+    return make_user("security@example.com", Role.SECURITY)
+
+
+@pytest.fixture
+def finance(db):
+    return make_user("finance@example.com", Role.FINANCE)
+
+
+@pytest.fixture
+def operator(db):
+    return make_user("operator@example.com", Role.OPERATOR)
+
+
+@pytest.fixture
+def auditor(db):
+    return make_user("auditor@example.com", Role.AUDITOR)
+
+
+@pytest.fixture
+def client_for(db):
+    def signed_in(user):
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return signed_in
+
+
+@pytest.fixture
+def api_for(db):
+    def with_token(user):
+        _, secret = create_token(user, name="test")
+        return APIClient(headers={"Authorization": f"Bearer {secret}"})
+
+    return with_token
