@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from aiohttp import web
 
@@ -38,7 +37,7 @@ class Run:
 
     async def generate(self) -> AsyncIterator[str]:
         with self._running():
-            await asyncio.sleep(self._prefill_seconds)
+            await asyncio.sleep(self.prefill_seconds)
             for piece in self.pieces:
                 if self.output_tokens:
                     await asyncio.sleep(self.options.seconds_per_output_token)
@@ -49,20 +48,8 @@ class Run:
     async def complete(self) -> str:
         return "".join([piece async for piece in self.generate()])
 
-    def timings(self) -> dict[str, Any]:
-        prefill = self._prefill_seconds
-        gap = self.options.seconds_per_output_token
-        decode = gap * max(self.output_tokens - 1, 0)
-        return {
-            "time_to_first_token_ms": prefill * 1000,
-            "generation_time_ms": decode * 1000,
-            "queue_time_ms": 0.0,
-            "mean_itl_ms": gap * 1000 if self.output_tokens > 1 else None,
-            "tokens_per_second": self.output_tokens / (prefill + decode) if prefill + decode else None,
-        }
-
     @property
-    def _prefill_seconds(self) -> float:
+    def prefill_seconds(self) -> float:
         return (self.prompt_tokens - self.cache.cached) * self.options.seconds_per_prompt_token
 
     @contextmanager

@@ -8,7 +8,14 @@ from tenancy_probe.engine.bodies import Positive, read_body
 from tenancy_probe.engine.conversation import Message, render
 from tenancy_probe.engine.core import ENGINE, Run
 from tenancy_probe.engine.errors import bad_parameter
-from tenancy_probe.engine.routes.sampling import SamplingBody, envelope, finish_reason, totals, with_usage
+from tenancy_probe.engine.routes.sampling import (
+    SamplingBody,
+    counts,
+    envelope,
+    finish_reason,
+    totals,
+    with_usage,
+)
 from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
 
 ROUTE = "/v1/chat/completions"
@@ -107,12 +114,15 @@ def _call(run: Run, function: Function, arguments: str) -> Json:
 
 
 async def _chunks(run: Run, function: Function | None, ending: str) -> Events:
+    def usage(output_tokens: int) -> Json:
+        return counts(run, output_tokens) | nulls("completion_tokens_details")
+
     async for piece in run.generate():
         first = run.output_tokens == 1
         if first:
             opening = {"index": 0, "delta": {"role": "assistant", "content": ""}}
             unused = nulls("prompt_token_ids", "prompt_text")
-            yield {"choices": [opening | nulls("logprobs", "finish_reason")]} | unused
+            yield {"choices": [opening | nulls("logprobs", "finish_reason")], "usage": usage(0)} | unused
 
         delta: Json = {"content": piece}
         if function:
@@ -120,4 +130,6 @@ async def _chunks(run: Run, function: Function | None, ending: str) -> Events:
             delta = {"tool_calls": [{"index": 0} | call]}
         reason = finish_reason(run, ending)
         choice = {"index": 0, "delta": delta, "finish_reason": reason} | nulls("logprobs", "token_ids")
-        yield {"choices": [choice | nulls("stop_reason") if reason else choice]}
+        if reason:
+            choice["stop_reason"] = None
+        yield {"choices": [choice], "usage": usage(run.output_tokens)}

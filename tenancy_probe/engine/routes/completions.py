@@ -6,7 +6,14 @@ from aiohttp import web
 from tenancy_probe.engine import tokens
 from tenancy_probe.engine.bodies import Positive, read_body
 from tenancy_probe.engine.core import ENGINE, Run
-from tenancy_probe.engine.routes.sampling import SamplingBody, envelope, finish_reason, totals, with_usage
+from tenancy_probe.engine.routes.sampling import (
+    SamplingBody,
+    counts,
+    envelope,
+    finish_reason,
+    totals,
+    with_usage,
+)
 from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
 
 ROUTE = "/v1/completions"
@@ -36,7 +43,7 @@ async def complete(request: web.Request) -> web.StreamResponse:
 
 async def _chunks(run: Run) -> Events:
     async for piece in run.generate():
-        yield {"choices": [_choice(run, piece)]}
+        yield {"choices": [_choice(run, piece)], "usage": counts(run, run.output_tokens)}
 
 
 def _choice(run: Run, text: str) -> Json:

@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from aiohttp import web
@@ -9,7 +9,7 @@ from tenancy_probe.engine import answers
 from tenancy_probe.engine.bodies import Body, Positive, read_body
 from tenancy_probe.engine.conversation import Content, Message, render
 from tenancy_probe.engine.core import ENGINE, Run
-from tenancy_probe.engine.errors import Refusal
+from tenancy_probe.engine.errors import Refusal, SchemaRefusal
 from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
 
 ROUTE = "/v1/messages"
@@ -29,6 +29,7 @@ class ToolChoice(msgspec.Struct):
 class MessagesBody(Body, kw_only=True):
     messages: list[Message]
     max_tokens: Positive
+    cache_salt: Annotated[str, msgspec.Meta(min_length=1)] | None = None
     system: Content = None
     stream: bool | None = False
     tools: list[Tool] | None = None
@@ -37,16 +38,22 @@ class MessagesBody(Body, kw_only=True):
 
 @routes.post(ROUTE)
 async def create_message(request: web.Request) -> web.StreamResponse:
+    try:
+        return await _create_message(request)
+    except SchemaRefusal:  # vLLM answers these before the route runs, so in OpenAI's shape.
+        raise
+    except Refusal as refusal:
+        error = {"type": refusal.body["error"]["type"], "message": str(refusal)}
+        return reply({"type": "error", "error": error}, refusal.status)
+
+
+async def _create_message(request: web.Request) -> web.StreamResponse:
     engine = request.app[ENGINE]
     body = await read_body(request, MessagesBody, engine.options)
     tool = _tool_to_use(body)
     answer = answers.json_for(tool.input_schema) if tool else answers.prose()
     system = [Message("system", body.system)] if body.system else []
-    try:
-        run = engine.admit(ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens)
-    except Refusal as refusal:
-        error = {"type": refusal.body["error"]["type"], "message": str(refusal)}
-        return reply({"type": "error", "error": error}, refusal.status)
+    run = engine.admit(ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens)
     if body.stream:
         return await stream(request, _events(run, tool), named=True)
 

@@ -104,7 +104,6 @@ def _finished(run: Run, body: ResponsesBody, text: str) -> Json:
         "incomplete_details": {"reason": "max_output_tokens"} if run.truncated else None,
         "output": [_item(run, text)],
         "usage": _usage(run),
-        "metrics": run.timings() | {"speculative_decoding": None},
     }
 
 

@@ -34,7 +34,7 @@ def envelope(run: Run, prefix: str, kind: str) -> Json:
 
 def totals(run: Run, details: Json) -> Json:
     """The fields that close a reply which is not streamed."""
-    usage = _counts(run) | {
+    usage = counts(run, run.output_tokens) | {
         "prompt_tokens_details": details | {"multimodal_tokens": None} if run.reports_cache else None,
         "completion_tokens_details": None,
     }
@@ -44,22 +44,24 @@ def totals(run: Run, details: Json) -> Json:
         "usage": usage,
         "kv_transfer_params": None,
         "ec_transfer_params": None,
-        "metrics": run.timings() | {"speculative_decoding": None},
+        "metrics": None,
     }
 
 
 async def with_usage(chunks: Events, run: Run, body: SamplingBody, head: Json, details: Json) -> Events:
+    """Each chunk comes with the usage so far. Keep as much of that as the client asked for."""
     wanted = body.stream_options or StreamOptions()
     async for chunk in chunks:
-        if wanted.include_usage and wanted.continuous_usage_stats:
-            chunk["usage"] = _counts(run) | {"completion_tokens_details": None}
+        if not (wanted.include_usage and wanted.continuous_usage_stats):
+            del chunk["usage"]
         if not wanted.include_usage and chunk["choices"][0]["finish_reason"]:
             chunk["system_fingerprint"] = _fingerprint(run)
         yield head | chunk
     if wanted.include_usage:
-        usage = _counts(run) | ({"prompt_tokens_details": details} if run.reports_cache else {})
-        closing = {"usage": usage, "system_fingerprint": _fingerprint(run), "metrics": run.timings()}
-        yield head | {"choices": []} | closing
+        usage = counts(run, run.output_tokens) | (
+            {"prompt_tokens_details": details} if run.reports_cache else {}
+        )
+        yield head | {"choices": [], "usage": usage, "system_fingerprint": _fingerprint(run)}
 
 
 def finish_reason(run: Run, when_whole: str = "stop") -> str | None:
@@ -68,11 +70,11 @@ def finish_reason(run: Run, when_whole: str = "stop") -> str | None:
     return "length" if run.truncated else when_whole
 
 
-def _counts(run: Run) -> Json:
+def counts(run: Run, output_tokens: int) -> Json:
     return {
         "prompt_tokens": run.prompt_tokens,
-        "total_tokens": run.prompt_tokens + run.output_tokens,
-        "completion_tokens": run.output_tokens,
+        "total_tokens": run.prompt_tokens + output_tokens,
+        "completion_tokens": output_tokens,
     }
 
 
