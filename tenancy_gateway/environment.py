@@ -18,3 +18,10 @@ def read(name: str) -> str | None:
         except OSError as error:
             raise SettingError(f"{variable}_FILE names {path}, which cannot be read: {error}") from error
     return os.environ.get(variable) or None
+
+
+def require(name: str) -> str:
+    if value := read(name):
+        return value
+    variable = PREFIX + name.upper()
+    raise SettingError(f"Set {variable}, or {variable}_FILE to a file that holds it.")

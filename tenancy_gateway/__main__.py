@@ -1,0 +1,118 @@
+"""Runs one replica of the built-in gateway."""
+
+import argparse
+import asyncio
+import gc
+import logging
+import re
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from tenancy_gateway.environment import SettingError
+from tenancy_gateway.replica import Replica, Settings
+from tenancy_gateway.server.engines import Engines
+from tenancy_gateway.server.proxy import Proxy
+
+logger = logging.getLogger("tenancy_gateway")
+
+BACKLOG = 2048
+# Longer than a proxy in front keeps an idle connection, so that it is always the one to close it.
+KEEP_ALIVE_SECONDS = 3600
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parse(argv)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    # aiohttp logs a malformed request by quoting it, key and all.
+    logging.getLogger("aiohttp.server").disabled = True
+    _raise_file_limit()
+    try:
+        settings = Settings.from_environment(options.name, options.log_dir, options.lease_seconds)
+        uvloop.run(_serve(settings, options.host, options.port, options.drain_seconds))
+    except SettingError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+async def _serve(settings: Settings, host: str, port: int, drain_seconds: float) -> None:
+    replica = Replica(settings)
+    listener = _listen(host, port)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    engines = Engines()
+    server = web.Server(
+        Proxy(replica, engines).handle,
+        # A caller that leaves cancels its handler, and that closes the call to the engine.
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        keepalive_timeout=KEEP_ALIVE_SECONDS,
+    )
+    # aiohttp waits this long twice before it cancels a handler.
+    runner = web.ServerRunner(server, shutdown_timeout=drain_seconds / 2)
+    # What is loaded by now lives for ever. Left in, it would make every full collection a visible pause.
+    gc.freeze()
+    async with replica.running():
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+        logger.info("Replica %s of gateway %s listens on %s:%d.", replica.name, replica.gateway, host, port)
+        await stop.wait()
+        await runner.cleanup()
+        await engines.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise SettingError(f"The gateway cannot listen on {host}:{port}: {error}.") from None
+
+
+def _raise_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard == resource.RLIM_INFINITY else hard, hard))
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tenancy_gateway", description=__doc__)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--log-dir", type=Path, required=True, help="this replica's own folder for its log")
+    parser.add_argument("--name", type=_name, default="builtin", help="the gateway's name in the portal")
+    parser.add_argument(
+        "--lease-seconds", type=_seconds, default=60, help="how long it serves on without reaching Redis"
+    )
+    parser.add_argument(
+        "--drain-seconds", type=_seconds, default=10, help="how long open requests get to finish at a stop"
+    )
+    return parser.parse_args(argv)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+", text):
+        raise argparse.ArgumentTypeError("use letters, digits, hyphens and underscores")
+    return text
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 86400:
+            return float(text)
+    raise argparse.ArgumentTypeError("give a number of seconds, above 0 and at most 86400")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,162 @@
+"""One request's way through the gateway: who sent it, what it may do, and the record that it leaves."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+from uuid import uuid4
+
+from tenancy_gateway import access, routes, tokens
+from tenancy_gateway.access import Caller
+from tenancy_gateway.limits import billing
+from tenancy_gateway.limits.ticket import Ticket
+from tenancy_gateway.record import Outcome, UsageRecord
+from tenancy_gateway.refusal import denied, unavailable
+from tenancy_gateway.replica import Replica
+from tenancy_gateway.rules import body as body_rules
+from tenancy_gateway.rules import fields
+from tenancy_gateway.salting import salt_for
+from tenancy_gateway.scrubbing import Scrubber
+from tenancy_gateway.snapshot import PoolConfig, Rate, Snapshot, key_digest
+from tenancy_gateway.tokens import Tokens
+
+
+class Forward:
+    """A request that may go to a pool. It holds secrets, so it is a plain class with no repr."""
+
+    __slots__ = ("cleaned", "engine_key", "pool", "salt", "scrubber")
+
+    def __init__(self, cleaned: body_rules.Cleaned, pool: PoolConfig, salt: str, engine_key: str) -> None:
+        self.cleaned = cleaned
+        self.pool = pool
+        self.salt = salt
+        self.engine_key = engine_key
+        self.scrubber = Scrubber(salt, engine_key, pool, cleaned.body["model"])
+
+
+class Call:
+    """Use it in this order: `authenticate`, `prepare`, `admit`, and `finish` whatever happens."""
+
+    caller: Caller
+    _snapshot: Snapshot
+
+    def __init__(self, replica: Replica, route: str) -> None:
+        self._replica = replica
+        self._started = time.perf_counter()
+        self.id = uuid4()
+        self.time = datetime.now(UTC)
+        self.route = route
+        self.estimate = 0
+        self.finished = False
+        self._digest = ""
+        self._ticket: Ticket | None = None
+        self._rate: Rate | None = None
+        # The record's fields, as they become known. Nothing that the caller wrote goes in unchecked.
+        self._facts: dict[str, Any] = {}
+
+    def authenticate(self, api_key: str) -> None:
+        if not api_key:
+            raise denied(401, "missing_api_key", "Send your API key as `Authorization: Bearer KEY`.")
+        self._digest = key_digest(api_key)
+        self._identify(self._current_snapshot())
+
+    def check_again(self) -> None:
+        """Stops a slow upload or a long stream whose key was revoked, or whose tenant was stopped, since."""
+        snapshot = self._replica.follower.current()
+        if snapshot is not None and snapshot is not self._snapshot:
+            self._identify(snapshot)
+
+    def models(self) -> list[str]:
+        return access.models(self.caller, self.time)
+
+    def prepare(self, body: dict[str, Any], size: int) -> Forward:
+        """Applies the grant and the request rules to `body`, in place, and salts it."""
+        if self._current_snapshot() is not self._snapshot:
+            self.check_again()
+        facts = self._facts
+        facts["sent_salt"] = body_rules.carries_salt(self.route, body)
+        model = body_rules.model_of(body)
+        pool_name, pool = access.pool_for(self._snapshot, self.caller, model, self.time)
+        facts["model"], facts["pool"] = model, pool_name
+        access.check_route(pool, self.route)
+        cleaned = body_rules.clean(self.route, body, pool)
+        facts["stream"] = cleaned.stream
+        self._rate = pool.rates.get(model)
+        self.estimate = max(size - cleaned.inline_media_bytes, 0) // tokens.BYTES_PER_TOKEN
+
+        salt = ""
+        if self.route not in routes.AUDIO:
+            salt = body[fields.SALT] = self._salt(cleaned.end_user)
+        return Forward(cleaned, pool, salt, self._engine_key(pool_name, pool))
+
+    async def admit(self) -> dict[str, str]:
+        """Takes a place under the limits, and returns the headers that say what is left."""
+        if not self._replica.log.writable:
+            raise unavailable("log_unwritable", "The gateway cannot record usage at the moment.")
+        if self.caller.key.probe:
+            return {}
+        limiter = self._replica.limiter
+        self._ticket = limiter.ticket(self.caller, self.estimate, self.time, self._snapshot.billing_time_zone)
+        await limiter.admit(self._ticket)
+        return self._ticket.headers()
+
+    def mark_first_token(self) -> None:
+        if "ttft_ms" not in self._facts:
+            self._facts["ttft_ms"] = self._elapsed_ms()
+
+    def finish(self, status: int, outcome: Outcome, used: Tokens, cause: str = "") -> bool:
+        """Writes the record, once. Call it before the reply's last byte, and withhold that on False."""
+        if self.finished:
+            return True
+        self.finished = True
+        if self._ticket:
+            total = (self.estimate if used.input is None else used.input) + (used.output or 0)
+            cost = billing.cost(used, self._rate) if self._rate else 0
+            self._replica.limiter.settle(self._ticket, total, cost)
+        record = UsageRecord(
+            id=self.id,
+            time=self.time,
+            gateway=self._replica.gateway,
+            route=self.route,
+            status=status,
+            outcome=outcome,
+            duration_ms=self._elapsed_ms(),
+            cause=cause,
+            input_tokens=used.input,
+            cached_tokens=used.cached,
+            output_tokens=used.output,
+            estimated=used.estimated,
+            **self._facts,
+        )
+        return self._replica.log.append(record)
+
+    def _current_snapshot(self) -> Snapshot:
+        snapshot = self._replica.follower.current()
+        if snapshot is None:
+            raise unavailable("not_serving", "This gateway replica has no current configuration.")
+        return snapshot
+
+    def _identify(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.caller = access.identify(snapshot, self._digest)
+        key = self.caller.key
+        self._facts.update(tenant=key.tenant, key=key.id, probe=key.probe is not None)
+        access.check_standing(self.caller, self.time)
+
+    def _salt(self, end_user: str) -> str:
+        reference = self.caller.tenant.salt
+        # Found by scope, so a tenant that moved to another scope never falls back on its old one's salt.
+        secret = self._replica.secrets.salts.held.get(reference.scope) if reference else None
+        if reference is None or secret is None:
+            raise unavailable("salt_unavailable", "The gateway does not hold this tenant's cache salt yet.")
+        self._facts["salt_version"] = secret.version
+        return salt_for(secret.value, reference.derivation, self.caller.key, end_user)
+
+    def _engine_key(self, name: str, pool: PoolConfig) -> str:
+        if not pool.engine_key_version:
+            return ""
+        if secret := self._replica.secrets.engine_keys.held.get(name):
+            return secret.value
+        raise unavailable("engine_key_unavailable", "The gateway does not hold the engine's key yet.")
+
+    def _elapsed_ms(self) -> float:
+        return round((time.perf_counter() - self._started) * 1000, 3)

@@ -1,0 +1,153 @@
+"""Follows the gateway's snapshot in Redis, and holds the lease without which a replica does not serve."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from redis import RedisError
+from redis.asyncio import Redis
+
+from tenancy_gateway import channel
+from tenancy_gateway.folder import Folder
+from tenancy_gateway.secret_cache import SecretCache
+from tenancy_gateway.snapshot import Snapshot
+from tenancy_gateway.vault import Vault
+from tenancy_gateway.waiting import wait_for_event
+
+logger = logging.getLogger(__name__)
+
+# A published snapshot wakes the replica at once. This bounds the delay if that message is lost.
+POLL_SECONDS = 0.5
+# Fetching a thousand salts should not renew the lease a thousand times.
+LEAST_GAP_SECONDS = 0.02
+
+
+class Follower:
+    def __init__(
+        self, redis: Redis, vault: Vault, folder: Folder, gateway: str, lease_seconds: float
+    ) -> None:
+        self._redis: Any = redis
+        self._folder = folder
+        self._names = channel.Names(gateway)
+        self._lease_seconds = lease_seconds
+        self._renew_lease = redis.register_script(channel.RENEW_LEASE)
+        self._list_leases = redis.register_script(channel.LIST_LEASES)
+        self._wake = asyncio.Event()
+        self._snapshot: Snapshot | None = None
+        self._floor = folder.read_floor()
+        self._serves_until = 0.0
+        self._problem = ""
+        self.secrets = SecretCache(vault, on_change=self._wake.set)
+
+    def current(self) -> Snapshot | None:
+        """The snapshot to serve, or None while there is none or the lease has lapsed."""
+        return self._snapshot if time.monotonic() < self._serves_until else None
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            try:
+                await self._step()
+            except RedisError as error:
+                self._report(f"Redis cannot be used ({type(error).__name__})")
+            await asyncio.sleep(LEAST_GAP_SECONDS)
+            await wait_for_event(self._wake, min(POLL_SECONDS, self._lease_seconds / 4))
+
+    async def listen(self) -> None:
+        while True:
+            try:
+                async with self._redis.pubsub() as subscription:
+                    await subscription.subscribe(self._names.changed)
+                    async for _ in subscription.listen():
+                        self._wake.set()
+            except RedisError:
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def drop_lease(self) -> None:
+        self._serves_until = 0.0
+        async with self._redis.pipeline() as pipeline:
+            pipeline.hdel(self._names.leases, self._folder.replica)
+            pipeline.zrem(self._names.lease_ends, self._folder.replica)
+            await pipeline.execute()
+
+    async def _step(self) -> None:
+        # Taken before Redis starts its own count, so the replica stops before its lease is seen to lapse.
+        started = time.monotonic()
+        problem = await self._catch_up()
+        self._report(problem)
+        published = await self._renew(may_serve=not problem)
+        if problem or self._snapshot is None:
+            return
+        if published > self._snapshot.version and self.current() is None:
+            # The portal may not have waited for a replica with no lease, so that version comes first.
+            self._wake.set()
+        else:
+            self._serves_until = started + self._lease_seconds
+
+    async def _catch_up(self) -> str:
+        """Applies a newer snapshot if there is one. Returns any reason not to extend the lease."""
+        stored = await self._redis.hget(self._names.snapshot, "version")
+        published = -1 if stored is None else int(stored)
+        serving = self.current()
+        if serving and published == serving.version:
+            return ""
+
+        # Redis may have been wiped, or have come back with old data. Other replicas remember what it forgot.
+        floor = max(self._floor, await self._newest_among_replicas())
+        if published >= floor:
+            return await self._load(floor)
+        if serving and serving.version >= floor:
+            return ""
+        if stored is None:
+            return "No snapshot has been published"
+        return f"The published snapshot {published} is older than {floor}, which has already been served"
+
+    async def _load(self, floor: int) -> str:
+        body = await self._redis.hget(self._names.snapshot, "body")
+        try:
+            snapshot = msgspec.json.decode(body or b"", type=Snapshot)
+            ZoneInfo(snapshot.billing_time_zone)
+        except (ValueError, msgspec.DecodeError, ZoneInfoNotFoundError) as error:
+            return f"The published snapshot cannot be read: {error}"
+        if snapshot.version < floor:
+            return f"The published snapshot {snapshot.version} is older than {floor}"
+        self._snapshot, self._floor = snapshot, snapshot.version
+        self.secrets.want(snapshot)
+        logger.info("Applied snapshot %d.", snapshot.version)
+        try:
+            await asyncio.to_thread(self._folder.write_floor, snapshot.version)
+        except OSError as error:
+            # A full disk must not keep a revocation from taking effect.
+            logger.warning("The snapshot's version could not be saved: %s.", error)
+        return ""
+
+    async def _newest_among_replicas(self) -> int:
+        bodies = await self._list_leases(keys=[self._names.leases, self._names.lease_ends])
+        return max((msgspec.json.decode(body, type=channel.Lease).version for body in bodies), default=0)
+
+    async def _renew(self, *, may_serve: bool) -> int:
+        served = self._snapshot if may_serve else self.current()
+        lease = channel.Lease(
+            replica=self._folder.replica,
+            version=served.version if served else 0,
+            salts=self.secrets.salts.versions(),
+            engine_keys=self.secrets.engine_keys.versions(),
+            vault_role=self.secrets.vault_role,
+            problem=self._problem or self.secrets.problem,
+            renewed_at=datetime.now(UTC),
+            floor=self._floor,
+        )
+        published = await self._renew_lease(
+            keys=[self._names.leases, self._names.lease_ends, self._names.snapshot],
+            args=[lease.replica, msgspec.json.encode(lease), round(self._lease_seconds * 1000)],
+        )
+        return int(published)
+
+    def _report(self, problem: str) -> None:
+        if problem and problem != self._problem:
+            logger.warning("%s.", problem)
+        self._problem = problem

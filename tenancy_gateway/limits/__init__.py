@@ -1,0 +1,1 @@
+"""Requests and tokens a minute, concurrent requests and monthly budgets, shared by all replicas."""

@@ -1,0 +1,189 @@
+"""Admits requests under their limits. All that arrive during one round trip to Redis share the next."""
+
+import asyncio
+import logging
+from datetime import datetime
+
+from redis import RedisError
+
+from tenancy_gateway import spend
+from tenancy_gateway.access import Caller
+from tenancy_gateway.limits import billing
+from tenancy_gateway.limits.meter import Exceeded, Limit, Meter
+from tenancy_gateway.limits.script import Ask, Batch, Cost, Script, Subject
+from tenancy_gateway.limits.ticket import Ticket
+from tenancy_gateway.snapshot import Limits
+
+logger = logging.getLogger(__name__)
+
+NO_LIMITS = Limits()
+# An ended request is reported with the next admission, or after this long.
+REPORT_SECONDS = 0.01
+# Open requests are reported again this often, well before the script lets them lapse.
+HEARTBEAT_SECONDS = 2.0
+RETRY_SECONDS = 0.25
+
+Waiting = tuple[Ticket, asyncio.Future[Exceeded | None]]
+
+
+class Limiter:
+    def __init__(self, redis_url: str, replica: str) -> None:
+        self._script = Script(redis_url)
+        self._replica = replica
+        self._meters: dict[str, Meter] = {}
+        self._waiting: list[Waiting] = []
+        self._changed: set[Meter] = set()
+        self._costs: dict[str, Cost] = {}
+        self._wake = asyncio.Event()
+        self._report_is_due = False
+        self._redis_is_up = True
+
+    def ticket(self, caller: Caller, estimate: int, time: datetime, time_zone: str) -> Ticket:
+        """Pass it to `admit`, and then to `settle` whatever happens."""
+        key, month = caller.key, billing.month_of(time, time_zone)
+        meters = [self._meter(spend.subject(key.tenant))]
+        meters[0].configure(caller.tenant.limits, caller.tenant.budget_stops, month)
+        if key.limits != NO_LIMITS:
+            meters.append(self._meter(spend.subject(key.tenant, key.id)))
+            meters[1].configure(key.limits, True, month)
+        return Ticket(meters, estimate, time, time_zone, month)
+
+    async def admit(self, ticket: Ticket) -> None:
+        exceeded = await self._ask(ticket)
+        if exceeded and exceeded.limit is Limit.CONCURRENT:
+            # The caller may have had its answer from another replica, which is just about to report so.
+            await asyncio.sleep(3 * REPORT_SECONDS)
+            exceeded = await self._ask(ticket)
+        if exceeded:
+            raise ticket.refusal(exceeded)
+
+    def settle(self, ticket: Ticket, tokens: int, cost: int) -> None:
+        """Frees the request's place, and replaces its estimate with what it used."""
+        if not ticket.admitted:
+            return
+        ticket.admitted = False
+        for meter in ticket.meters:
+            meter.open -= 1
+            self._changed.add(meter)
+            if not self._redis_is_up:
+                # Never sent later: the portal adds it from the log, and it would then count twice.
+                meter.tokens = max(0, meter.tokens + tokens - ticket.estimate)
+                meter.spent += cost
+                continue
+            meter.used_tokens += tokens
+            if ticket.second is not None:
+                meter.refunds[ticket.second] = meter.refunds.get(ticket.second, 0) + ticket.estimate
+            if cost:
+                counter = spend.counter_name(meter.subject, ticket.month)
+                self._costs.setdefault(counter, Cost(meter.subject)).units += cost
+        if not self._report_is_due:
+            self._report_is_due = True
+            asyncio.get_running_loop().call_later(REPORT_SECONDS, self._report)
+
+    async def run(self) -> None:
+        while True:
+            if self._redis_is_up:
+                await self._wake.wait()
+            else:
+                await asyncio.sleep(RETRY_SECONDS)
+            self._wake.clear()
+            await self._exchange()
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._changed.update(meter for meter in self._meters.values() if meter.open)
+            self._report()
+
+    async def close(self) -> None:
+        """Call it after `run` has ended."""
+        if self._changed:
+            await self._exchange()
+        await self._script.close()
+
+    def _meter(self, subject: str) -> Meter:
+        if subject not in self._meters:
+            self._meters[subject] = Meter(subject)
+        return self._meters[subject]
+
+    def _report(self) -> None:
+        self._report_is_due = False
+        if self._changed:
+            self._wake.set()
+
+    async def _ask(self, ticket: Ticket) -> Exceeded | None:
+        if not self._redis_is_up:
+            return _decide_locally(ticket)
+        answer: asyncio.Future[Exceeded | None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((ticket, answer))
+        self._wake.set()
+        return await answer
+
+    async def _exchange(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        batch = self._take_batch(waiting)
+        try:
+            reply = await self._script.run(batch)
+        except (RedisError, TimeoutError) as error:
+            self._fall_back(waiting, batch, error)
+            return
+        if not self._redis_is_up:
+            logger.info("Limits are shared through Redis again.")
+            self._redis_is_up = True
+        for subject, (requests, tokens, spent) in reply.counts.items():
+            meter = self._meters[subject]
+            if meter.counter == batch.subjects[subject].counter:
+                meter.observe(int(requests), int(tokens), int(spent))
+        for (ticket, answer), exceeded in zip(waiting, reply.verdicts, strict=True):
+            if exceeded is None:
+                _open(ticket)
+                ticket.second = reply.second
+            if answer.cancelled():
+                self.settle(ticket, tokens=0, cost=0)
+            else:
+                answer.set_result(exceeded)
+
+    def _take_batch(self, waiting: list[Waiting]) -> Batch:
+        meters, self._changed = self._changed, set()
+        costs, self._costs = self._costs, {}
+        asks = []
+        for ticket, _ in waiting:
+            meters.update(ticket.meters)
+            asks.append(Ask([meter.subject for meter in ticket.meters], ticket.estimate))
+        subjects = {}
+        for meter in meters:
+            subjects[meter.subject] = Subject(
+                meter.caps, meter.open, meter.used_tokens, meter.refunds, meter.counter, meter.spent
+            )
+            meter.used_tokens, meter.refunds = 0, {}
+        return Batch(self._replica, subjects, asks, costs)
+
+    def _fall_back(self, waiting: list[Waiting], batch: Batch, error: Exception) -> None:
+        if self._redis_is_up:
+            logger.warning("Limits are local until Redis answers again (%s).", type(error).__name__)
+        self._redis_is_up = False
+        self._changed.update(self._meters[subject] for subject in batch.subjects)
+        for cost in (*batch.costs.values(), *self._costs.values()):
+            self._meters[cost.subject].spent += cost.units
+        self._costs = {}
+        waiting, self._waiting = waiting + self._waiting, []
+        for ticket, answer in waiting:
+            if not answer.cancelled():
+                answer.set_result(_decide_locally(ticket))
+
+
+def _decide_locally(ticket: Ticket) -> Exceeded | None:
+    for meter in ticket.meters:
+        if exceeded := meter.exceeded():
+            return exceeded
+    for meter in ticket.meters:
+        meter.requests += 1
+        meter.tokens += ticket.estimate
+    _open(ticket)
+    return None
+
+
+def _open(ticket: Ticket) -> None:
+    ticket.admitted = True
+    for meter in ticket.meters:
+        meter.open += 1

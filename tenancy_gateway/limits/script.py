@@ -1,0 +1,79 @@
+"""Runs exchange.lua, and says what goes in and comes out."""
+
+import asyncio
+import hashlib
+from importlib.resources import files
+
+import msgspec
+from msgspec import Struct
+from redis.asyncio import ConnectionPool
+from redis.exceptions import NoScriptError
+
+from tenancy_gateway import spend
+from tenancy_gateway.limits.meter import Caps, Exceeded
+
+TIMEOUT_SECONDS = 1.0
+
+_SOURCE = files("tenancy_gateway.limits").joinpath("exchange.lua").read_bytes()
+_DIGEST = hashlib.sha1(_SOURCE, usedforsecurity=False).hexdigest()
+
+
+class Subject(Struct):
+    caps: Caps
+    # The replica's whole count, not a change, so that a lost or repeated message leaves no drift.
+    open: int
+    used_tokens: int
+    refunds: dict[int, int]
+    counter: str
+    known_spend: int
+
+
+class Ask(Struct):
+    subjects: list[str]
+    tokens: int
+
+
+class Cost(Struct):
+    subject: str
+    units: int = 0
+
+
+class Batch(Struct):
+    replica: str
+    subjects: dict[str, Subject]
+    asks: list[Ask]
+    # By spend counter.
+    costs: dict[str, Cost]
+    keep_spend: int = spend.KEEP_SECONDS
+
+
+class Reply(Struct):
+    second: int
+    # Requests, tokens and spend by subject. Lua writes a large number with an exponent.
+    counts: dict[str, tuple[float, float, float]]
+    # One for each ask. None admits it.
+    verdicts: list[Exceeded | None] = []
+
+
+class Script:
+    """Keeps a connection to itself, since taking one from the pool costs as much as the call."""
+
+    def __init__(self, redis_url: str) -> None:
+        self._connection = ConnectionPool.from_url(redis_url, socket_timeout=None).make_connection()
+        self._encoder = msgspec.json.Encoder()
+        self._decoder = msgspec.json.Decoder(Reply)
+
+    async def run(self, batch: Batch) -> Reply:
+        """Raises RedisError or TimeoutError. It never retries, because the first try may have counted."""
+        payload = self._encoder.encode(batch)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            try:
+                await self._connection.send_command("EVALSHA", _DIGEST, 0, payload)
+                reply = await self._connection.read_response()
+            except NoScriptError:
+                await self._connection.send_command("EVAL", _SOURCE, 0, payload)
+                reply = await self._connection.read_response()
+        return self._decoder.decode(reply)
+
+    async def close(self) -> None:
+        await self._connection.disconnect(nowait=True)

@@ -1,0 +1,64 @@
+"""A request's place under the limits, and what the caller is told of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from tenancy_gateway.limits import billing
+from tenancy_gateway.limits.meter import WINDOW_SECONDS, Exceeded, Limit, Meter
+from tenancy_gateway.record import Outcome
+from tenancy_gateway.refusal import Refusal
+
+_WORDS = {
+    Limit.REQUESTS: "requests a minute",
+    Limit.TOKENS: "tokens a minute",
+    Limit.CONCURRENT: "concurrent requests",
+}
+
+
+@dataclass(slots=True)
+class Ticket:
+    # The tenant's, then the key's if it has limits of its own.
+    meters: list[Meter]
+    estimate: int
+    time: datetime
+    time_zone: str
+    month: str
+    admitted: bool = False
+    # The second, by Redis's clock, that holds the estimate. None if Redis did not admit it.
+    second: int | None = None
+
+    def headers(self) -> dict[str, str]:
+        """OpenAI's rate-limit headers, each for whichever of tenant and key has less left."""
+        headers = {}
+        for kind in ("requests", "tokens"):
+            room = [
+                (cap - getattr(meter, kind), cap)
+                for meter in self.meters
+                if (cap := getattr(meter.caps, kind)) is not None
+            ]
+            if room:
+                left, cap = min(room)
+                headers[f"x-ratelimit-limit-{kind}"] = str(cap)
+                headers[f"x-ratelimit-remaining-{kind}"] = str(max(left, 0))
+                headers[f"x-ratelimit-reset-{kind}"] = f"{WINDOW_SECONDS}s"
+        if self.meters[0].over_budget:
+            headers["X-Tenancy-Budget"] = "exceeded"
+        return headers
+
+    def refusal(self, exceeded: Exceeded) -> Refusal:
+        meter = next(meter for meter in self.meters if meter.subject == exceeded.subject)
+        owner = "tenant" if meter is self.meters[0] else "key"
+        limit, wait = exceeded.limit, exceeded.wait
+        headers = self.headers() | {"X-Tenancy-Limit": f"{owner}.{limit}"}
+        if limit is Limit.BUDGET:
+            headers["Retry-After"] = str(billing.seconds_left_in_month(self.time, self.time_zone))
+            # Both SDKs obey this, and would otherwise retry every 429.
+            headers["x-should-retry"] = "false"
+            message = f"This {owner} has spent its budget for {self.month}. Ask for a top-up in the portal."
+            return Refusal(429, Outcome.OVER_BUDGET, "budget_exceeded", message, headers=headers)
+        headers["Retry-After"] = str(wait)
+        if limit is not Limit.CONCURRENT:
+            headers[f"x-ratelimit-reset-{limit}"] = f"{wait}s"
+        cap = getattr(meter.caps, limit)
+        message = f"This {owner} has reached its limit of {cap:,} {_WORDS[limit]}. Try again in {wait} s."
+        return Refusal(429, Outcome.THROTTLED, f"{limit}_limit_exceeded", message, headers=headers)

@@ -1,0 +1,108 @@
+"""The parts that any gateway process needs, whichever server it runs in."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from redis import RedisError
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from tenancy_gateway import environment, vault
+from tenancy_gateway.folder import Folder
+from tenancy_gateway.follower import Follower
+from tenancy_gateway.limits.limiter import Limiter
+from tenancy_gateway.shipper import Shipper
+from tenancy_gateway.usage_log import UsageLog
+
+logger = logging.getLogger(__name__)
+
+REDIS_TIMEOUT_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    gateway: str
+    log_dir: Path
+    lease_seconds: float
+    redis_url: str = field(repr=False)
+    vault_url: str
+    vault_mount: str
+
+    @classmethod
+    def from_environment(cls, gateway: str, log_dir: Path, lease_seconds: float) -> Self:
+        redis_url, vault_url = environment.require("redis_url"), environment.require("vault_url")
+        if not redis_url.startswith(("redis://", "rediss://", "unix://")):
+            raise environment.SettingError(
+                "TENANCY_REDIS_URL must start with redis://, rediss:// or unix://."
+            )
+        if not vault_url.startswith(("http://", "https://")):
+            raise environment.SettingError("TENANCY_VAULT_URL must start with http:// or https://.")
+        # Read again at each login. Reading it now stops a start that could never fetch a salt.
+        vault.credential()
+        mount = environment.read("vault_mount") or "tenancy"
+        return cls(gateway, log_dir, lease_seconds, redis_url, vault_url, mount)
+
+
+class Replica:
+    def __init__(self, settings: Settings) -> None:
+        folder = Folder(settings.log_dir, settings.gateway)
+        self._redis = Redis.from_url(
+            settings.redis_url,
+            socket_timeout=REDIS_TIMEOUT_SECONDS,
+            socket_connect_timeout=REDIS_TIMEOUT_SECONDS,
+            # One more try gets past a connection that a restart closed. Each loop does its own waiting.
+            retry=Retry(NoBackoff(), 1),
+        )
+        self.gateway = settings.gateway
+        self.name = folder.replica
+        self.follower = Follower(
+            self._redis,
+            vault.Vault(settings.vault_url, settings.vault_mount),
+            folder,
+            settings.gateway,
+            settings.lease_seconds,
+        )
+        self.secrets = self.follower.secrets
+        self.limiter = Limiter(settings.redis_url, self.name)
+        self.log = UsageLog(folder.path)
+        self._shipper = Shipper(self._redis, self.log)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.follower.current() is not None and self.secrets.warmed_up
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """If a background loop fails, so does the block: a replica must not serve on with one missing."""
+        loops = (
+            self.follower.run,
+            self.follower.listen,
+            self.secrets.run,
+            self.limiter.run,
+            self.limiter.beat,
+            self._shipper.run,
+            self._shipper.close_segments,
+        )
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(loop()) for loop in loops]
+            yield
+            # On Python 3.11, the wait_for inside redis-py can swallow a cancellation.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=0.1)
+        await self._leave()
+
+    async def _leave(self) -> None:
+        self.log.close_segment()
+        await self.limiter.close()
+        try:
+            await self.follower.drop_lease()
+            await self._shipper.step()
+        except RedisError:
+            logger.warning("Redis is away, so the lease will lapse and the log be shipped at the next start.")
+        await self._redis.aclose()

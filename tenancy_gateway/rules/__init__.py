@@ -1,0 +1,1 @@
+"""What of a request may reach an engine. Nothing here does I/O."""

@@ -1,0 +1,134 @@
+"""Turns a caller's body into the one that the engine gets, all but the salt."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from tenancy_gateway import routes
+from tenancy_gateway.refusal import bad_request
+from tenancy_gateway.rules import fields
+from tenancy_gateway.rules.media import MediaCheck, unsupported
+from tenancy_gateway.snapshot import PoolConfig
+
+# One request takes one place under the limits, so it may not fan out far.
+MAX_CHOICES = 16
+
+
+class Cleaned(Struct):
+    body: dict[str, Any]
+    dropped: list[str]
+    stream: bool = False
+    # What the caller asked to see of a stream's usage. The engine is always asked for all of it.
+    wants_usage: bool = False
+    wants_running_usage: bool = False
+    end_user: str = ""
+    inline_media_bytes: int = 0
+
+
+def model_of(body: dict[str, Any]) -> str:
+    model = body.get("model")
+    if not isinstance(model, str) or not model:
+        raise bad_request("missing_model", "The request must name a `model`, as a string.", "model")
+    return model
+
+
+def carries_salt(path: str, body: dict[str, Any]) -> bool:
+    """Whether the caller tried to send a salt, by any spelling or inside a wrapper such as `extra_body`."""
+    for name in body.keys() - fields.PASSED[path]:
+        inner = body[name] if isinstance(body[name], dict) else ()
+        if fields.is_salt(name) or any(map(fields.is_salt, inner)):
+            return True
+    return False
+
+
+def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
+    """Changes `body` in place. Raises a Refusal that names what cannot pass."""
+    extras = fields.extras(pool.extra_fields, shared=pool.shared)
+    cleaned = Cleaned(body, dropped=[], end_user=_end_user(path, body))
+    _keep_listed(path, cleaned, extras)
+    _check_choices(body, extras)
+    _check_template_switches(body, extras)
+    _read_stream_options(path, cleaned)
+    if path == routes.RESPONSES:
+        _check_tools(body, extras)
+        # The engine's store has no owners, and it stores by default.
+        if "store" not in extras:
+            body["store"] = False
+
+    media = MediaCheck(extras)
+    media.run(body)
+    cleaned.inline_media_bytes = media.inline_bytes
+    if media.dropped_uuid:
+        cleaned.dropped.append("uuid")
+    return cleaned
+
+
+def _keep_listed(path: str, cleaned: Cleaned, extras: frozenset[str]) -> None:
+    body = cleaned.body
+    unlisted = sorted(body.keys() - fields.PASSED[path] - extras)
+    # SDKs spell out defaults such as `"background": false`, which ask for nothing.
+    if refused := [name for name in unlisted if name in fields.REFUSED and body[name]]:
+        raise unsupported(refused)
+    for name in unlisted:
+        del body[name]
+    cleaned.dropped += unlisted
+
+
+def _end_user(path: str, body: dict[str, Any]) -> str:
+    if path == routes.MESSAGES:
+        metadata = body.get("metadata")
+        user = metadata.get("user_id") if isinstance(metadata, dict) else None
+    else:
+        user = body.get("user") or body.get("safety_identifier")
+    return user if isinstance(user, str) else ""
+
+
+def _check_choices(body: dict[str, Any], extras: frozenset[str]) -> None:
+    choices = body.get("n")
+    # The type matters: the engine would read "1000" as a number.
+    if (
+        choices is not None
+        and "n" not in extras
+        and not (type(choices) is int and 1 <= choices <= MAX_CHOICES)
+    ):
+        raise bad_request("invalid_value", f"`n` must be a whole number from 1 to {MAX_CHOICES}.", "n")
+
+
+def _check_template_switches(body: dict[str, Any], extras: frozenset[str]) -> None:
+    variables = body.get("chat_template_kwargs")
+    if variables is None or "chat_template_kwargs" in extras:
+        return
+    if not isinstance(variables, dict):
+        raise bad_request(
+            "invalid_value", "`chat_template_kwargs` must be an object.", "chat_template_kwargs"
+        )
+    if others := sorted(variables.keys() - fields.TEMPLATE_SWITCHES):
+        raise unsupported([f"chat_template_kwargs.{name}" for name in others])
+
+
+def _check_tools(body: dict[str, Any], extras: frozenset[str]) -> None:
+    tools = body.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        kind = tool.get("type", "function") if isinstance(tool, dict) else "function"
+        if kind not in fields.CLIENT_TOOLS and f"tools.{kind}" not in extras:
+            raise unsupported([f"tools.{kind}"])
+
+
+def _read_stream_options(path: str, cleaned: Cleaned) -> None:
+    body = cleaned.body
+    stream = body.get("stream")
+    if stream is not None and not isinstance(stream, bool):
+        raise bad_request("invalid_value", "`stream` must be true or false.", "stream")
+    cleaned.stream = bool(stream)
+    if not stream:
+        return
+    if path in routes.AUDIO:
+        body["stream_include_usage"] = True
+    elif path in (routes.CHAT, routes.COMPLETIONS):
+        options = body.get("stream_options") or {}
+        if not isinstance(options, dict):
+            raise bad_request("invalid_value", "`stream_options` must be an object.", "stream_options")
+        cleaned.wants_usage = bool(options.get("include_usage"))
+        cleaned.wants_running_usage = cleaned.wants_usage and bool(options.get("continuous_usage_stats"))
+        # Running counts let a stream that is cut off be billed by the engine's figures, not by a guess.
+        body["stream_options"] = {"include_usage": True, "continuous_usage_stats": True}

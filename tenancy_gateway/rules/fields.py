@@ -1,0 +1,96 @@
+"""The lists by which body fields pass. A field on none of them is harmless, and is dropped."""
+
+from functools import lru_cache
+
+from tenancy_gateway import routes
+
+SALT = "cache_salt"
+# Not a field: an operator lists it among a pool's extra fields to let the engine fetch media by URL.
+MEDIA_URLS = "media_urls"
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SAMPLING = _names("""
+    frequency_penalty ignore_eos include_stop_str_in_output logit_bias min_p presence_penalty
+    repetition_penalty seed skip_special_tokens stop stop_token_ids structured_outputs temperature top_k
+    top_p
+""")
+_COMPLETING = _SAMPLING | _names("""
+    add_special_tokens allowed_token_ids bad_words echo logprob_token_ids logprobs max_tokens min_tokens
+    model n prompt_logprobs repetition_detection response_format return_token_ids return_tokens_as_token_ids
+    spaces_between_special_tokens stream stream_options thinking_token_budget truncate_prompt_tokens
+    truncation_side user
+""")
+_POOLING = _names("model truncate_prompt_tokens truncation_side use_activation user")
+_AUDIO = _names("""
+    file frequency_penalty hotwords language max_completion_tokens min_p model presence_penalty prompt
+    repetition_penalty response_format seed stream temperature timestamp_granularities[] to_language top_k
+    top_p
+""")
+_CHAT = _names("""
+    add_generation_prompt chat_template_kwargs continue_final_message documents include_reasoning
+    max_completion_tokens messages parallel_tool_calls reasoning_effort tool_choice tools top_logprobs
+""")
+_RESPONSES = _names("""
+    chat_template_kwargs include include_reasoning input instructions max_output_tokens max_tool_calls
+    metadata model parallel_tool_calls reasoning stream text tool_choice tools top_logprobs truncation user
+""")
+_MESSAGES = _names("""
+    chat_template_kwargs max_tokens messages metadata model output_config stop_sequences stream system
+    temperature thinking tool_choice tools top_k top_p
+""")
+_EMBEDDINGS = _names("""
+    add_generation_prompt add_special_tokens continue_final_message dimensions embed_dtype encoding_format
+    endianness input messages
+""")
+_RERANK = _names("documents instruction max_tokens_per_doc max_tokens_per_query query top_n")
+
+PASSED = {
+    routes.CHAT: _COMPLETING | _CHAT,
+    routes.COMPLETIONS: _COMPLETING | {"prompt", "suffix"},
+    routes.RESPONSES: _SAMPLING | _RESPONSES,
+    routes.MESSAGES: _MESSAGES,
+    routes.EMBEDDINGS: _POOLING | _EMBEDDINGS,
+    routes.RERANK: _POOLING | _RERANK,
+    routes.TRANSCRIPTIONS: _AUDIO,
+    routes.TRANSLATIONS: _AUDIO,
+}
+
+# These may not pass, and dropping one would change the answer without the caller knowing.
+REFUSED = _names("""
+    audio background best_of chat_template container conversation ec_transfer_params function_call functions
+    guided_choice guided_grammar guided_json guided_regex kv_transfer_params logits_processors lora_request
+    mcp_servers media_io_kwargs mm_payload mm_processor_kwargs previous_input_messages previous_response_id
+    prompt prompt_embeds use_beam_search vllm_xargs watermarking web_search_options
+""")
+
+# These reach state or queues that a process has in common, so no operator can open them on a shared pool.
+_DEDICATED_ONLY = _names("""
+    background conversation ec_transfer_params kv_transfer_params lora_request mm_payload
+    previous_response_id priority request_id session_id store uuid endpoint-load-metrics-format
+    x-data-parallel-rank x-request-id x-session-id x-vllm-priority
+""")
+
+# The variables of a chat template that switch reasoning. Others can reach the renderer's own arguments.
+TEMPLATE_SWITCHES = _names("enable_thinking reasoning_effort thinking")
+
+# The engine runs any other kind of tool itself, from inside the pool's network.
+CLIENT_TOOLS = ("function", "custom", "namespace")
+
+
+def is_salt(name: str) -> bool:
+    """True for any spelling of the salt's name."""
+    return "".join(filter(str.isalpha, name.casefold())).endswith("cachesalt")
+
+
+def can_allow(name: str, *, shared: bool) -> bool:
+    """Whether listing this field or header among a pool's extra fields has any effect."""
+    return not is_salt(name) and not (shared and name.lower() in _DEDICATED_ONLY)
+
+
+@lru_cache(maxsize=256)
+def extras(names: tuple[str, ...], *, shared: bool) -> frozenset[str]:
+    return frozenset(name for name in names if can_allow(name, shared=shared))

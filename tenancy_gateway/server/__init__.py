@@ -1,0 +1,1 @@
+"""The built-in gateway's HTTP side. Only this package imports aiohttp."""

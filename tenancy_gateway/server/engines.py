@@ -1,0 +1,80 @@
+"""Sends a request to one of its pool's endpoints, and to no other pool's."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from tenancy_gateway.refusal import unavailable
+
+logger = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 3
+# vLLM closes an idle connection after 5 s. Closing first avoids sending a request into that.
+IDLE_SECONDS = 4
+# An endpoint that failed goes to the back of every order for this long.
+AVOID_SECONDS = 5
+_TRY_ANOTHER = (502, 503, 504)
+
+
+def preferred_order(endpoints: Sequence[str], affinity: str) -> list[str]:
+    """Rendezvous hashing: replicas agree, and losing an endpoint moves only the caches that were on it."""
+    return sorted(endpoints, key=lambda endpoint: hashlib.sha256(f"{affinity} {endpoint}".encode()).digest())
+
+
+class Engines:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            # No limit on the answer: a long one takes minutes, and the caller ends it by leaving.
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            # A jar would carry one tenant's cookies into another's requests.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        )
+        self._avoid_until: dict[str, float] = {}
+
+    async def send(
+        self,
+        endpoints: Sequence[str],
+        affinity: str,
+        path: str,
+        headers: dict[str, str],
+        body: bytes,
+    ) -> aiohttp.ClientResponse:
+        """Fails over until an engine starts to answer. The caller must release the response."""
+        if len(endpoints) > 1:
+            now = time.monotonic()
+            endpoints = preferred_order(endpoints, affinity)
+            endpoints.sort(key=lambda endpoint: self._avoid_until.get(endpoint, 0) > now)
+        for endpoint in endpoints:
+            try:
+                response = await self._session.post(
+                    _url(endpoint, path), data=body, headers=headers, allow_redirects=False
+                )
+            except aiohttp.ClientError as error:
+                self._avoid(endpoint, type(error).__name__)
+                continue
+            if response.status not in _TRY_ANOTHER:
+                return response
+            response.release()
+            self._avoid(endpoint, f"status {response.status}")
+        raise unavailable("engine_unavailable", "No engine of this model's pool is answering.")
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _avoid(self, endpoint: str, reason: str) -> None:
+        now = time.monotonic()
+        if self._avoid_until.get(endpoint, 0) <= now:
+            logger.warning("The engine at %s failed (%s).", URL(endpoint).host_port_subcomponent, reason)
+            self._avoid_until[endpoint] = now + AVOID_SECONDS
+
+
+@lru_cache(maxsize=4096)
+def _url(endpoint: str, path: str) -> URL:
+    return URL(endpoint.rstrip("/").removesuffix("/v1") + path)

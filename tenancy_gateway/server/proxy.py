@@ -1,0 +1,129 @@
+"""The handler of every request."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Sequence
+
+import aiohttp
+import orjson
+from aiohttp import web
+
+from tenancy_gateway import routes, tokens
+from tenancy_gateway.call import Call, Forward
+from tenancy_gateway.record import Outcome
+from tenancy_gateway.refusal import Refusal, bad_request, denied
+from tenancy_gateway.replica import Replica
+from tenancy_gateway.rules import headers as header_rules
+from tenancy_gateway.server import bodies, relay
+from tenancy_gateway.server.engines import Engines
+from tenancy_gateway.streams import EventStream
+
+logger = logging.getLogger(__name__)
+
+_ALLOWED = frozenset(routes.ALLOWED)
+# Logged in place of a path that the caller made up.
+OTHER_ROUTE = "other"
+# nginx's status for a caller that left before its answer began.
+CLIENT_LEFT = 499
+
+
+class Proxy:
+    def __init__(self, replica: Replica, engines: Engines) -> None:
+        self._replica = replica
+        self._engines = engines
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        # The path as it was sent: decoding or tidying it would let other spellings match.
+        path = request.raw_path.partition("?")[0]
+        if path == "/healthz" and request.method == "GET":
+            ready = self._replica.is_ready
+            return web.json_response({"ready": ready}, status=200 if ready else 503)
+
+        call = Call(self._replica, path if (request.method, path) in _ALLOWED else OTHER_ROUTE)
+        headers = {"X-Request-Id": str(call.id)}
+        try:
+            return await self._serve(request, call, headers)
+        except Refusal as error:
+            refusal = error
+        except (asyncio.CancelledError, ConnectionError):
+            call.finish(CLIENT_LEFT, Outcome.CUT_OFF, tokens.NONE_USED, "client_left")
+            raise
+        except Exception as error:
+            # The exception's own text could quote a prompt or a salt.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            logger.error("Request %s failed with %s:\n%s", call.id, type(error).__name__, frames)
+            refusal = Refusal(
+                500, Outcome.UNAVAILABLE, "internal_error", "The gateway failed. Tell an operator."
+            )
+        # An engine that failed may have done some of the work.
+        used = tokens.UNKNOWN if refusal.status in (500, 502) else tokens.NONE_USED
+        call.finish(refusal.status, refusal.outcome, used, refusal.code)
+        headers |= refusal.headers | {"Content-Type": "application/json"}
+        return web.Response(status=refusal.status, body=refusal.body(path), headers=headers)
+
+    async def _serve(
+        self, request: web.BaseRequest, call: Call, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        if call.route == OTHER_ROUTE:
+            served = ", ".join(f"{method} {path}" for method, path in routes.ALLOWED)
+            raise denied(404, "route_not_allowed", f"This gateway serves only: {served}.")
+        call.authenticate(header_rules.api_key(request.headers))
+        if call.route == routes.MODELS:
+            headers |= await call.admit()
+            call.finish(200, Outcome.OK, tokens.NONE_USED)
+            return web.Response(
+                body=_model_list(call.models()), headers=headers, content_type="application/json"
+            )
+
+        forward = call.prepare(*await bodies.read(request, call.route))
+        endpoints = _endpoints(request, call, forward)
+        passed, dropped = header_rules.split(request.headers, forward.pool)
+        if dropped := forward.cleaned.dropped + dropped:
+            headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
+        headers |= await call.admit()
+        try:
+            async with await self._send(call, forward, endpoints, passed) as answer:
+                if answer.status == 200 and forward.cleaned.stream:
+                    events = EventStream(call.route, forward.cleaned, forward.scrubber)
+                    return await relay.stream(request, call, events, answer, headers)
+                return await relay.whole(call, forward, answer, headers)
+        except asyncio.CancelledError:
+            # The engine has read the prompt, so leaving early is not free.
+            used = tokens.Tokens(input=call.estimate, estimated=True)
+            call.finish(CLIENT_LEFT, Outcome.CUT_OFF, used, "client_left")
+            raise
+
+    async def _send(
+        self, call: Call, forward: Forward, endpoints: Sequence[str], headers: dict[str, str]
+    ) -> aiohttp.ClientResponse:
+        data, headers["Content-Type"] = bodies.encode(call.route, forward.cleaned.body)
+        # A stream may stay open for minutes, and need not hold its prompt twice.
+        forward.cleaned.body.clear()
+        if forward.engine_key:
+            headers["Authorization"] = f"Bearer {forward.engine_key}"
+        # One salt is one cache, so it is the salt that should keep to an endpoint.
+        affinity = forward.salt or call.caller.key.tenant
+        return await self._engines.send(endpoints, affinity, call.route, headers, data)
+
+
+def _endpoints(request: web.BaseRequest, call: Call, forward: Forward) -> Sequence[str]:
+    """The pool's endpoints, or the one that a check has pinned."""
+    endpoints = forward.pool.endpoints
+    pin = request.headers.get(header_rules.PINNED_ENDPOINT) if call.caller.key.probe else None
+    if pin is None:
+        return endpoints
+    if pin not in map(str, range(len(endpoints))):
+        message = f"{header_rules.PINNED_ENDPOINT} must be a number from 0 to {len(endpoints) - 1}."
+        raise bad_request("invalid_endpoint", message)
+    return [endpoints[int(pin)]]
+
+
+def _model_list(names: list[str]) -> bytes:
+    """In OpenAI's shape and Anthropic's at once, since both SDKs ask at this path."""
+    data = [
+        {"id": name, "object": "model", "created": 0, "owned_by": "tenancy-admin"}
+        | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+        for name in names
+    ]
+    return orjson.dumps({"object": "list", "data": data, "has_more": False})

@@ -1,0 +1,45 @@
+"""Token counts, read from the `usage` of any route."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from tenancy_gateway import routes
+
+# Near enough for English text and code. It stands in only until the engine has counted.
+BYTES_PER_TOKEN = 4
+
+
+class Tokens(Struct, frozen=True):
+    """None is unknown, which is not zero. Input includes the cached tokens."""
+
+    input: int | None = None
+    cached: int | None = None
+    output: int | None = None
+    estimated: bool = False
+
+
+UNKNOWN = Tokens()
+NONE_USED = Tokens(0, 0, 0)
+
+
+def read(path: str, usage: Any) -> Tokens:
+    if not isinstance(usage, dict):
+        return UNKNOWN
+    if path == routes.MESSAGES:
+        # Anthropic's input leaves out what was read from the cache or written to it.
+        fresh, cached = _count(usage, "input_tokens"), _count(usage, "cache_read_input_tokens")
+        written = _count(usage, "cache_creation_input_tokens")
+        total = None if fresh is None else fresh + (cached or 0) + (written or 0)
+        return Tokens(total, cached, _count(usage, "output_tokens"))
+    if path == routes.RESPONSES:
+        cached = _count(usage.get("input_tokens_details"), "cached_tokens")
+        return Tokens(_count(usage, "input_tokens"), cached, _count(usage, "output_tokens"))
+    cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
+    output = 0 if path in (routes.EMBEDDINGS, routes.RERANK) else _count(usage, "completion_tokens")
+    return Tokens(_count(usage, "prompt_tokens"), cached, output)
+
+
+def _count(usage: Any, name: str) -> int | None:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) is int and 0 <= value < 2**31 else None
