@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 async def _serve(settings: Settings, host: str, port: int, drain_seconds: float) -> None:
     replica = Replica(settings)
-    listener = _listen(host, port)
+    listener = _bind(host, port)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -65,6 +65,8 @@ async def _serve(settings: Settings, host: str, port: int, drain_seconds: float)
     gc.freeze()
     async with replica.running():
         await runner.setup()
+        # A proxy tries another replica when a connection is refused, but would pass our 503 on.
+        await replica.warm_up()
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
         logger.info("Replica %s of gateway %s listens on %s:%d.", replica.name, replica.gateway, host, port)
         await stop.wait()
@@ -72,11 +74,14 @@ async def _serve(settings: Settings, host: str, port: int, drain_seconds: float)
         await engines.close()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener.bind((host, port))
     except (OSError, OverflowError) as error:
         raise SettingError(f"The gateway cannot listen on {host}:{port}: {error}.") from None
+    return listener
 
 
 def _raise_file_limit() -> None:

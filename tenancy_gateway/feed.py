@@ -36,14 +36,14 @@ class Feed:
 
     def read(self, block_ms: int) -> list[Batch]:
         """Unconfirmed batches: this consumer's own first, then those of dead consumers, then new ones."""
-        try:
-            return self._read(block_ms)
-        except ResponseError as error:
-            # UNBLOCKED is how a waiting reader learns that the stream was wiped.
-            if "NOGROUP" not in str(error) and "UNBLOCKED" not in str(error):
-                raise
-        self._create_group()
-        return self._read(block_ms)
+        while True:
+            try:
+                return self._read(block_ms)
+            except ResponseError as error:
+                # The group is new or was wiped. Some releases tell a waiting reader UNBLOCKED.
+                if "NOGROUP" not in str(error) and "UNBLOCKED" not in str(error):
+                    raise
+            self._create_group()
 
     def confirm(self, batches: Iterable[Batch]) -> None:
         """Call this once the lines are committed. It lets the gateway delete them."""

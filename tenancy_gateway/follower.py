@@ -40,7 +40,7 @@ class Follower:
         self._snapshot: Snapshot | None = None
         self._floor = folder.read_floor()
         self._serves_until = 0.0
-        self._problem = ""
+        self.problem = ""
         self.secrets = SecretCache(vault, on_change=self._wake.set)
 
     def current(self) -> Snapshot | None:
@@ -116,7 +116,8 @@ class Follower:
         if snapshot.version < floor:
             return f"The published snapshot {snapshot.version} is older than {floor}"
         self._snapshot, self._floor = snapshot, snapshot.version
-        self.secrets.want(snapshot)
+        # While the lease was lapsed, a rotation may have been declared done without this replica.
+        self.secrets.want(snapshot, keep_old_salts=self.current() is not None)
         logger.info("Applied snapshot %d.", snapshot.version)
         try:
             await asyncio.to_thread(self._folder.write_floor, snapshot.version)
@@ -137,7 +138,7 @@ class Follower:
             salts=self.secrets.salts.versions(),
             engine_keys=self.secrets.engine_keys.versions(),
             vault_role=self.secrets.vault_role,
-            problem=self._problem or self.secrets.problem,
+            problem=self.problem or self.secrets.problem,
             renewed_at=datetime.now(UTC),
             floor=self._floor,
         )
@@ -148,6 +149,6 @@ class Follower:
         return int(published)
 
     def _report(self, problem: str) -> None:
-        if problem and problem != self._problem:
+        if problem and problem != self.problem:
             logger.warning("%s.", problem)
-        self._problem = problem
+        self.problem = problem

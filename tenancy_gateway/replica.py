@@ -10,6 +10,7 @@ from typing import Self
 
 from redis import RedisError
 from redis.asyncio import Redis
+from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -37,10 +38,11 @@ class Settings:
     @classmethod
     def from_environment(cls, gateway: str, log_dir: Path, lease_seconds: float) -> Self:
         redis_url, vault_url = environment.require("redis_url"), environment.require("vault_url")
-        if not redis_url.startswith(("redis://", "rediss://", "unix://")):
-            raise environment.SettingError(
-                "TENANCY_REDIS_URL must start with redis://, rediss:// or unix://."
-            )
+        try:
+            parse_url(redis_url)
+        except ValueError:
+            message = "TENANCY_REDIS_URL must start with redis://, rediss:// or unix://, and be a valid URL."
+            raise environment.SettingError(message) from None
         if not vault_url.startswith(("http://", "https://")):
             raise environment.SettingError("TENANCY_VAULT_URL must start with http:// or https://.")
         # Read again at each login. Reading it now stops a start that could never fetch a salt.
@@ -76,6 +78,11 @@ class Replica:
     @property
     def is_ready(self) -> bool:
         return self.follower.current() is not None and self.secrets.warmed_up
+
+    async def warm_up(self) -> None:
+        """Returns once the replica is ready, or knows why it cannot be."""
+        while not (self.is_ready or self.follower.problem):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

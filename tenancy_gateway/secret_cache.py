@@ -39,9 +39,13 @@ class Shelf:
         self.wanted: dict[str, int] = {}
         self.held: dict[str, Secret] = {}
 
-    def want(self, versions: dict[str, int]) -> None:
+    def want(self, versions: dict[str, int], *, keep_old: bool = True) -> None:
         self.wanted = versions
-        self.held = {name: secret for name, secret in self.held.items() if name in versions}
+        self.held = {
+            name: secret
+            for name, secret in self.held.items()
+            if name in versions and (keep_old or secret.version == versions[name])
+        }
 
     def versions(self) -> dict[str, int]:
         return {name: secret.version for name, secret in self.held.items()}
@@ -70,12 +74,12 @@ class SecretCache:
     def vault_role(self) -> str:
         return self._vault.role
 
-    def want(self, snapshot: Snapshot) -> None:
+    def want(self, snapshot: Snapshot, *, keep_old_salts: bool) -> None:
         scopes: dict[str, int] = {}
         for tenant in snapshot.tenants.values():
             if salt := tenant.salt:
                 scopes[salt.scope] = max(salt.version, scopes.get(salt.scope, 0))
-        self.salts.want(scopes)
+        self.salts.want(scopes, keep_old=keep_old_salts)
         self.engine_keys.want(
             {
                 name: pool.engine_key_version

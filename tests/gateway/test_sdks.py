@@ -1,0 +1,205 @@
+"""The official SDKs through the gateway, against the simulated engine and against real vLLM."""
+
+import json
+import secrets
+from dataclasses import dataclass
+
+import anthropic
+import openai
+import pydantic
+import pytest
+
+from tenancy_gateway.record import Outcome
+from tests.gateway.rig import MODEL, Tenant
+from tests.gateway.upstream import DONE, event
+from tests.support.engines import simulated_engine
+
+# The SDK marks the completions route as deprecated. vLLM's users still call it.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+
+@dataclass
+class Client:
+    tenant: Tenant
+    model: str
+    openai: openai.OpenAI
+    anthropic: anthropic.Anthropic
+
+
+def connect(gateway, tenant, model=MODEL):
+    options = {"api_key": tenant.key, "max_retries": 0}
+    return Client(
+        tenant,
+        model,
+        openai.OpenAI(base_url=f"{gateway.url}/v1", **options),
+        anthropic.Anthropic(base_url=gateway.url, **options),
+    )
+
+
+@pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.real_engine)])
+def engine(request):
+    if request.param == "real":
+        yield request.getfixturevalue("real_vllm")
+    else:
+        with simulated_engine() as engine:
+            yield engine
+
+
+@pytest.fixture
+def neighbours(rig, gateway, engine):
+    pool = rig.add_pool(engine.url)
+    tenants = [rig.add_tenant(pool, model=engine.model) for _ in range(2)]
+    rig.apply()
+    return [connect(gateway, tenant, engine.model) for tenant in tenants]
+
+
+def long_prompt():
+    return f"{secrets.token_hex(8)} " + "The quick brown fox jumps over the lazy dog. " * 28
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+# Each sends a prompt, and returns the prompt's tokens and how many of them were cached.
+
+
+def chat(client, prompt, stream, **options):
+    create = client.openai.chat.completions.create
+    return _completion_usage(create, stream, model=client.model, messages=user(prompt), **options)
+
+
+def completions(client, prompt, stream, **options):
+    return _completion_usage(
+        client.openai.completions.create, stream, model=client.model, prompt=prompt, **options
+    )
+
+
+def _completion_usage(create, stream, **options):
+    if stream:
+        *_, reply = create(max_tokens=2, stream=True, stream_options={"include_usage": True}, **options)
+    else:
+        reply = create(max_tokens=2, **options)
+    return reply.usage.prompt_tokens, reply.usage.prompt_tokens_details.cached_tokens
+
+
+def responses(client, prompt, stream, **options):
+    reply = client.openai.responses.create(
+        model=client.model, input=prompt, max_output_tokens=2, stream=stream, **options
+    )
+    usage = (list(reply)[-1].response if stream else reply).usage
+    return usage.input_tokens, usage.input_tokens_details.cached_tokens
+
+
+def messages(client, prompt, stream, **options):
+    options |= {"model": client.model, "messages": user(prompt), "max_tokens": 2}
+    if stream:
+        with client.anthropic.messages.stream(**options) as events:
+            usage = events.get_final_message().usage
+    else:
+        usage = client.anthropic.messages.create(**options).usage
+    cached = usage.cache_read_input_tokens
+    return usage.input_tokens + cached + usage.cache_creation_input_tokens, cached
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("send", [chat, completions, responses, messages])
+def test_a_repeat_hits_the_cache_and_a_neighbour_with_the_stolen_salt_does_not(
+    gateway, neighbours, send, stream
+):
+    first, neighbour = neighbours
+    prompt = long_prompt()
+
+    cold, warm = send(first, prompt, stream), send(first, prompt, stream)
+    copied = send(neighbour, prompt, stream, extra_body={"cache_salt": first.tenant.salt})
+
+    assert (cold[1], copied[1]) == (0, 0)
+    assert warm[1] > 0
+    records = gateway.records(first.tenant)
+    assert [(record.input_tokens, record.cached_tokens) for record in records] == [cold, warm]
+    for record in records:
+        assert (record.outcome, record.estimated, record.output_tokens > 0) == (Outcome.OK, False, True)
+        assert (record.ttft_ms is not None) == stream
+
+
+def test_both_sdks_list_models_and_understand_errors(neighbours):
+    client, _ = neighbours
+
+    for sdk in (client.openai, client.anthropic):
+        assert [model.id for model in sdk.models.list()] == [client.model]
+    with pytest.raises(openai.BadRequestError, match="maximum context length"):
+        chat(client, "word " * 200_000, stream=True)
+    with pytest.raises(anthropic.NotFoundError, match="does not exist"):
+        client.anthropic.messages.create(model="other", messages=user("Hi"), max_tokens=1)
+
+
+class Verdict(pydantic.BaseModel):
+    is_cat: bool
+
+
+def test_structured_output_and_an_inline_image_pass_unchanged(gateway, tenant, upstream):
+    message = {"role": "assistant", "content": '{"is_cat": true}'}
+    upstream.respond = lambda exchange: exchange.reply({"choices": [{"index": 0, "message": message}]})
+    asked = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+
+    completions = connect(gateway, tenant).openai.chat.completions
+    response = completions.with_raw_response.parse(model=MODEL, messages=asked, response_format=Verdict)
+
+    assert response.parse().choices[0].message.parsed == Verdict(is_cat=True)
+    assert upstream.last.body == json.loads(response.http_request.content) | {"cache_salt": tenant.salt}
+    assert "X-Tenancy-Dropped" not in response.headers
+
+
+def test_anthropics_tools_and_inline_images_pass_unchanged(gateway, tenant, upstream):
+    use = {"type": "tool_use", "id": "t1", "name": "look", "input": {"uuid": "7"}}
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+    upstream.respond = lambda exchange: exchange.reply({"type": "message", "content": [use]})
+
+    response = connect(gateway, tenant).anthropic.messages.with_raw_response.create(
+        model=MODEL,
+        max_tokens=9,
+        tools=[{"name": "look", "input_schema": {"type": "object"}}],
+        messages=[
+            {"role": "assistant", "content": [use]},
+            *user([{"type": "tool_result", "tool_use_id": "t1", "content": [image]}]),
+        ],
+    )
+
+    assert response.parse().content[0].input == {"uuid": "7"}
+    assert upstream.last.body == json.loads(response.http_request.content) | {"cache_salt": tenant.salt}
+    assert "X-Tenancy-Dropped" not in response.headers
+
+
+def test_a_streamed_tool_call_is_assembled_and_counts_as_a_first_token(gateway, tenant, upstream):
+    def chunk(call, finish_reason=None):
+        delta = {"role": "assistant", "tool_calls": [{"index": 0} | call]}
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return event({"id": "c", "object": "chat.completion.chunk", "choices": [choice]})
+
+    upstream.respond = lambda exchange: exchange.stream(
+        chunk({"id": "t1", "type": "function", "function": {"name": "look", "arguments": '{"at":'}}),
+        chunk({"function": {"arguments": '"cat"}'}}, "tool_calls"),
+        DONE,
+    )
+    tools = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+
+    completions = connect(gateway, tenant).openai.chat.completions
+    with completions.stream(model=MODEL, messages=user("Look"), tools=tools) as stream:
+        (call,) = stream.get_final_completion().choices[0].message.tool_calls
+
+    assert (call.function.name, call.function.arguments) == ("look", '{"at":"cat"}')
+    assert upstream.last.body["tools"] == tools
+    assert gateway.records(tenant)[0].ttft_ms is not None
+
+
+def test_both_sdks_raise_on_half_an_answer(gateway, tenant, upstream):
+    upstream.respond = lambda exchange: exchange.stream()
+    client = connect(gateway, tenant)
+
+    for send, error in (
+        (chat, openai.APIError),
+        (responses, openai.APIError),
+        (messages, anthropic.APIError),
+    ):
+        with pytest.raises(error, match="before its answer was complete"):
+            send(client, "Hi", stream=True)
