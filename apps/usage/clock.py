@@ -1,0 +1,59 @@
+"""Hours, days and months in the billing time zone.
+
+Hours are counted from the day's midnight, not from UTC's, so that none straddles two days or two prices,
+even in a zone whose offset is not a whole hour. Moments are returned in UTC, where arithmetic is exact.
+"""
+
+from datetime import UTC, date, datetime, time, timedelta
+
+from django.utils import timezone
+
+HOUR = timedelta(hours=1)
+DAY = timedelta(days=1)
+
+
+def day_of(moment: datetime) -> date:
+    return moment.astimezone(timezone.get_default_timezone()).date()
+
+
+def today() -> date:
+    return day_of(timezone.now())
+
+
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time.min, timezone.get_default_timezone()).astimezone(UTC)
+
+
+def floor_day(moment: datetime) -> datetime:
+    return midnight(day_of(moment))
+
+
+def ceil_day(moment: datetime) -> datetime:
+    start = floor_day(moment)
+    return start if start >= moment else midnight(day_of(moment) + DAY)
+
+
+def floor_hour(moment: datetime) -> datetime:
+    start = floor_day(moment)
+    return start + (moment - start) // HOUR * HOUR
+
+
+def ceil_hour(moment: datetime) -> datetime:
+    start = floor_hour(moment)
+    return start if start >= moment else next_hour(start)
+
+
+def next_hour(hour: datetime) -> datetime:
+    # A day's last hour is short where clocks have changed by half an hour.
+    return min(hour + HOUR, midnight(day_of(hour) + DAY))
+
+
+def month_days(day: date) -> tuple[date, date]:
+    """The first day of this day's month, and of the next."""
+    first = day.replace(day=1)
+    return first, (first + 31 * DAY).replace(day=1)
+
+
+def month_span(day: date) -> tuple[datetime, datetime]:
+    first, following = month_days(day)
+    return midnight(first), midnight(following)

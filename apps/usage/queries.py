@@ -1,0 +1,119 @@
+"""Usage and its cost, for pages and other apps. No function's number of queries grows with the tenants.
+
+A span includes its start and not its end. A month is given as any day in it.
+"""
+
+from collections import defaultdict
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import F, Max, Q, QuerySet, Sum
+
+from apps.catalog.prices import PriceList
+from apps.usage import clock
+from apps.usage.histogram import Histogram
+from apps.usage.models import DailyUsage, HourlyUsage, Record
+from apps.usage.totals import COUNTS, Summary, Totals
+from tenancy_gateway.record import UsageRecord
+
+# What a rate depends on.
+_PRICED_BY = ("pool", "model", "day")
+_Priceable = tuple[str, str, date]
+
+
+def this_month() -> tuple[datetime, datetime]:
+    return clock.month_span(clock.today())
+
+
+def month_by_tenant(month: date) -> dict[str, Summary]:
+    """Without TTFT. A tenant that made no call is left out."""
+    return {tenant: usage for (tenant,), usage in _month(month, "tenant").items()}
+
+
+def month_spend(month: date) -> dict[str, Decimal]:
+    return {tenant: usage.cost for tenant, usage in month_by_tenant(month).items()}
+
+
+def month_spend_by_key(month: date) -> dict[tuple[str, str], Decimal]:
+    return {(tenant, key): usage.cost for (tenant, key), usage in _month(month, "tenant", "key").items()}
+
+
+def last_use_by_key(tenant_slug: str) -> dict[str, datetime]:
+    """When each key was last presented, whether or not the call was served."""
+    rows = DailyUsage.objects.filter(tenant=tenant_slug).exclude(key="")
+    return dict(rows.values_list("key").annotate(Max("last_at")))
+
+
+def calls_since(tenant_slug: str, day: date) -> int:
+    """Cheap enough to poll: it grows whenever there is something new to show."""
+    rows = DailyUsage.objects.filter(tenant=tenant_slug, day__gte=day)
+    return rows.aggregate(calls=Sum(F("requests") + F("refused") + F("failed"), default=0))["calls"]
+
+
+def by_day(tenant_slug: str, start: date, end: date, prices: PriceList) -> dict[date, Summary]:
+    rows = DailyUsage.objects.filter(tenant=tenant_slug, day__gte=start, day__lt=end)
+    return _series(rows, "day", prices)
+
+
+def by_hour(tenant_slug: str, start: datetime, end: datetime, prices: PriceList) -> dict[datetime, Summary]:
+    rows = HourlyUsage.objects.filter(tenant=tenant_slug, hour__gte=start, hour__lt=end)
+    return _series(rows, "hour", prices)
+
+
+def summary(tenant_slug: str, start: datetime, end: datetime) -> Summary:
+    """Exact for any span: whole days and whole hours come from roll-ups, and the rest from raw records."""
+    prices = PriceList.load()
+    first_hour, last_hour = _within(start, end, clock.ceil_hour(start), clock.floor_hour(end))
+    first_day, last_day = _within(first_hour, last_hour, clock.ceil_day(start), clock.floor_day(end))
+
+    days = by_day(tenant_slug, clock.day_of(first_day), clock.day_of(last_day), prices)
+    hours = HourlyUsage.objects.filter(
+        _ends("hour", first_hour, first_day, last_day, last_hour), tenant=tenant_slug
+    )
+    records = Record.objects.filter(
+        _ends("time", start, first_hour, last_hour, end), tenant=tenant_slug, probe=False
+    )
+    whole = Summary.of(*days.values(), *_series(hours, "day", prices).values())
+    for priceable, totals in _add_up(records).items():
+        whole.charge(totals, prices.rate(*priceable))
+    return whole
+
+
+def _within(start: datetime, end: datetime, first: datetime, last: datetime) -> tuple[datetime, datetime]:
+    """The span from `first` to `last`, or an empty one at `end` if there is no such span inside."""
+    return (first, last) if start <= first < last else (end, end)
+
+
+def _ends(field: str, start: datetime, inner_start: datetime, inner_end: datetime, end: datetime) -> Q:
+    before = Q(**{f"{field}__gte": start, f"{field}__lt": inner_start})
+    return before | Q(**{f"{field}__gte": inner_end, f"{field}__lt": end})
+
+
+def _add_up(records: QuerySet[Record]) -> dict[_Priceable, Totals]:
+    groups: dict[_Priceable, Totals] = defaultdict(Totals)
+    for values in records.values(*UsageRecord.__struct_fields__).iterator():
+        record = UsageRecord(**values)
+        groups[record.pool, record.model, clock.day_of(record.time)].add(record)
+    return groups
+
+
+def _series(rows: QuerySet[Any], step: str, prices: PriceList) -> dict[Any, Summary]:
+    series: dict[Any, Summary] = defaultdict(Summary)
+    for row in rows.values(*dict.fromkeys([step, *_PRICED_BY]), *COUNTS, "ttft", "last_at"):
+        counts = {name: row[name] for name in COUNTS}
+        totals = Totals(**counts, ttft=Histogram.from_json(row["ttft"]), last_at=row["last_at"])
+        series[row[step]].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
+    return dict(series)
+
+
+def _month(month: date, *groups: str) -> dict[tuple[str, ...], Summary]:
+    first, following = clock.month_days(month)
+    prices = PriceList.load()
+    rows = DailyUsage.objects.filter(day__gte=first, day__lt=following).exclude(tenant="")
+    found: dict[tuple[str, ...], Summary] = defaultdict(Summary)
+    for row in rows.values(*groups, *_PRICED_BY).annotate(*map(Sum, COUNTS)):
+        totals = Totals(**{name: row[f"{name}__sum"] for name in COUNTS})
+        group = tuple(row[name] for name in groups)
+        found[group].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
+    return dict(found)

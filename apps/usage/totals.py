@@ -1,0 +1,119 @@
+"""What is counted of a request, and how counts add up."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from decimal import Decimal
+
+from apps.catalog.models import Rate
+from apps.usage.histogram import Histogram
+from tenancy_gateway import routes
+from tenancy_gateway.record import Outcome, UsageRecord
+
+ANSWERED = frozenset({Outcome.OK, Outcome.CUT_OFF})
+
+
+@dataclass(slots=True)
+class Counts:
+    # A call is one of these: answered in whole or in part, turned away, or failed by the engine.
+    requests: int = 0
+    refused: int = 0
+    failed: int = 0
+    # Calls that lack an input or output count, that lack only the cached one, and whose counts are a guess.
+    unknown: int = 0
+    cached_unknown: int = 0
+    estimated: int = 0
+    # Sums of what is known. Input tokens include the cached ones.
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self.requests + self.refused + self.failed
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+COUNTS = tuple(count.name for count in fields(Counts))
+
+
+@dataclass(slots=True)
+class Totals(Counts):
+    """What a roll-up holds."""
+
+    ttft: Histogram = field(default_factory=Histogram)
+    last_at: datetime | None = None
+
+    def add(self, record: UsageRecord) -> None:
+        self._seen(record.time)
+        if record.outcome in ANSWERED:
+            if record.route == routes.MODELS:
+                # Listing models is a use of the key, but asks nothing of a model.
+                return
+            self.requests += 1
+        elif record.outcome == Outcome.ENGINE_ERROR:
+            self.failed += 1
+        else:
+            self.refused += 1
+
+        if record.input_tokens is None or record.output_tokens is None:
+            self.unknown += 1
+        elif record.cached_tokens is None:
+            self.cached_unknown += 1
+        self.estimated += record.estimated
+        self.input_tokens += record.input_tokens or 0
+        # Capped as the gateway's budget counter caps it, so that no cost is negative.
+        self.cached_tokens += min(record.cached_tokens or 0, record.input_tokens or 0)
+        self.output_tokens += record.output_tokens or 0
+        if record.ttft_ms is not None:
+            self.ttft.add(record.ttft_ms)
+
+    def merge(self, other: "Totals") -> None:
+        for name in COUNTS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.ttft.merge(other.ttft)
+        if other.last_at:
+            self._seen(other.last_at)
+
+    def _seen(self, moment: datetime) -> None:
+        if self.last_at is None or moment > self.last_at:
+            self.last_at = moment
+
+
+@dataclass(slots=True)
+class Summary(Totals):
+    """Totals with their price. The cost is not rounded, and leaves out the `unpriced` calls."""
+
+    cost: Decimal = Decimal(0)
+    unpriced: int = 0
+
+    def charge(self, totals: Totals, rate: Rate | None) -> None:
+        self.merge(totals)
+        if rate is None:
+            self.unpriced += totals.requests + totals.failed
+        else:
+            self.cost += rate.cost(
+                input_tokens=totals.input_tokens,
+                cached_tokens=totals.cached_tokens,
+                output_tokens=totals.output_tokens,
+            )
+
+    @classmethod
+    def of(cls, *parts: "Summary") -> "Summary":
+        whole = cls()
+        for part in parts:
+            whole.merge(part)
+            whole.cost += part.cost
+            whole.unpriced += part.unpriced
+        return whole
+
+    @property
+    def tokens_are_unknown(self) -> bool:
+        """True where a zero would mislead."""
+        return self.unknown > 0 and not self.tokens
+
+    @property
+    def cost_is_unknown(self) -> bool:
+        return self.tokens_are_unknown or (self.unpriced > 0 and not self.cost)
