@@ -1,0 +1,1 @@
+"""The built-in gateway beside nginx and LiteLLM. docs/gateway.md gives the method."""
