@@ -30,7 +30,11 @@ def floor_day(moment: datetime) -> datetime:
 
 def ceil_day(moment: datetime) -> datetime:
     start = floor_day(moment)
-    return start if start >= moment else midnight(day_of(moment) + DAY)
+    return start if start >= moment else next_day(moment)
+
+
+def next_day(moment: datetime) -> datetime:
+    return midnight(day_of(moment) + DAY)
 
 
 def floor_hour(moment: datetime) -> datetime:
@@ -45,7 +49,7 @@ def ceil_hour(moment: datetime) -> datetime:
 
 def next_hour(hour: datetime) -> datetime:
     # A day's last hour is short where clocks have changed by half an hour.
-    return min(hour + HOUR, midnight(day_of(hour) + DAY))
+    return min(hour + HOUR, next_day(hour))
 
 
 def month_days(day: date) -> tuple[date, date]:

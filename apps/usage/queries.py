@@ -45,9 +45,9 @@ def last_use_by_key(tenant_slug: str) -> dict[str, datetime]:
     return dict(rows.values_list("key").annotate(Max("last_at")))
 
 
-def calls_since(tenant_slug: str, day: date) -> int:
-    """Cheap enough to poll: it grows whenever there is something new to show."""
-    rows = DailyUsage.objects.filter(tenant=tenant_slug, day__gte=day)
+def calls_ever(tenant_slug: str) -> int:
+    """Cheap enough to poll, and it grows whenever there is something new to show."""
+    rows = DailyUsage.objects.filter(tenant=tenant_slug)
     return rows.aggregate(calls=Sum(F("requests") + F("refused") + F("failed"), default=0))["calls"]
 
 
@@ -112,7 +112,7 @@ def _month(month: date, *groups: str) -> dict[tuple[str, ...], Summary]:
     prices = PriceList.load()
     rows = DailyUsage.objects.filter(day__gte=first, day__lt=following).exclude(tenant="")
     found: dict[tuple[str, ...], Summary] = defaultdict(Summary)
-    for row in rows.values(*groups, *_PRICED_BY).annotate(*map(Sum, COUNTS)):
+    for row in rows.values(*groups, *_PRICED_BY).annotate(*(Sum(name) for name in COUNTS)):
         totals = Totals(**{name: row[f"{name}__sum"] for name in COUNTS})
         group = tuple(row[name] for name in groups)
         found[group].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))

@@ -31,9 +31,20 @@ class Counts:
     def calls(self) -> int:
         return self.requests + self.refused + self.failed
 
+    # For pages. Each is None where its zero would only mean that nothing was reported.
+
     @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
+    def known_input(self) -> int | None:
+        return None if self.unknown and not self.input_tokens else self.input_tokens
+
+    @property
+    def known_cached(self) -> int | None:
+        all_reported = not (self.unknown or self.cached_unknown)
+        return self.cached_tokens if all_reported or self.cached_tokens else None
+
+    @property
+    def known_output(self) -> int | None:
+        return None if self.unknown and not self.output_tokens else self.output_tokens
 
 
 COUNTS = tuple(count.name for count in fields(Counts))
@@ -110,10 +121,5 @@ class Summary(Totals):
         return whole
 
     @property
-    def tokens_are_unknown(self) -> bool:
-        """True where a zero would mislead."""
-        return self.unknown > 0 and not self.tokens
-
-    @property
-    def cost_is_unknown(self) -> bool:
-        return self.tokens_are_unknown or (self.unpriced > 0 and not self.cost)
+    def known_cost(self) -> Decimal | None:
+        return None if not self.cost and (self.unknown or self.unpriced) else self.cost
