@@ -32,7 +32,7 @@ PERMISSIONS: dict[str, frozenset[P]] = {
             P.RETRY_JOBS,
         }
     ),
-    Role.FINANCE: frozenset({P.VIEW_TENANTS, P.VIEW_POOLS, P.VIEW_COSTS, P.SET_RATES}),
+    Role.FINANCE: frozenset({P.VIEW_TENANTS, P.VIEW_POOLS, P.VIEW_COSTS, P.SET_RATES, P.TOP_UP_BUDGETS}),
     Role.OPERATOR: frozenset(
         {
             P.VIEW_TENANTS,

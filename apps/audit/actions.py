@@ -10,12 +10,15 @@ class Action(models.TextChoices):
     SIGNED_IN = "person.signed_in", "Signed in"
     SIGN_IN_REFUSED = "person.sign_in_refused", "Refused a sign-in"
     PERSON_INVITED = "person.invited", "Invited a person"
+    SIGN_IN_RESET = "person.sign_in_reset", "Reset a person's sign-in and issued a link"
+    PASSWORD_RESET_REQUESTED = "person.password_reset_requested", "Asked for a link to reset a password"
     INVITATION_ACCEPTED = "person.invitation_accepted", "Accepted an invitation"
     IDENTITY_LINKED = "person.identity_linked", "Linked a single-sign-on identity"
     ROLES_CHANGED = "person.roles_changed", "Changed a person's roles"
     PASSWORD_CHANGED = "person.password_changed", "Changed a password"
     SECOND_FACTOR_ADDED = "person.second_factor_added", "Added a second factor"
     SECOND_FACTOR_REMOVED = "person.second_factor_removed", "Removed a second factor"
+    RECOVERY_CODES_REPLACED = "person.recovery_codes_replaced", "Replaced their recovery codes"
     PERSON_DEACTIVATED = "person.deactivated", "Deactivated a person"
     PERSON_REACTIVATED = "person.reactivated", "Reactivated a person"
     ACCESS_RECOVERED = "person.access_recovered", "Issued a link to recover administrator access"
@@ -65,8 +68,21 @@ class Action(models.TextChoices):
     OFFBOARDING_CONFIRMED = "tenant.offboarding_confirmed", "Confirmed that keys and salt are gone"
     GRANT_OPENED = "grant.opened", "Opened a grant"
     GRANT_ENDED = "grant.ended", "Ended a grant"
+    BUDGET_TOPPED_UP = "tenant.budget_topped_up", "Topped up a budget"
+
+    # Policy
+    SEPARATION_SET = "separation.set", "Kept two tenants apart"
+    SEPARATION_LIFTED = "separation.lifted", "Lifted a separation"
+    EXCEPTION_GRANTED = "exception.granted", "Granted an exception"
+    EXCEPTION_WITHDRAWN = "exception.withdrawn", "Withdrew an exception"
+    SHARING_PROPOSED = "sharing.proposed", "Proposed a sharing group"
+    SHARING_CONSENTED = "sharing.consented", "Consented to a sharing group"
+    SHARING_STARTED = "sharing.started", "Started a sharing group"
+    SHARING_LEFT = "sharing.left", "Left a sharing group"
+    SHARING_ENDED = "sharing.ended", "Ended a sharing group"
 
     # Salts
+    ROTATION_WINDOW_SET = "salt.window_set", "Chose a rotation window"
     SALT_REQUESTED = "salt.requested", "Asked for a new salt"
     SALT_WRITTEN = "salt.written", "Wrote a salt to Vault"
     SALT_DESTROYED = "salt.destroyed", "Destroyed a salt"
@@ -74,6 +90,8 @@ class Action(models.TextChoices):
     # Gateways
     KEY_CREATED = "key.created", "Created a key"
     KEY_REVOKED = "key.revoked", "Revoked a key"
+    KEY_ROTATED = "key.rotated", "Rotated a key"
+    VAULT_CREDENTIAL_SEEN = "gateway.vault_credential_seen", "Saw a gateway use a new Vault credential"
     CONFIG_APPLIED = "gateway.config_applied", "Read a tenant's config back from the gateway"
     DRIFT_REPAIRED = "gateway.drift_repaired", "Repaired a gateway's config"
 

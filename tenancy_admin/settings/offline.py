@@ -24,6 +24,15 @@ STATE_DIR = Path()
 DEMO = False
 CURRENCY = "USD"
 TIME_ZONE = "UTC"
+# Arguments of Django's SMTP backend. Without them no e-mail is queued.
+MAIL_SERVER: dict[str, Any] = {}
+DEFAULT_FROM_EMAIL = "tenancy-admin@localhost"
+# Without an issuer there is no single sign-on.
+OIDC_ISSUER = ""
+OIDC_NAME = "single sign-on"
+OIDC_GROUPS_CLAIM = "groups"
+OIDC_TRUST_EMAIL = False
+SOCIALACCOUNT_PROVIDERS: dict[str, Any] = {}
 
 INSTALLED_APPS = [
     "apps.common",
@@ -50,6 +59,9 @@ INSTALLED_APPS = [
     "django.forms",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_filters",
     "django_htmx",
     "django_tables2",
@@ -77,7 +89,14 @@ MIDDLEWARE = [
 ROOT_URLCONF = "tenancy_admin.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 # In the database, so that signing in works while Redis is down.
-CACHES = {"default": {"BACKEND": "django.core.cache.backends.db.DatabaseCache", "LOCATION": "cache"}}
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "cache",
+        # It counts failed sign-ins. At the default of 300, a few hundred more would push the counts out.
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
 
 # Pages
 
@@ -103,6 +122,11 @@ DJANGO_TABLES2_TEMPLATE = "common/table.html"
 FORMAT_MODULE_PATH = "tenancy_admin.formats"
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
+STATICFILES_FINDERS = [
+    "django.contrib.staticfiles.finders.FileSystemFinder",
+    "django.contrib.staticfiles.finders.AppDirectoriesFinder",
+    "apps.usage.charts.assets.PlotlyFinder",
+]
 
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {

@@ -80,6 +80,9 @@ class Membership(models.Model):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="memberships")
     user = models.ForeignKey(User, models.PROTECT, related_name="memberships")
     role = models.CharField(max_length=10, choices=MemberRole)
+    # While an identity-provider group gives a role, `role` is the stronger of these two.
+    group_role = models.CharField(max_length=10, choices=MemberRole, blank=True)
+    role_without_group = models.CharField(max_length=10, choices=MemberRole, blank=True)
 
     class Meta:
         ordering = ["pk"]
@@ -87,3 +90,23 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} in {self.tenant}"
+
+    @property
+    def given_role(self) -> str:
+        """What was given by hand, if anything."""
+        return self.role_without_group if self.group_role else self.role
+
+
+class MemberGroup(models.Model):
+    """Everyone in an identity-provider group belongs to a tenant."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="member_groups")
+    group = models.CharField(max_length=300, db_index=True)
+    role = models.CharField(max_length=10, choices=MemberRole)
+
+    class Meta:
+        ordering = ["group"]
+        constraints = [models.UniqueConstraint(name="one_member_group", fields=["tenant", "group"])]
+
+    def __str__(self) -> str:
+        return f"{self.group} in {self.tenant}"

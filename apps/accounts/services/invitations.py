@@ -1,0 +1,102 @@
+"""How people come to hold an account. A link is returned only to someone who manages people."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.core.exceptions import ValidationError
+
+from apps.accounts.models import Identity, LinkPurpose, SetupLink, User
+from apps.accounts.roles import Role
+from apps.accounts.services.groups import follow_groups
+from apps.accounts.services.links import email_link, issue_link
+from apps.accounts.services.notifications import alert_person, alert_security
+from apps.accounts.services.people import create_person, end_access, find_person, reactivate
+from apps.accounts.services.roles import in_words, store_roles
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.locks import serial
+from apps.common.permissions import Actor, Permission, System, require
+from apps.common.validation import required
+
+
+@dataclass(frozen=True)
+class Invitation:
+    user: User
+    link: str = field(repr=False)
+
+
+@serial()
+def invite(actor: Actor, *, email: str, name: str = "", roles: Iterable[str] = ()) -> Invitation:
+    require(actor, Permission.MANAGE_PEOPLE)
+    user = create_person(actor, email=email, name=name, roles=roles)
+    record(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=True)
+    alert_security(
+        actor, f"{user.email} is invited with {in_words(user.roles)}", link=user.get_absolute_url()
+    )
+    email_invitation(user, by=actor)
+    return Invitation(user, issue_link(user, LinkPurpose.INVITATION, shown_to=actor))
+
+
+@serial()
+def ensure_invited(actor: Actor, email: str) -> User:
+    """Finds the person, who may be deactivated, or invites them with no role.
+
+    The caller has checked its own permission. The link goes by e-mail alone: whoever saw it could take the account.
+    """
+    if user := find_person(email):
+        return user
+    user = create_person(actor, email=email)
+    record(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=False)
+    email_invitation(user, by=actor)
+    return user
+
+
+@serial()
+def reset_sign_in(actor: Actor, user: User, reason: str) -> Invitation:
+    """Invites someone afresh: their invitation ran out, or they lost their password, phone or identity."""
+    require(actor, Permission.MANAGE_PEOPLE)
+    reason = required(reason, "reason", "Say why this person needs a new link.")
+    user.refresh_from_db()
+    if actor.pk == user.pk:
+        # Otherwise a stolen session or token could be turned into a password.
+        raise ValidationError("You cannot reset your own sign-in. Ask another administrator.")
+    if not user.is_active:
+        raise ValidationError(f"{user} is deactivated. Reactivate them first.")
+    if not user.is_unclaimed:
+        alert_person(actor, user, "Your sign-in was reset")
+    _unclaim(actor, user)
+    record(actor, Action.SIGN_IN_RESET, user, email=user.email, roles=user.roles, reason=reason)
+    alert_security(actor, f"A link to the account of {user.email} was issued", link=user.get_absolute_url())
+    email_invitation(user, by=actor)
+    return Invitation(user, issue_link(user, LinkPurpose.INVITATION, shown_to=actor))
+
+
+@serial()
+def recover_administrator(actor: System, email: str) -> Invitation:
+    """For whoever holds the installation, when no administrator can sign in."""
+    user = find_person(email) or create_person(actor, email=email)
+    if not user.is_active:
+        reactivate(actor, user, "To recover administrator access")
+    _unclaim(actor, user)
+    store_roles(actor, user, given=[*user.given_roles, Role.ADMINISTRATOR.value], from_groups=[])
+    SetupLink.objects.all().delete()
+    record(actor, Action.ACCESS_RECOVERED, user, email=user.email)
+    alert_security(actor, f"Administrator access was recovered as {user.email}", link=user.get_absolute_url())
+    return Invitation(user, issue_link(user, LinkPurpose.RESET, shown_to=actor))
+
+
+def email_invitation(user: User, *, by: Actor | None = None) -> None:
+    opening = f"{getattr(by, 'email', 'An administrator')} invited you" if by else "You are invited"
+    body = f"{opening} to Tenancy Admin, where teams request and manage their access to language models."
+    email_link(user, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
+
+
+def _unclaim(actor: Actor, user: User) -> None:
+    end_access(actor, user)
+    user.authenticator_set.all().delete()
+    Identity.objects.filter(user=user).delete()
+    follow_groups(actor, user, [])
+    user.set_unusable_password()
+    user.last_login = None
+    user.save(update_fields=["password", "last_login"])
+    user.refresh_from_db()
