@@ -63,6 +63,8 @@ async def _serve(settings: Settings, host: str, port: int, drain_seconds: float)
     runner = web.ServerRunner(server, shutdown_timeout=drain_seconds / 2)
     # What is loaded by now lives for ever. Left in, it would make every full collection a visible pause.
     gc.freeze()
+    # The default of 700 is a few requests' worth, so it would keep scanning those still in flight.
+    gc.set_threshold(20_000)
     async with replica.running():
         await runner.setup()
         # A proxy tries another replica when a connection is refused, but would pass our 503 on.

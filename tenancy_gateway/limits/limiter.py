@@ -10,14 +10,14 @@ from tenancy_gateway import spend
 from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.meter import Exceeded, Limit, Meter
-from tenancy_gateway.limits.script import Ask, Batch, Cost, Script, Subject
+from tenancy_gateway.limits.script import Ask, Batch, Script
 from tenancy_gateway.limits.ticket import Ticket
 from tenancy_gateway.snapshot import Limits
 
 logger = logging.getLogger(__name__)
 
 NO_LIMITS = Limits()
-# An ended request is reported with the next admission, or after this long.
+# An ended request is reported with its tenant's next admission, or after this long.
 REPORT_SECONDS = 0.01
 # Open requests are reported again this often, well before the script lets them lapse.
 HEARTBEAT_SECONDS = 2.0
@@ -33,9 +33,10 @@ class Limiter:
         self._meters: dict[str, Meter] = {}
         self._waiting: list[Waiting] = []
         self._changed: set[Meter] = set()
-        self._costs: dict[str, Cost] = {}
+        # Those whose report may not wait for an admission any longer.
+        self._due: set[Meter] = set()
         self._wake = asyncio.Event()
-        self._report_is_due = False
+        self._report_is_planned = False
         self._redis_is_up = True
 
     def ticket(self, caller: Caller, estimate: int, time: datetime, time_zone: str) -> Ticket:
@@ -75,9 +76,9 @@ class Limiter:
                 meter.refunds[ticket.second] = meter.refunds.get(ticket.second, 0) + ticket.estimate
             if cost:
                 counter = spend.counter_name(meter.subject, ticket.month)
-                self._costs.setdefault(counter, Cost(meter.subject)).units += cost
-        if not self._report_is_due:
-            self._report_is_due = True
+                meter.costs[counter] = meter.costs.get(counter, 0) + cost
+        if not self._report_is_planned:
+            self._report_is_planned = True
             asyncio.get_running_loop().call_later(REPORT_SECONDS, self._report)
 
     async def run(self) -> None:
@@ -97,7 +98,8 @@ class Limiter:
 
     async def close(self) -> None:
         """Call it after `run` has ended."""
-        if self._changed:
+        self._report()
+        if self._due:
             await self._exchange()
         await self._script.close()
 
@@ -107,8 +109,9 @@ class Limiter:
         return self._meters[subject]
 
     def _report(self) -> None:
-        self._report_is_due = False
+        self._report_is_planned = False
         if self._changed:
+            self._due |= self._changed
             self._wake.set()
 
     async def _ask(self, ticket: Ticket) -> Exceeded | None:
@@ -144,28 +147,22 @@ class Limiter:
                 answer.set_result(exceeded)
 
     def _take_batch(self, waiting: list[Waiting]) -> Batch:
-        meters, self._changed = self._changed, set()
-        costs, self._costs = self._costs, {}
+        meters, self._due = self._due, set()
         asks = []
         for ticket, _ in waiting:
             meters.update(ticket.meters)
             asks.append(Ask([meter.subject for meter in ticket.meters], ticket.estimate))
-        subjects = {}
-        for meter in meters:
-            subjects[meter.subject] = Subject(
-                meter.caps, meter.open, meter.used_tokens, meter.refunds, meter.counter, meter.spent
-            )
-            meter.used_tokens, meter.refunds = 0, {}
-        return Batch(self._replica, subjects, asks, costs)
+        self._changed -= meters
+        return Batch(self._replica, {meter.subject: meter.take_report() for meter in meters}, asks)
 
     def _fall_back(self, waiting: list[Waiting], batch: Batch, error: Exception) -> None:
         if self._redis_is_up:
             logger.warning("Limits are local until Redis answers again (%s).", type(error).__name__)
         self._redis_is_up = False
-        self._changed.update(self._meters[subject] for subject in batch.subjects)
-        for cost in (*batch.costs.values(), *self._costs.values()):
-            self._meters[cost.subject].spent += cost.units
-        self._costs = {}
+        for subject, report in batch.subjects.items():
+            meter = self._meters[subject]
+            meter.spent += report.costs.get(meter.counter, 0)
+            self._due.add(meter)
         waiting, self._waiting = waiting + self._waiting, []
         for ticket, answer in waiting:
             if not answer.cancelled():

@@ -35,6 +35,22 @@ class Exceeded(Struct, frozen=True):
     wait: int
 
 
+class Report(Struct):
+    """What the script is told of one meter."""
+
+    caps: Caps
+    # The replica's whole count, not a change, so that a lost or repeated message leaves no drift.
+    open: int
+    # Of requests that have ended: tokens used, estimates to give back by the second that holds them, and
+    # costs by spend counter.
+    used_tokens: int
+    refunds: dict[int, int]
+    costs: dict[str, int]
+    # This month's spend counter, and what it last held.
+    counter: str
+    known_spend: int
+
+
 class Meter:
     def __init__(self, subject: str) -> None:
         self.subject = subject
@@ -49,9 +65,10 @@ class Meter:
         self.tokens = 0
         self.spent = 0
         self._counted_at = time.monotonic()
-        # Not yet reported: tokens really used, and estimates to give back by the second they were taken in.
+        # For the next report.
         self.used_tokens = 0
         self.refunds: dict[int, int] = {}
+        self.costs: dict[str, int] = {}
 
     def configure(self, limits: Limits, budget_stops: bool, month: str) -> None:
         if limits is not self._limits or budget_stops != self.caps.budget_stops:
@@ -69,6 +86,13 @@ class Meter:
     @property
     def over_budget(self) -> bool:
         return self.caps.budget is not None and self.spent >= self.caps.budget
+
+    def take_report(self) -> Report:
+        report = Report(
+            self.caps, self.open, self.used_tokens, self.refunds, self.costs, self.counter, self.spent
+        )
+        self.used_tokens, self.refunds, self.costs = 0, {}, {}
+        return report
 
     def observe(self, requests: int, tokens: int, spent: int) -> None:
         self.requests, self.tokens, self.spent = requests, tokens, spent

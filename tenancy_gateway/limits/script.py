@@ -10,7 +10,7 @@ from redis.asyncio import ConnectionPool
 from redis.exceptions import NoScriptError
 
 from tenancy_gateway import spend
-from tenancy_gateway.limits.meter import Caps, Exceeded
+from tenancy_gateway.limits.meter import Exceeded, Report
 
 TIMEOUT_SECONDS = 1.0
 
@@ -18,32 +18,15 @@ _SOURCE = files("tenancy_gateway.limits").joinpath("exchange.lua").read_bytes()
 _DIGEST = hashlib.sha1(_SOURCE, usedforsecurity=False).hexdigest()
 
 
-class Subject(Struct):
-    caps: Caps
-    # The replica's whole count, not a change, so that a lost or repeated message leaves no drift.
-    open: int
-    used_tokens: int
-    refunds: dict[int, int]
-    counter: str
-    known_spend: int
-
-
 class Ask(Struct):
     subjects: list[str]
     tokens: int
 
 
-class Cost(Struct):
-    subject: str
-    units: int = 0
-
-
 class Batch(Struct):
     replica: str
-    subjects: dict[str, Subject]
+    subjects: dict[str, Report]
     asks: list[Ask]
-    # By spend counter.
-    costs: dict[str, Cost]
     keep_spend: int = spend.KEEP_SECONDS
 
 

@@ -34,7 +34,7 @@ class Engines:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             # A jar would carry one tenant's cookies into another's requests.
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+            headers={"Accept-Encoding": "identity"},
         )
         self._avoid_until: dict[str, float] = {}
 

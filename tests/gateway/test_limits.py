@@ -28,21 +28,20 @@ def month():
     return billing.month_of(datetime.now(UTC), "UTC")
 
 
+def edit_state(rig, tenant, statement):
+    script = f"""
+        local state = cmsgpack.unpack(redis.call('GET', KEYS[1]))
+        {statement}
+        redis.call('SET', KEYS[1], cmsgpack.pack(state))
+    """
+    rig.redis.eval(script, 1, f"tenancy:limits:{spend.subject(tenant.slug)}")
+
+
 def age_the_minute(rig, tenant, seconds):
     """Moves the tenant's counts into the past, in place of waiting."""
-    name = f"tenancy:minute:{spend.subject(tenant.slug)}"
-
-    def move(pipeline):
-        moved = {}
-        for field, count in pipeline.hgetall(name).items():
-            kind, _, second = field.decode().partition(":")
-            moved[f"{kind}:{int(second) - seconds}" if second else kind] = int(count)
-        moved["oldest"] -= seconds
-        pipeline.multi()
-        pipeline.delete(name)
-        pipeline.hset(name, mapping=moved)
-
-    rig.redis.transaction(move, name)
+    edit_state(
+        rig, tenant, f"for i, second in ipairs(state.seconds) do state.seconds[i] = second - {seconds} end"
+    )
 
 
 def test_a_burst_over_two_replicas_gets_exactly_the_limit(rig, limited, upstream):
@@ -143,11 +142,12 @@ def test_concurrent_requests_are_counted_across_replicas(rig, limited, upstream)
 
 def test_a_dead_replicas_open_requests_lapse(rig, gateway, limited):
     tenant = limited(concurrent_requests=1)
-    name, now = f"tenancy:open:{spend.subject(tenant.slug)}", rig.redis.time()[0]
+    assert gateway.chat(tenant.key).ok
+    now = rig.redis.time()[0]
 
-    rig.redis.hset(name, "dead", f"1 {now + 600}")
+    edit_state(rig, tenant, f"state.open.dead = {{count = 1, lapses = {now + 600}}}")
     assert gateway.chat(tenant.key).status_code == 429
-    rig.redis.hset(name, "dead", f"1 {now}")
+    edit_state(rig, tenant, f"state.open.dead.lapses = {now}")
     assert gateway.chat(tenant.key).ok
 
 
