@@ -1,6 +1,8 @@
 """The installation's settings: `TENANCY_*` variables first, then what `up` wrote in the data folder."""
 
 import json
+from email.utils import parseaddr
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
@@ -35,6 +37,15 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     billing_time_zone: str = "UTC"
     email_url: str = ""
     email_from: str = "tenancy-admin@localhost"
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_client_secret: str = ""
+    # Completes "Sign in with ...".
+    oidc_name: str = "single sign-on"
+    oidc_scopes: str = "openid profile email"
+    oidc_groups_claim: str = "groups"
+    # For a provider that sends no `email_verified`, and in which people cannot choose their own address.
+    oidc_trust_email: bool = False
 
     def __post_init__(self) -> None:
         for name in ("portal_url", "gateway_url", "vault_url"):
@@ -43,6 +54,32 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
                 raise SettingError(f"{PREFIX}{name.upper()} must start with http:// or https://.")
         if self.billing_time_zone != "UTC" and self.billing_time_zone not in available_timezones():
             raise SettingError(f"{PREFIX}BILLING_TIME_ZONE must name a time zone, such as Europe/Berlin.")
+        if "@" not in parseaddr(self.email_from)[1] or not self.email_from.isprintable():
+            raise SettingError(f"{PREFIX}EMAIL_FROM must be an e-mail address.")
+        if self.oidc_issuer or self.oidc_client_id or self.oidc_client_secret:
+            self._check_single_sign_on()
+
+    def _check_single_sign_on(self) -> None:
+        for name in ("oidc_issuer", "oidc_client_id", "oidc_client_secret"):
+            if not getattr(self, name):
+                raise SettingError(f"Single sign-on needs {PREFIX}{name.upper()} too.")
+        # In the code flow, TLS is all that vouches for the ID token.
+        url = urlsplit(self.oidc_issuer)
+        if not url.hostname or not (
+            url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname))
+        ):
+            raise SettingError(f"{PREFIX}OIDC_ISSUER must start with https://, unless it is on loopback.")
+        if "/.well-known/" in url.path:
+            raise SettingError(f"{PREFIX}OIDC_ISSUER must be the issuer itself, without /.well-known/.")
+        if "openid" not in self.oidc_scopes.split():
+            raise SettingError(f"{PREFIX}OIDC_SCOPES must include openid. Separate scopes with spaces.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def load() -> Config:

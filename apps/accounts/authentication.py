@@ -1,14 +1,22 @@
 from typing import Any
 
-from django.utils import timezone
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
-from apps.accounts.models import ApiToken, User
+from apps.accounts.middleware import SECOND_FACTOR_NEEDED
+from apps.accounts.models import ApiToken, TokenState, User
 from apps.accounts.secrets import digest
+from apps.accounts.services.second_factor import lacks_second_factor
+
+UNKNOWN = "This API token is unknown or was revoked."
+REFUSALS = {
+    TokenState.REVOKED: UNKNOWN,
+    TokenState.EXPIRED: "This API token has expired. Create a new one.",
+    TokenState.LAPSED: "This API token has lapsed. It works again once its owner signs in to the portal.",
+}
 
 
 class BearerToken(BaseAuthentication):
@@ -16,11 +24,15 @@ class BearerToken(BaseAuthentication):
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        token = ApiToken.objects.select_related("user").filter(digest=digest(secret.strip())).first()
-        if token is None or token.revoked_at or not token.user.is_active:
-            raise exceptions.AuthenticationFailed("This API token is unknown or was revoked.")
-        if token.expires_at <= timezone.now():
-            raise exceptions.AuthenticationFailed("This API token has expired. Create a new one.")
+        token = (
+            ApiToken.objects.select_related("user__identity").filter(digest=digest(secret.strip())).first()
+        )
+        if token is None or not token.user.is_active:
+            raise exceptions.AuthenticationFailed(UNKNOWN)
+        if refusal := REFUSALS.get(token.state):
+            raise exceptions.AuthenticationFailed(refusal)
+        if lacks_second_factor(token.user):
+            raise exceptions.PermissionDenied(SECOND_FACTOR_NEEDED)
         if token.read_only and request.method not in SAFE_METHODS:
             raise exceptions.PermissionDenied("This API token is read-only.")
         return token.user, token

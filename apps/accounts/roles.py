@@ -27,6 +27,7 @@ PERMISSIONS: dict[str, frozenset[P]] = {
             P.REVIEW_REQUESTS,
             P.SET_POLICY,
             P.CONTROL_TENANTS,
+            P.TOP_UP_BUDGETS,
             P.IMPORT_TENANTS,
             P.ROTATE_SALTS,
             P.RETRY_JOBS,

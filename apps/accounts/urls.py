@@ -1,11 +1,63 @@
 from allauth.account import views as allauth
+from allauth.mfa.base import views as mfa
 from django.urls import path
+from rest_framework.routers import SimpleRouter
 
-from apps.accounts import views
+from apps.accounts.api.notifications import Notifications
+from apps.accounts.api.people import Me, People
+from apps.accounts.api.policy import GroupMappings, Policy
+from apps.accounts.api.tokens import Tokens
+from apps.accounts.views import account, entrance, notifications, people, policy, provider
 
+# nginx logs no path under setup/ or accounts/, so one-time links belong there.
+# Names with underscores are allauth's.
 urlpatterns = [
-    path("setup/<str:secret>/", views.Setup.as_view(), name="setup"),
-    path("accounts/login/", allauth.login, name="account_login"),
+    path("setup/<str:secret>/", entrance.Setup.as_view(), name="setup"),
+    path("accounts/link/<str:secret>/", entrance.UseLink.as_view(), name="account-link"),
+    path("accounts/login/", entrance.SignIn.as_view(), name="account_login"),
+    path("accounts/login/code/", mfa.authenticate, name="mfa_authenticate"),
     path("accounts/logout/", allauth.logout, name="account_logout"),
     path("accounts/inactive/", allauth.account_inactive, name="account_inactive"),
+    path("accounts/forgotten/", entrance.Forgotten.as_view(), name="account_reset_password"),
+    path("accounts/oidc/login/", provider.start, name="single-sign-on-start"),
+    path(
+        "accounts/oidc/callback/",
+        provider.callback,
+        {"provider_id": provider.PROVIDER_ID},
+        name="openid_connect_callback",
+    ),
+    path("account/", account.Account.as_view(), name="account"),
+    path("account/password/", account.ChangePassword.as_view(), name="password-change"),
+    path("account/single-sign-on/", account.LinkIdentity.as_view(), name="identity-link"),
+    path("account/second-factor/add/", account.AddSecondFactor.as_view(), name="second-factor-add"),
+    path("account/second-factor/remove/", account.RemoveSecondFactor.as_view(), name="second-factor-remove"),
+    path("account/recovery-codes/", account.ReplaceRecoveryCodes.as_view(), name="recovery-codes"),
+    path("account/tokens/new/", account.CreateToken.as_view(), name="token-create"),
+    path("account/tokens/<int:pk>/revoke/", account.RevokeToken.as_view(), name="token-revoke"),
+    path("notifications/", notifications.NotificationList.as_view(), name="notifications"),
+    path("notifications/read/", notifications.MarkAllRead.as_view(), name="notifications-read"),
+    path("notifications/<int:pk>/", notifications.Open.as_view(), name="notification"),
+    path("people/", people.PersonList.as_view(), name="people"),
+    path("people/invite/", people.Invite.as_view(), name="person-invite"),
+    path("people/<int:pk>/", people.PersonDetail.as_view(), name="person"),
+    path("people/<int:pk>/roles/", people.ChangeRoles.as_view(), name="person-roles"),
+    path("people/<int:pk>/deactivate/", people.Deactivate.as_view(), name="person-deactivate"),
+    path("people/<int:pk>/reactivate/", people.Reactivate.as_view(), name="person-reactivate"),
+    path("people/<int:pk>/reset/", people.ResetSignIn.as_view(), name="person-reset"),
+    path("single-sign-on/", policy.Overview.as_view(), name="single-sign-on"),
+    path("single-sign-on/policy/", policy.ChangePolicy.as_view(), name="sign-in-policy"),
+    path("single-sign-on/test/", policy.TrySignIn.as_view(), name="single-sign-on-test"),
+    path("single-sign-on/groups/new/", policy.MapGroup.as_view(), name="group-map"),
+    path("single-sign-on/groups/<int:pk>/remove/", policy.UnmapGroup.as_view(), name="group-unmap"),
+]
+
+router = SimpleRouter()
+router.register("people", People, basename="person")
+router.register("tokens", Tokens, basename="token")
+router.register("notifications", Notifications, basename="notification")
+router.register("group-mappings", GroupMappings, basename="group-mapping")
+api_patterns = [
+    path("me/", Me.as_view(), name="me"),
+    path("sign-in-policy/", Policy.as_view(), name="sign-in-policy"),
+    *router.urls,
 ]

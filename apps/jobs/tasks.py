@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
-from apps.jobs import services
+from apps.jobs import people, services  # noqa: F401 (`people` registers its schedules)
 from apps.jobs.broker import app
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState, Timer

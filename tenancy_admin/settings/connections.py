@@ -1,11 +1,15 @@
 """Turns connection URLs into Django's settings."""
 
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
+from tenancy_admin.config import Config, is_loopback
 from tenancy_gateway.environment import SettingError
+
+_MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 
 
 def database(url: str) -> dict[str, Any]:
@@ -27,3 +31,49 @@ def database(url: str) -> dict[str, Any]:
         "CONN_MAX_AGE": 300,
         "CONN_HEALTH_CHECKS": True,
     }
+
+
+def mail_server(url: str) -> dict[str, Any]:
+    if not url:
+        return {}
+    wrong = SettingError(
+        "TENANCY_EMAIL_URL must look like smtp://HOST:PORT, smtp+tls://USER:PASSWORD@HOST or "
+        "smtps://USER:PASSWORD@HOST. Percent-encode the password."
+    )
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise wrong from None
+    if parts.scheme not in _MAIL_PORTS or not parts.hostname:
+        raise wrong
+    if parts.password and parts.scheme == "smtp" and not is_loopback(parts.hostname):
+        raise SettingError(
+            "TENANCY_EMAIL_URL would send its password in the clear. Use smtp+tls:// or smtps://."
+        )
+    return {
+        "host": parts.hostname,
+        "port": port or _MAIL_PORTS[parts.scheme],
+        "username": unquote(parts.username or ""),
+        "password": unquote(parts.password or ""),
+        "use_tls": parts.scheme == "smtp+tls",
+        "use_ssl": parts.scheme == "smtps",
+        "timeout": 15,
+    }
+
+
+def identity_providers(config: Config) -> dict[str, Any]:
+    if not config.oidc_issuer:
+        return {}
+    app = {
+        "provider_id": "sso",
+        "name": config.oidc_name,
+        "client_id": config.oidc_client_id,
+        "secret": config.oidc_client_secret,
+        "settings": {
+            "server_url": config.oidc_issuer.rstrip("/"),
+            "scope": config.oidc_scopes.split(),
+            "oauth_pkce_enabled": True,
+        },
+    }
+    return {"openid_connect": {"APPS": [app]}}

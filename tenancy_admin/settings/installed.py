@@ -4,7 +4,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tenancy_admin import config
-from tenancy_admin.settings.connections import database
+from tenancy_admin.settings.connections import database, identity_providers, mail_server
 from tenancy_admin.settings.offline import *  # noqa: F403
 
 _config = config.load()
@@ -24,6 +24,13 @@ STATE_DIR = Path(_config.state_dir)
 DEMO = _config.demo
 CURRENCY = _config.currency
 TIME_ZONE = _config.billing_time_zone
+MAIL_SERVER = mail_server(_config.email_url)
+DEFAULT_FROM_EMAIL = _config.email_from
+OIDC_ISSUER = _config.oidc_issuer.rstrip("/")
+OIDC_NAME = _config.oidc_name
+OIDC_GROUPS_CLAIM = _config.oidc_groups_claim
+OIDC_TRUST_EMAIL = _config.oidc_trust_email
+SOCIALACCOUNT_PROVIDERS = identity_providers(_config)
 
 _host = str(_portal.hostname)
 ALLOWED_HOSTS = [f"[{_host}]" if ":" in _host else _host, "localhost", "127.0.0.1", "[::1]"]

@@ -83,6 +83,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "apps.accounts.middleware.RequireSecondFactor",
     "django_htmx.middleware.HtmxMiddleware",
 ]
 
@@ -154,9 +155,24 @@ CSRF_COOKIE_NAME = "tenancy_csrf"
 ACCOUNT_ADAPTER = "apps.accounts.adapters.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_RATE_LIMITS = {
+    "login": "30/m/ip",
+    # Wrong passwords and wrong codes. The key is the account.
+    "login_failed": "10/m/ip,5/5m/key",
+    "reset_password": "10/m/ip,3/h/key",
+}
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
+MFA_ADAPTER = "apps.accounts.adapters.SecondFactorAdapter"
+MFA_FORMS = {"authenticate": "apps.accounts.forms.SignInCodeForm"}
+MFA_TOTP_ISSUER = "Tenancy Admin"
+# A code from the half minute before or after is taken too, for slow typing and slow clocks.
+MFA_TOTP_TOLERANCE = 1
+SOCIALACCOUNT_ADAPTER = "apps.accounts.adapters.ProviderAdapter"
+# What identity-provider groups give besides roles, in apps that apps.accounts may not import.
+GROUP_FOLLOWERS = ["apps.tenants.services.member_groups.follow"]
+GROUP_DESCRIBERS = ["apps.tenants.services.member_groups.describe"]
 
 # API
 

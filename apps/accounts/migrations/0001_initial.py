@@ -228,7 +228,7 @@ class Migration(migrations.Migration):
                     "admit_everyone",
                     models.BooleanField(
                         default=False,
-                        help_text="They get no role, and can request access. Otherwise it takes an invitation or a mapped group.",
+                        help_text="With no role, to request access. Otherwise it takes an invitation or a mapped group.",
                         verbose_name="let in everyone whom the identity provider knows",
                     ),
                 ),

@@ -27,6 +27,10 @@ class LinkPurpose(models.TextChoices):
     def lifetime(self) -> timedelta:
         return timedelta(days=7) if self is LinkPurpose.INVITATION else timedelta(hours=1)
 
+    @property
+    def lifetime_in_words(self) -> str:
+        return f"{self.lifetime.days} days" if self.lifetime.days else "an hour"
+
 
 class AccountLinkQuerySet(models.QuerySet["AccountLink"]):
     def opened_by(self, secret: str) -> "AccountLinkQuerySet":

@@ -1,5 +1,5 @@
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
@@ -23,9 +23,12 @@ class UserManager(BaseUserManager["User"]):
     def holding(self, permission: Permission) -> models.QuerySet["User"]:
         return self.filter(is_active=True, roles__overlap=roles_with(permission))
 
+    def for_listing(self) -> models.QuerySet["User"]:
+        return self.select_related("identity").prefetch_related("authenticator_set")
+
 
 class User(AbstractBaseUser):
-    """Signs in with a password or by single sign-on, never both: a password would outlast the provider's word."""
+    """Has a password or a single-sign-on identity, never both: a password would get round the provider."""
 
     email = models.EmailField(
         "e-mail address", unique=True, error_messages={"unique": "Someone has this address already."}
@@ -41,6 +44,9 @@ class User(AbstractBaseUser):
     created_at = models.DateTimeField(default=timezone.now)
 
     objects: ClassVar[UserManager] = UserManager()
+
+    # allauth's, which has no types.
+    authenticator_set: ClassVar[models.Manager[Any]]
 
     USERNAME_FIELD = "email"
 
@@ -70,8 +76,13 @@ class User(AbstractBaseUser):
         return PersonState.ACTIVE if self.last_login else PersonState.INVITED
 
     @property
+    def sign_in_method(self) -> str:
+        if self.uses_single_sign_on:
+            return "Single sign-on"
+        return "Password" if self.has_usable_password() else ""
+
+    @property
     def uses_single_sign_on(self) -> bool:
-        """Lists select `identity`."""
         return hasattr(self, "identity")
 
     @property
@@ -81,7 +92,7 @@ class User(AbstractBaseUser):
 
     @property
     def has_second_factor(self) -> bool:
-        """Lists prefetch `authenticator_set`. Recovery codes exist only beside an authenticator app."""
+        """Recovery codes exist only beside an authenticator app."""
         return self.authenticator_set.exists()
 
     @cached_property

@@ -22,7 +22,7 @@ class SignInPolicy(models.Model):
     admit_everyone = models.BooleanField(
         "let in everyone whom the identity provider knows",
         default=False,
-        help_text="They get no role, and can request access. Otherwise it takes an invitation or a mapped group.",
+        help_text="With no role, to request access. Otherwise it takes an invitation or a mapped group.",
     )
     token_lapse_days = models.PositiveSmallIntegerField(
         "days without a single sign-on before API tokens lapse",

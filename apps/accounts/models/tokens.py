@@ -2,6 +2,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.accounts.models.people import User
+from apps.common.permissions import Permission
 
 
 class TokenState(models.TextChoices):
@@ -9,6 +10,11 @@ class TokenState(models.TextChoices):
     LAPSED = "lapsed"
     EXPIRED = "expired"
     REVOKED = "revoked"
+
+
+class ApiTokenQuerySet(models.QuerySet["ApiToken"]):
+    def visible_to(self, user: User) -> "ApiTokenQuerySet":
+        return self if user.can(Permission.VIEW_PEOPLE) else self.filter(user=user)
 
 
 class ApiToken(models.Model):
@@ -21,6 +27,8 @@ class ApiToken(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
     revoked_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ApiTokenQuerySet.as_manager()
 
     class Meta:
         ordering = ["-pk"]

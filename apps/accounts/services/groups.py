@@ -34,7 +34,7 @@ def follow_groups(actor: Actor, user: User, groups: Collection[str]) -> None:
 
 @serial()
 def map_group(actor: Actor, *, group: str, role: str) -> GroupRole:
-    """People get the role at their next sign-in, when the provider has said that they are still in the group."""
+    """People get the role at their next sign-in, when the provider says that they are still in the group."""
     require(actor, Permission.MANAGE_PEOPLE)
     mapping = GroupRole(group=group.strip(), role=role)
     if GroupRole.objects.filter(group=mapping.group, role=role).exists():

@@ -41,7 +41,7 @@ def invite(actor: Actor, *, email: str, name: str = "", roles: Iterable[str] = (
 def ensure_invited(actor: Actor, email: str) -> User:
     """Finds the person, who may be deactivated, or invites them with no role.
 
-    The caller has checked its own permission. The link goes by e-mail alone: whoever saw it could take the account.
+    The caller has checked its own permission. The link is only e-mailed: its holder can take the account.
     """
     if user := find_person(email):
         return user

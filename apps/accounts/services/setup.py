@@ -7,6 +7,7 @@ from django.urls import reverse
 from apps.accounts.models import SetupLink, User
 from apps.accounts.roles import Role
 from apps.accounts.secrets import digest, new_secret
+from apps.accounts.services.passwords import store_password
 from apps.accounts.services.people import add_person
 from apps.audit.actions import Action
 from apps.audit.services import record
@@ -34,6 +35,5 @@ def create_first_administrator(secret: str, *, email: str, name: str, password: 
     if not used:
         raise ValidationError("This link has been used or replaced. Sign in instead.")
     user = add_person(SYSTEM, email=email, name=name, roles=FIRST_ROLES)
-    user.set_password(password)
-    user.save(update_fields=["password"])
+    store_password(user, password)
     return user

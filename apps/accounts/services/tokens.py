@@ -26,7 +26,7 @@ def create_token(
 ) -> tuple[ApiToken, str]:
     """Returns the token's row and its text, which is stored nowhere.
 
-    `parent` is the token that asks, if one does. The new one does no more than it, and ends with it at the latest.
+    `parent` is the token that asks, if one does. The new one can do no more, and lasts no longer.
     """
     if not 1 <= days <= MOST_DAYS:
         raise ValidationError({"days": f"A token lasts from 1 to {MOST_DAYS} days."})

@@ -1,0 +1,145 @@
+"""Everyone's own account: password, second factor, single sign-on and API tokens."""
+
+import base64
+from functools import cached_property
+from typing import Any
+
+from allauth.mfa.adapter import get_adapter as second_factor_adapter
+from allauth.mfa.totp.internal.auth import clear_totp_secret
+from django.conf import settings
+from django.contrib.auth import update_session_auth_hash
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.utils.decorators import method_decorator
+from django.views.decorators.cache import never_cache
+
+from apps.accounts.forms import AddSecondFactorForm, ChangePasswordForm, CodeForm, ConfirmForm, TokenForm
+from apps.accounts.models import ApiToken
+from apps.accounts.services import passwords, second_factor, tokens
+from apps.accounts.views.base import AccountForm, ConfirmedForm, show_once
+from apps.accounts.views.provider import Errand, depart, provider_name
+from apps.common.views import Button, Page
+
+
+class Account(Page):
+    template_name = "account/account.html"
+    title = "Your account"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(
+            provider=provider_name(),
+            codes_left=second_factor.recovery_codes_left(self.user),
+            tokens=self.user.api_tokens.filter(revoked_at=None),
+        )
+
+
+class NeedsPassword(ConfirmedForm):
+    def check_access(self) -> None:
+        if not self.user.has_usable_password():
+            raise PermissionDenied("This is for accounts that sign in with a password, and yours does not.")
+
+
+class ChangePassword(NeedsPassword):
+    title = "Change your password"
+    intro = "You will be signed out everywhere else."
+    form_class = ChangePasswordForm
+    submit_label = "Change password"
+
+    def perform(self, form: ChangePasswordForm) -> HttpResponse:
+        passwords.change_password(self.user, form.cleaned_data["password"])
+        update_session_auth_hash(self.request, self.user)
+        return self.done("Your password is changed.", "account")
+
+
+class LinkIdentity(NeedsPassword):
+    title = "Switch to single sign-on"
+    intro = "Your password stops working. You keep your roles, tenants, API tokens and second factor."
+    form_class = ConfirmForm
+    submit_label = "Continue to the identity provider"
+
+    def check_access(self) -> None:
+        if not provider_name():
+            raise Http404
+        super().check_access()
+
+    def perform(self, form: ConfirmForm) -> HttpResponse:
+        return depart(self.request, Errand.LINK)
+
+
+@method_decorator(never_cache, name="dispatch")
+class AddSecondFactor(NeedsPassword):
+    template_name = "mfa/add.html"
+    title = "Add a second factor"
+    form_class = AddSecondFactorForm
+    submit_label = "Add second factor"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        context = super().get_context_data(**kwargs)
+        adapter = second_factor_adapter()
+        svg = adapter.build_totp_svg(adapter.build_totp_url(self.user, context["form"].secret))
+        return context | {
+            "qr_code": base64.b64encode(svg.encode()).decode(),
+            "required": second_factor.lacks_second_factor(self.user),
+        }
+
+    def perform(self, form: AddSecondFactorForm) -> HttpResponse:
+        codes = second_factor.add_second_factor(self.user, form.secret)
+        clear_totp_secret(self.request)
+        update_session_auth_hash(self.request, self.user)
+        return show_once(self, "mfa/recovery_codes.html", codes="\n".join(codes))
+
+
+class NeedsCode(ConfirmedForm):
+    form_class = CodeForm
+
+    def check_access(self) -> None:
+        if not self.user.has_second_factor:
+            raise PermissionDenied("You have no second factor.")
+
+
+class ReplaceRecoveryCodes(NeedsCode):
+    title = "Get new recovery codes"
+    intro = "The ones that you have now stop working."
+    submit_label = "Get new codes"
+
+    def perform(self, form: CodeForm) -> HttpResponse:
+        codes = second_factor.replace_recovery_codes(self.user)
+        return show_once(self, "mfa/recovery_codes.html", codes="\n".join(codes))
+
+
+class RemoveSecondFactor(NeedsCode):
+    title = "Remove your second factor"
+    intro = "If your roles require one, you add another straight away. That is how to move to a new phone."
+    submit_label = "Remove second factor"
+    dangerous = True
+
+    def perform(self, form: CodeForm) -> HttpResponse:
+        second_factor.remove_second_factor(self.user)
+        return self.done("Your second factor is removed.", "account")
+
+
+class CreateToken(AccountForm):
+    title = "Create an API token"
+    intro = "A token does what you can do in the portal. To call a model, use a tenant's key instead."
+    form_class = TokenForm
+    submit_label = "Create token"
+
+    def perform(self, form: TokenForm) -> HttpResponse:
+        token, secret = tokens.create_token(self.user, **form.cleaned_data)
+        example = f'curl -H "Authorization: Bearer {secret}" {settings.PORTAL_URL}{reverse("api:me")}'
+        return show_once(self, "account/token.html", token=token, secret=secret, example=example)
+
+
+class RevokeToken(Button):
+    @cached_property
+    def token(self) -> ApiToken:
+        return get_object_or_404(ApiToken.objects.visible_to(self.user), pk=self.kwargs["pk"])
+
+    def perform(self) -> str:
+        tokens.revoke_token(self.user, self.token)
+        return f"The token {self.token} is revoked."
+
+    def next_page(self) -> Any:
+        return "account" if self.token.user == self.user else self.token.user

@@ -1,0 +1,148 @@
+from functools import cached_property
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+
+from apps.accounts.forms import group_field
+from apps.accounts.views.provider import provider_name
+from apps.common.permissions import Permission
+from apps.common.views import Button, Crumb, FormPage, Page
+from apps.tenants.models import MemberRole, Membership, Tenant
+from apps.tenants.services import member_groups, members
+from apps.tenants.views.base import OneTenant
+
+NEWCOMERS = "Someone new to the portal is invited."
+
+
+class RoleForm(forms.Form):
+    role = forms.ChoiceField(
+        choices=[
+            (MemberRole.MEMBER.value, "Member: sees the tenant and its usage"),
+            (MemberRole.OWNER.value, "Owner: also manages keys and members, and asks for changes"),
+        ],
+        initial=MemberRole.MEMBER,
+        widget=forms.RadioSelect,
+    )
+
+
+class MemberForm(RoleForm):
+    email = forms.EmailField(label="E-mail address", max_length=254, help_text=NEWCOMERS)
+    field_order = ["email", "role"]
+
+
+class GroupForm(RoleForm):
+    group = group_field()
+    field_order = ["group", "role"]
+
+
+class TransferForm(forms.Form):
+    email = forms.EmailField(label="The new owner's e-mail address", max_length=254, help_text=NEWCOMERS)
+
+
+class MemberList(OneTenant, Page):
+    template_name = "tenants/members.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(
+            memberships=self.tenant.memberships.select_related("user").order_by("-role", "user__email"),
+            groups=self.tenant.member_groups.all(),
+            provider=provider_name(),
+            may_manage=self.is_owner or self.user.can(Permission.CONTROL_TENANTS),
+        )
+
+
+class Managing(OneTenant):
+    def check_tenant(self, tenant: Tenant) -> None:
+        members.require_manager(self.user, tenant)
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [*super().crumbs, ("Members", self.url("tenant-members"))]
+
+    def next_page(self) -> str:
+        """Someone who has just removed themselves may no longer see the tenant."""
+        visible = Tenant.objects.visible_to(self.user).filter(pk=self.tenant.pk).exists()
+        return self.url("tenant-members") if visible else "tenants"
+
+
+class OneMember(Managing):
+    @cached_property
+    def membership(self) -> Membership:
+        return get_object_or_404(self.tenant.memberships.select_related("user"), user=self.kwargs["pk"])
+
+
+class AddMember(Managing, FormPage):
+    title = "Add a member"
+    form_class = MemberForm
+    submit_label = "Add member"
+
+    def perform(self, form: MemberForm) -> HttpResponse:
+        membership = members.set_member(self.user, self.tenant, **form.cleaned_data)
+        return self.done(
+            f"{membership.user} belongs to {self.tenant}.{_how_they_get_in(membership)}", self.next_page()
+        )
+
+
+class ChangeRole(OneMember, FormPage):
+    form_class = RoleForm
+
+    @property
+    def title(self) -> str:
+        return f"Change role: {self.membership.user}"
+
+    def get_initial(self) -> dict[str, Any]:
+        return {"role": self.membership.given_role or self.membership.role}
+
+    def perform(self, form: RoleForm) -> HttpResponse:
+        members.set_member(self.user, self.tenant, email=self.membership.user.email, **form.cleaned_data)
+        return self.done("The role is saved.", self.next_page())
+
+
+class RemoveMember(OneMember, Button):
+    def perform(self) -> str:
+        user = self.membership.user
+        members.remove_member(self.user, self.tenant, user)
+        if self.membership.group_role:
+            return f"{user} now belongs only through a group."
+        return f"{user} is removed. Keys that they know keep working until they are revoked."
+
+
+class Transfer(Managing, FormPage):
+    title = "Transfer ownership"
+    intro = "The present owners stay as members, and can no longer manage keys or undo this."
+    form_class = TransferForm
+    submit_label = "Transfer ownership"
+    dangerous = True
+
+    def perform(self, form: TransferForm) -> HttpResponse:
+        heir = members.transfer_ownership(self.user, self.tenant, **form.cleaned_data)
+        return self.done(f"{heir.user} now owns {self.tenant}.{_how_they_get_in(heir)}", self.next_page())
+
+
+class AddGroup(Managing, FormPage):
+    title = "Add a group"
+    intro = "People join at their next sign-in, and leave at their first one after leaving the group."
+    form_class = GroupForm
+    submit_label = "Add group"
+
+    def perform(self, form: GroupForm) -> HttpResponse:
+        member_groups.add_group(self.user, self.tenant, **form.cleaned_data)
+        return self.done("The group is added.", self.next_page())
+
+
+class RemoveGroup(Managing, Button):
+    def perform(self) -> str:
+        member_groups.remove_group(
+            self.user, get_object_or_404(self.tenant.member_groups.all(), pk=self.kwargs["pk"])
+        )
+        return "The group is removed, and with it the members that it brought."
+
+
+def _how_they_get_in(membership: Membership) -> str:
+    if not membership.user.is_unclaimed or settings.MAIL_SERVER:
+        return ""
+    otherwise = "They can use single sign-on, or ask" if provider_name() else "They need to ask"
+    return f" This portal sends no e-mail. {otherwise} an administrator for their invitation link."
