@@ -6,8 +6,9 @@ const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false,
 const token = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 function template() {
+  const title = { standoff: 10, font: { size: 12 } };
   // Fixed ranges leave dragging to the browser, so a phone scrolls past a chart.
-  const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: token("line"), title: { standoff: 10 } };
+  const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: token("line"), title };
   return {
     layout: {
       font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: token("muted") },
@@ -15,7 +16,8 @@ function template() {
       plot_bgcolor: token("surface"),
       margin: { t: 10, r: 12, b: 45, l: 55 },
       dragmode: false,
-      legend: { orientation: "h", traceorder: "normal", x: 0, y: 1.02, yanchor: "bottom" },
+      // The page has its own, because on a phone Plotly's takes half the chart.
+      showlegend: false,
       hoverlabel: { bgcolor: token("surface"), bordercolor: token("control-line"), font: { color: token("text") } },
       xaxis: { ...axis, showline: true, linecolor: token("line"), tickangle: 0, spikethickness: 1, spikecolor: token("control-line") },
       yaxis: { ...axis, ticklabelstandoff: 6 },
@@ -30,8 +32,7 @@ function draw(chart) {
     trace.marker = { ...trace.marker, color, line: { width: 0 } };
     trace.line = { ...trace.line, color };
   }
-  // A constant `uirevision` keeps the series that the reader has hidden.
-  Plotly.react(chart.querySelector(".plot"), data, { ...layout, template: template(), uirevision: 1 }, CONFIG);
+  Plotly.react(chart.querySelector(".plot"), data, { ...layout, template: template() }, CONFIG);
 }
 
 const drawAll = () => document.querySelectorAll(".chart").forEach(draw);

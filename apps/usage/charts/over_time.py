@@ -21,6 +21,11 @@ class TimeChart(Chart):
         return [self.window.label(step) for step in self.window.steps]
 
     @property
+    def rows(self) -> list[tuple[str, list[str]]]:
+        """The latest first."""
+        return super().rows[::-1]
+
+    @property
     def figure(self) -> Json:
         window, steps = self.window, self.window.steps
         times = [_wall_clock(step) for step in steps]
@@ -42,14 +47,15 @@ class TimeChart(Chart):
         }
         value_axis = self.value_axis(self.target)
         layout = {"xaxis": time_axis, "yaxis": value_axis, "barmode": "stack", "hovermode": "x unified"}
-        return {"data": traces, "layout": layout | {"showlegend": len(traces) > 1}}
+        return {"data": traces, "layout": layout}
 
     def _style(self, series: Series) -> Json:
         if series.mark is Mark.BAR:
             return {"type": "bar", "width": 0.75 * self.window.step.total_seconds() * 1000}
         # A line through one point is invisible, so a first call needs its marker.
         few = sum(value is not None for value in series.values) < 4
-        return {"type": "scatter", "mode": "lines+markers", "marker": {"size": 10 if few else 4}}
+        marker = {"size": 10 if few else 4}
+        return {"type": "scatter", "mode": "lines+markers", "marker": marker, "cliponaxis": False}
 
 
 def _target_trace(target: Target, span: list[str]) -> Json:

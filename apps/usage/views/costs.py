@@ -36,15 +36,15 @@ class CostTable(tables.Table):
     name = tables.Column(
         "Tenant", accessor="tenant__name", linkify=("tenant-usage", [tables.A("tenant__slug")])
     )
-    cost_centre = tables.Column("Cost centre", accessor="tenant__cost_centre")
-    requests = NumberColumn("Requests", accessor="usage__requests")
-    input = NumberColumn("Input tokens", accessor="usage__known_input", default=UNKNOWN)
-    cached = NumberColumn("Of them cached", accessor="usage__known_cached", default=UNKNOWN)
-    output = NumberColumn("Output tokens", accessor="usage__known_output", default=UNKNOWN)
-    unpriced = NumberColumn("Unpriced", accessor="usage__unpriced")
     cost = MoneyColumn("Cost", accessor="usage__known_cost", default=UNKNOWN)
     budget = MoneyColumn("Budget", accessor="tenant__monthly_budget")
     budget_used = PercentColumn("% used")
+    cost_centre = tables.Column("Cost centre", accessor="tenant__cost_centre")
+    requests = NumberColumn("Requests", accessor="usage__requests")
+    input = NumberColumn("Input tokens", accessor="usage__known_input", default=UNKNOWN)
+    cached = NumberColumn("Cached", accessor="usage__known_cached", default=UNKNOWN)
+    output = NumberColumn("Output tokens", accessor="usage__known_output", default=UNKNOWN)
+    unpriced = NumberColumn("Unpriced", accessor="usage__unpriced")
 
 
 class MonthField(forms.Field):

@@ -24,7 +24,7 @@ moments = st.integers(0, 4 * 24 * 6).map(
 )
 
 
-def march():
+def in_march():
     return queries.summary("alpha", datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 4, 1, tzinfo=UTC))
 
 
@@ -73,7 +73,7 @@ def test_refusals_failures_and_model_listings_are_not_requests():
         ]
     )
 
-    found = march()
+    found = in_march()
     assert (found.requests, found.refused, found.failed) == (2, 1, 1)
     assert (found.unknown, found.estimated, found.cost) == (1, 1, 2 * ONE_CALL)
 
@@ -81,20 +81,20 @@ def test_refusals_failures_and_model_listings_are_not_requests():
 def test_an_unknown_cached_count_is_counted_and_priced_as_none():
     ingest([record(cached_tokens=None)])
 
-    assert (march().cached_unknown, march().unknown, march().cost) == (1, 0, Decimal("0.0014"))
+    assert (in_march().cached_unknown, in_march().unknown, in_march().cost) == (1, 0, Decimal("0.0014"))
 
 
 def test_a_backdated_rate_reprices_the_days_from_its_start(pool):
     ingest([record(), record(time=NOON + timedelta(days=1))])
     make_rate(pool, ("10", "1", "40"), starts_on=date(2024, 3, 15))
 
-    assert march().cost == queries.month_spend(MARCH)["alpha"] == 11 * ONE_CALL
+    assert in_march().cost == queries.month_spend(MARCH)["alpha"] == 11 * ONE_CALL
 
 
 def test_calls_with_no_rate_are_counted_as_unpriced():
     ingest([record(pool="other"), record(pool="", **REFUSED)])
 
-    assert (march().cost, march().unpriced, march().cost_is_unknown) == (0, 1, True)
+    assert (in_march().cost, in_march().unpriced, in_march().known_cost) == (0, 1, None)
 
 
 def test_spend_is_by_tenant_and_key_in_two_queries(django_assert_num_queries):

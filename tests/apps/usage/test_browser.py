@@ -1,0 +1,72 @@
+"""What only a browser can show: that Plotly draws under the policy, and that an open page keeps up."""
+
+import shutil
+
+import pytest
+from django.db import connection
+from playwright.sync_api import expect, sync_playwright
+
+from apps.tenants.models import Tenant
+from apps.usage import clock
+from apps.usage.services import ingest
+from tests.apps.usage.records import record
+
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("tenant")]
+
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture
+def page(live_server, client_for, finance, settings, monkeypatch):
+    """Signed in as finance. It fails on any script error or refusal by the Content-Security-Policy."""
+    # Playwright runs an event loop in this thread, which Django takes for async code.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    cookie = client_for(finance).cookies[settings.SESSION_COOKIE_NAME]
+    problems = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(base_url=live_server.url)
+        page.set_default_timeout(PATIENCE_MS)
+        page.context.add_cookies([{"name": cookie.key, "value": cookie.value, "url": live_server.url}])
+        page.on("pageerror", lambda error: problems.append(error.message))
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        yield page
+        browser.close()
+        # Inside that loop Django has opened a connection of its own, which nothing else would close.
+        connection.close()
+    assert problems == []
+
+
+def test_an_open_page_shows_new_calls_and_is_otherwise_left_alone(page, march):
+    def call():
+        ingest([record(time=clock.midnight(clock.today()))])
+
+    page.goto("/tenants/alpha/usage/")
+    expect(page.get_by_role("heading", name="No calls yet")).to_be_visible()
+
+    call()
+    ttft = page.locator("#chart-ttft")
+    expect(ttft.locator(".scatterlayer .point")).to_have_count(3, timeout=PATIENCE_MS)
+    expect(page.locator("#chart-cost .barlayer .point path:visible")).to_have_count(1)
+
+    ttft.get_by_text("Show as a table").click()
+    ttft.locator(".scatterlayer .point").last.hover(force=True)
+    expect(ttft.locator(".hoverlayer")).to_contain_text("p95 : 198 ms")
+    with page.expect_response(lambda response: response.status == 204):
+        pass
+    expect(ttft.locator(".hoverlayer")).to_contain_text("p95 : 198 ms")
+
+    call()
+    expect(ttft.get_by_text("2 samples")).to_be_visible(timeout=PATIENCE_MS)
+    expect(ttft.get_by_role("cell", name="2", exact=True)).to_be_visible()
+
+
+def test_a_tenants_name_is_drawn_as_text(page, march):
+    name = '<a href="/">A&B</a>'
+    Tenant.objects.update(name=name)
+    ingest([record()])
+
+    page.goto("/costs/")
+
+    expect(page.locator("#chart-costs .ytick")).to_have_text(name, timeout=PATIENCE_MS)
+    expect(page.locator("#chart-costs .plot a")).to_have_count(0)
