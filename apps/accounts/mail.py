@@ -38,7 +38,8 @@ def send_pending() -> int:
         server = EmailBackend(**settings.MAIL_SERVER)
         try:
             server.open()
-        except OSError as error:
+        # smtplib raises ValueError for a password that it cannot encode.
+        except (OSError, ValueError) as error:
             _wait_for_server(error)
             break
         else:
@@ -57,7 +58,7 @@ def _due() -> QuerySet[Email]:
     return _waiting().filter(due_at__lte=timezone.now())
 
 
-def _wait_for_server(error: OSError) -> None:
+def _wait_for_server(error: Exception) -> None:
     logger.warning("E-mail waits, because the mail server failed: %s", error)
     for attempts in set(_due().values_list("attempts", flat=True)):
         _retry(_due().filter(attempts=attempts), attempts, error)

@@ -86,7 +86,7 @@ def recover_administrator(actor: System, email: str) -> Invitation:
 
 
 def email_invitation(user: User, *, by: Actor | None = None) -> None:
-    opening = f"{getattr(by, 'email', 'An administrator')} invited you" if by else "You are invited"
+    opening = f"{by.email} invited you" if isinstance(by, User) else "You are invited"
     body = f"{opening} to Tenancy Admin, where teams request and manage their access to language models."
     email_link(user, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
 
