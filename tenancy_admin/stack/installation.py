@@ -53,6 +53,16 @@ class Installation(msgspec.Struct):
     def save(self, path: Path) -> None:
         write_private(path, msgspec.json.format(msgspec.json.encode(self)))
 
+    def settings(self, role: str) -> dict[str, object]:
+        """The fields of `Config` that do not depend on where the servers are."""
+        return {
+            "secret_key": self.secret_key,
+            "vault_mount": vault_access.MOUNT,
+            "vault_role_id": self.approles[role].role_id,
+            "vault_secret_id": self.approles[role].secret_id,
+            "demo": self.demo,
+        }
+
     def choose_ports(self, names: Collection[str], reserved: Collection[int]) -> None:
         """Each service keeps its last port while that is free, since pools are registered by URL."""
         for name in names:

@@ -11,6 +11,14 @@ from tenancy_admin.stack.probes import http_problem
 from tenancy_admin.stack.service import Command, Service
 
 
+def worker_account() -> str:
+    """Empty unless we are root, who alone can choose."""
+    if not (account := unprivileged()):
+        return ""
+    user, group = account
+    return f"{pwd.getpwuid(user).pw_name} {grp.getgrgid(group).gr_name}"
+
+
 class Nginx(Service):
     name = "nginx"
     # Lets requests in flight finish.
@@ -25,10 +33,7 @@ class Nginx(Service):
     def prepare(self) -> Command:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.folder.chmod(0o711)
-        layout = self.layout
-        if account := unprivileged():
-            user, group = account
-            layout = replace(layout, user=f"{pwd.getpwuid(user).pw_name} {grp.getgrgid(group).gr_name}")
+        layout = replace(self.layout, user=worker_account())
         if tls := layout.tls:
             linked = Tls(self._link("certificate.pem", tls.certificate), self._link("key.pem", tls.key))
             layout = replace(layout, tls=linked)

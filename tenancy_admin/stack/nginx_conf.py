@@ -74,7 +74,9 @@ def render(layout: Layout) -> str:
         internal_listen=layout.internal_listen,
         portals=_upstreams(layout.portals, layout),
         gateways=_upstreams(layout.gateways, layout),
-        allowed=_block([f'"~^{method} {re.escape(path)}([?]|$)" {path};' for method, path in ALLOWED]),
+        allowed=_block(
+            [f'"~^{method} {re.escape(path)}[? ]" "{method} {path}";' for method, path in ALLOWED]
+        ),
         max_body_bytes=MAX_BODY_BYTES,
         refusals=_block([_refusal(refusal, causes) for refusal, causes in _refusals().items()]),
     )

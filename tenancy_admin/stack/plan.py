@@ -37,20 +37,15 @@ class Plan:
 
     def settings(self) -> dict[str, object]:
         """Fields of `Config`. The AppRole is the portal's, which can read no secret."""
-        portal = self.installation.approles["portal"]
         return {
-            "secret_key": self.installation.secret_key,
+            **self.installation.settings("portal"),
             "database_url": self.postgres.url,
             "redis_url": self.redis.url,
             "vault_url": self.vault.url,
-            "vault_mount": vault_access.MOUNT,
-            "vault_role_id": portal.role_id,
-            "vault_secret_id": portal.secret_id,
             "portal_url": self.exposure.portal_url,
             "gateway_url": self.exposure.gateway_url,
             "internal_gateway_url": f"{self.url('nginx')}/v1",
             "state_dir": str(self.state),
-            "demo": self.installation.demo,
         }
 
     def stores(self) -> list[Service]:

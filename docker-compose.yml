@@ -1,0 +1,217 @@
+# The services of `tenancy-admin up`, one to a container. See docs/running.md.
+name: tenancy-admin
+
+x-ours: &ours
+  build: .
+  image: tenancy-admin
+  pull_policy: build
+  init: true
+  restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-django: &django
+  <<: *ours
+  # Further TENANCY_* settings, such as mail and single sign-on.
+  env_file: [{ path: deploy/portal.env, required: false }]
+  environment:
+    TENANCY_DATA_DIR: /config
+  volumes:
+    - portal-config:/config:ro,nocopy
+    - state:/var/lib/tenancy-admin/state
+  networks: [database, queue, secrets]
+  depends_on:
+    prepare: { condition: service_completed_successfully }
+
+x-configured: &configured
+  configure: { condition: service_completed_successfully }
+
+x-often: &often
+  interval: 5s
+  timeout: 5s
+  retries: 5
+  start_period: 60s
+
+x-ready-file: &ready-file
+  <<: *often
+  test: [CMD, test, -e, /tmp/ready]
+
+x-healthz: &healthz
+  <<: *often
+  test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/healthz')"]
+
+services:
+  # Generates the secrets on the first run, and each service's configuration on every run.
+  configure:
+    <<: *ours
+    restart: "no"
+    command: [python, -m, tenancy_admin.stack.compose, configure]
+    environment:
+      TENANCY_LISTEN: ${TENANCY_LISTEN:-127.0.0.1}
+      TENANCY_PORT: ${TENANCY_PORT:-8000}
+      TENANCY_PORTAL_URL: ${TENANCY_PORTAL_URL:-}
+      TENANCY_GATEWAY_URL: ${TENANCY_GATEWAY_URL:-}
+    network_mode: none
+    volumes:
+      - keys:/volumes/keys
+      - portal-config:/volumes/portal
+      - worker-config:/volumes/worker
+      - gateway-config:/volumes/gateway
+      - postgres-config:/volumes/postgres
+      - redis-config:/volumes/redis
+      - vault-config:/volumes/vault
+      - nginx-config:/volumes/nginx
+
+  # Initialises Vault, installs the policies and AppRoles, and unseals it after a restart.
+  keyholder:
+    <<: *ours
+    command: [python, -m, tenancy_admin.stack.compose, keep-vault-open]
+    volumes: ["keys:/volumes/keys"]
+    networks: [secrets]
+    healthcheck: *ready-file
+    depends_on:
+      <<: *configured
+      vault: { condition: service_started }
+
+  # Migrates, and prints the link for the first administrator.
+  prepare:
+    <<: *django
+    restart: "no"
+    command: [tenancy-admin, manage, prepare]
+    depends_on:
+      postgres: { condition: service_healthy }
+      redis: { condition: service_healthy }
+      keyholder: { condition: service_healthy }
+
+  portal:
+    <<: *django
+    command: [tenancy-admin, run, portal, --host, 0.0.0.0, --port, "8000"]
+    networks: [proxy, database, queue, secrets, outbound]
+    healthcheck: *healthz
+
+  worker:
+    <<: *django
+    command: [tenancy-admin, run, worker, --ready-file, /tmp/ready]
+    volumes:
+      - worker-config:/config:ro,nocopy
+      - state:/var/lib/tenancy-admin/state
+    networks: [proxy, database, queue, secrets, outbound]
+    healthcheck: *ready-file
+
+  beat:
+    <<: *django
+    command: [tenancy-admin, run, beat, --ready-file, /tmp/ready]
+    networks: [database, queue]
+    healthcheck: *ready-file
+
+  consumer:
+    <<: *django
+    command: [tenancy-admin, run, consumer, --ready-file, /tmp/ready]
+    networks: [database, queue]
+    healthcheck: *ready-file
+
+  gateway:
+    <<: *ours
+    command: [tenancy-admin, run, gateway, --host, 0.0.0.0, --port, "8000", --log-dir, /var/lib/tenancy-admin/gateway]
+    environment:
+      TENANCY_REDIS_URL_FILE: /config/redis-url
+      TENANCY_VAULT_URL: http://vault:8200
+      TENANCY_VAULT_MOUNT: tenancy
+      TENANCY_VAULT_ROLE_ID_FILE: /config/vault-role-id
+      TENANCY_VAULT_SECRET_ID_FILE: /config/vault-secret-id
+    volumes:
+      - gateway-config:/config:ro,nocopy
+      - gateway-log:/var/lib/tenancy-admin/gateway
+    networks: [proxy, queue, secrets, outbound]
+    healthcheck: *healthz
+    depends_on:
+      prepare: { condition: service_completed_successfully }
+
+  nginx:
+    image: nginx:1.31
+    restart: unless-stopped
+    command: [nginx, -p, /var/cache/nginx/, -c, /config/nginx.conf, -e, stderr]
+    ports:
+      - ${TENANCY_LISTEN:-127.0.0.1}:${TENANCY_PORT:-8000}:8000
+      - ${TENANCY_LISTEN:-127.0.0.1}:${TENANCY_GATEWAY_PORT:-8001}:8001
+    volumes: ["nginx-config:/config:ro,nocopy"]
+    networks: [tenants, proxy]
+    healthcheck:
+      <<: *often
+      test: [CMD, curl, --silent, --output, /dev/null, "http://127.0.0.1:8002/"]
+    depends_on:
+      portal: { condition: service_healthy }
+      gateway: { condition: service_healthy }
+
+  postgres:
+    image: postgres:18
+    restart: unless-stopped
+    environment:
+      # The image demands a password for its superuser. The script below takes it away again.
+      POSTGRES_PASSWORD_FILE: /config/password
+      POSTGRES_INITDB_ARGS: --encoding=UTF8 --locale=C
+    volumes:
+      - postgres-config:/config:ro,nocopy
+      - ./deploy/postgres-init.sql:/docker-entrypoint-initdb.d/tenancy.sql:ro
+      - postgres:/var/lib/postgresql
+    networks: [database]
+    healthcheck:
+      <<: *often
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, tenancy]
+    depends_on: *configured
+
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    command: [redis-server, /config/redis.conf]
+    volumes:
+      - redis-config:/config:ro,nocopy
+      - redis:/data
+    networks: [queue]
+    healthcheck:
+      <<: *often
+      test: [CMD-SHELL, "REDISCLI_AUTH=$$(sed -n 's/^requirepass //p' /config/redis.conf) redis-cli ping | grep -q PONG"]
+    depends_on: *configured
+
+  vault:
+    image: hashicorp/vault:2.0.1
+    restart: unless-stopped
+    command: [server, -config=/config/vault.json]
+    environment:
+      SKIP_SETCAP: "true"
+      VAULT_ADDR: http://127.0.0.1:8200
+    volumes:
+      - vault-config:/config:ro,nocopy
+      - vault:/vault/file
+    networks: [secrets]
+    healthcheck:
+      <<: *often
+      test: [CMD, vault, status]
+    depends_on: *configured
+
+networks:
+  # Where tenants arrive. Only nginx is on it.
+  tenants:
+  # The way out to the engines, the mail server and the identity provider.
+  outbound:
+  proxy: { internal: true }
+  database: { internal: true }
+  queue: { internal: true }
+  secrets: { internal: true }
+
+volumes:
+  keys:
+  portal-config:
+  worker-config:
+  gateway-config:
+  postgres-config:
+  redis-config:
+  vault-config:
+  nginx-config:
+  state:
+  gateway-log:
+  postgres:
+  redis:
+  vault:
