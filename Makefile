@@ -1,0 +1,47 @@
+# Needs only Python 3.11 or newer. `make demo ARGS="--port 9000"` passes options on; so does `make test`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint lock env browser bench-gateway
+
+demo: env
+	exec $(BIN)/tenancy-admin up --demo $(ARGS)
+
+test: env browser
+	$(BIN)/python -c "from tenancy_admin.stack.packages import install_servers; install_servers()"
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run --settings tenancy_admin.settings.offline
+
+bench-gateway: env
+	$(BIN)/python -m benchmarks.gateway $(ARGS)
+
+# Versions already locked are kept, unless ARGS is --upgrade. The servers' lock is solved afresh.
+lock: env
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
+		--no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
+	$(BIN)/python -m tenancy_admin.stack.packages
+
+env: $(INSTALLED)
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "This needs Python 3.11 or newer, and $(PYTHON) is not. Name one: make PYTHON=python3.12 ..." >&2; \
+		exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --require-hashes --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+browser: env
+	@if command -v chromium >/dev/null || command -v chromium-browser >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && grep -qs '^ID=debian' /etc/os-release; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium; \
+	else $(BIN)/playwright install chromium; fi
