@@ -54,6 +54,8 @@ class Follower:
                 await self._step()
             except RedisError as error:
                 self._report(f"Redis cannot be used ({type(error).__name__})")
+            except (ValueError, msgspec.DecodeError):
+                self._report("Redis holds a snapshot version or a lease that cannot be read")
             await asyncio.sleep(LEAST_GAP_SECONDS)
             await wait_for_event(self._wake, min(POLL_SECONDS, self._lease_seconds / 4))
 

@@ -54,7 +54,9 @@ class Scrubber:
         return engine_error("engine_error", "The engine failed to answer. Try again, or tell an operator.")
 
     def _censor(self, text: str) -> str:
-        text = text[:_LONGEST_MESSAGE]
+        if len(text) > _LONGEST_MESSAGE:
+            # Back to the end of a word, since the cut could leave a piece too short to recognise.
+            text = re.sub(r"\S{0,128}$", "...", text[:_LONGEST_MESSAGE], count=1)
         for secret in filter(None, (self._salt, self._engine_key)):
             text = _hide_pieces(text, secret)
         private = {name for name in self._pool.rates if name != self._model}

@@ -71,7 +71,8 @@ end
 
 local function load_spend(subject)
   -- After a wipe, what the replica last saw stands in until the portal has rebuilt the counter.
-  subject.spent = tonumber(redis.call('GET', subject.counter)) or add_spend(subject.counter, subject.known_spend)
+  local stored = redis.call('GET', subject.counter)
+  subject.spent = tonumber(stored) or add_spend(subject.counter, subject.known_spend)
   for counter, units in pairs(subject.costs) do
     local spent = add_spend(counter, units)
     -- A request that began last month is added to last month.
@@ -98,9 +99,12 @@ end
 local function exceeded(subject)
   local caps = subject.caps
   if caps.budget and caps.budget_stops and subject.spent >= caps.budget then return 'budget', 0 end
-  if caps.requests and subject.requests >= caps.requests then return 'requests', wait_for(subject, 'requests') end
+  if caps.requests and subject.requests >= caps.requests then
+    return 'requests', wait_for(subject, 'requests')
+  end
   if caps.tokens and subject.tokens >= caps.tokens then return 'tokens', wait_for(subject, 'tokens') end
-  if caps.concurrent and subject.open + subject.open_elsewhere >= caps.concurrent then return 'concurrent', 1 end
+  local open = subject.open + subject.open_elsewhere
+  if caps.concurrent and open >= caps.concurrent then return 'concurrent', 1 end
 end
 
 -- A request counts against all of its subjects or none.

@@ -43,3 +43,16 @@ def tenant(rig, pool):
     tenant = rig.add_tenant(pool)
     rig.apply()
     return tenant
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    with own_redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def site(tmp_path, own_server, vault):
+    """A rig with no replicas yet, on a Redis that may be broken."""
+    with Rig(tmp_path, own_server, vault) as rig:
+        yield rig

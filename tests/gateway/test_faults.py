@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import msgspec
-import pytest
 import requests
 
 from tenancy_gateway import channel, spend
@@ -20,7 +19,7 @@ from tenancy_gateway.snapshot import Limits, SaltRef
 from tenancy_gateway.vault import fingerprint
 from tests.gateway.rig import Rig, error_code, eventually
 from tests.gateway.upstream import answer_when_let_go
-from tests.support.servers import own_redis, own_vault
+from tests.support.servers import own_vault
 
 MOST_CALLS = 20_000
 
@@ -88,19 +87,6 @@ def wipe(server):
     for path in (server.folder / "appendonlydir").iterdir():
         path.unlink()
     server.start()
-
-
-@pytest.fixture
-def own_server(tmp_path):
-    with own_redis(tmp_path) as server:
-        yield server
-
-
-@pytest.fixture
-def site(tmp_path, own_server, vault):
-    """A rig with no replicas yet, on a Redis that may be broken."""
-    with Rig(tmp_path, own_server, vault) as rig:
-        yield rig
 
 
 def test_a_salt_rotates_with_no_call_failed_or_unsalted(rig, tenant, upstream):

@@ -151,6 +151,20 @@ def test_a_dead_replicas_open_requests_lapse(rig, gateway, limited):
     assert gateway.chat(tenant.key).ok
 
 
+def test_a_long_request_keeps_its_place(rig, gateway, limited, upstream):
+    tenant = limited(concurrent_requests=1)
+    upstream.respond = answer_when_let_go
+    with ThreadPoolExecutor() as threads:
+        threads.submit(gateway.chat, tenant.key)
+        eventually(lambda: upstream.received)
+
+        edit_state(rig, tenant, "state.open = {}")
+
+        # A listing takes a place too, and is not held by the engine.
+        eventually(lambda: rig.replicas[1].request("GET", routes.MODELS, tenant.key).status_code == 429)
+        upstream.let_go.set()
+
+
 def test_a_budget_stops_every_replica_until_it_is_topped_up(rig, gateway, limited, month):
     tenant = limited(monthly_budget=Decimal("1.5"))
     assert [gateway.chat(tenant.key, stream=stream).status_code for stream in (False, True)] == [200, 200]

@@ -71,17 +71,19 @@ def test_an_engine_that_echoes_the_request_does_not_reveal_the_salt(rig, gateway
         assert tenant.salt not in response.text + str(response.headers)
 
 
-def test_redis_and_the_replicas_files_hold_no_secret_and_no_prompt(rig, gateway, tenant):
-    assert gateway.chat(tenant.key, messages=[{"role": "user", "content": "the merger"}]).ok
-    request_id = gateway.chat(tenant.key).headers["X-Request-Id"]
-    eventually(lambda: request_id in str(rig.redis.xrevrange("tenancy:usage", count=5)))
+def test_redis_and_the_replicas_files_hold_no_secret_and_no_prompt(site, own_server, upstream):
+    tenant = site.add_tenant(site.add_pool(upstream.url))
+    (replica,) = site.start(1)
+    response = replica.chat(tenant.key, messages=[{"role": "user", "content": "the merger"}])
+    replica.stop()
+    own_server.stop()
 
-    # Redis's append-only file is among these, and it has every write.
-    stored = b"".join(path.read_bytes() for path in rig.folder.rglob("*") if path.is_file())
+    files = {path.name: path.read_bytes() for path in site.folder.rglob("*") if path.is_file()}
 
-    assert tenant.slug.encode() in stored
+    # Redis's append-only file has every write that it was sent.
+    assert response.headers["X-Request-Id"].encode() in files["appendonly.aof.1.incr.aof"]
     for secret in (tenant.salt, tenant.key, "the merger"):
-        assert secret.encode() not in stored
+        assert [name for name, data in files.items() if secret.encode() in data] == []
 
 
 def test_without_a_salt_there_is_no_request(rig, gateway, tenant, upstream):

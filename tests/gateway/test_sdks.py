@@ -137,6 +137,22 @@ class Verdict(pydantic.BaseModel):
     is_cat: bool
 
 
+@pytest.mark.real_engine
+def test_real_vllm_obeys_a_schema_sent_through_the_gateway(rig, gateway, real_vllm):
+    tenant = rig.add_tenant(rig.add_pool(real_vllm.url), model=real_vllm.model)
+    rig.apply()
+
+    reply = connect(gateway, tenant).openai.chat.completions.parse(
+        model=real_vllm.model,
+        messages=user("Is Tom a cat?"),
+        response_format=Verdict,
+        temperature=0,
+        max_tokens=60,
+    )
+
+    assert isinstance(reply.choices[0].message.parsed, Verdict)
+
+
 def test_structured_output_and_an_inline_image_pass_unchanged(gateway, tenant, upstream):
     message = {"role": "assistant", "content": '{"is_cat": true}'}
     upstream.respond = lambda exchange: exchange.reply({"choices": [{"index": 0, "message": message}]})

@@ -152,6 +152,13 @@ def test_no_piece_of_a_salt_survives_in_an_error():
         assert (refusal.message, refusal.param) == ("input: '...[hidden]' is missing", "[hidden]")
 
 
+def test_shortening_a_long_error_leaves_no_piece_of_the_salt():
+    for length in range(1980, 2001):
+        refusal = SCRUBBER.refusal(400, json.dumps({"error": " " * length + SALT}).encode())
+
+        assert refusal.message.strip() == "..."
+
+
 def test_an_error_names_no_address_key_or_other_model():
     complaint = "smol at gpu-7.invalid:8001 is not merger-lora. Key engine-key-123"
 
