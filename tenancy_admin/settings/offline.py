@@ -120,6 +120,7 @@ TEMPLATES = [
 ]
 FORM_RENDERER = "apps.common.forms.Renderer"
 DJANGO_TABLES2_TEMPLATE = "common/table.html"
+FILTERS_EMPTY_CHOICE_LABEL = "All"
 FORMAT_MODULE_PATH = "tenancy_admin.formats"
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
@@ -149,6 +150,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
+LOGOUT_REDIRECT_URL = LOGIN_URL
 SESSION_COOKIE_NAME = "tenancy_session"
 SESSION_COOKIE_AGE = 12 * 3600
 CSRF_COOKIE_NAME = "tenancy_csrf"

@@ -128,7 +128,7 @@ class CreateToken(AccountForm):
 
     def perform(self, form: TokenForm) -> HttpResponse:
         token, secret = tokens.create_token(self.user, **form.cleaned_data)
-        example = f'curl -H "Authorization: Bearer {secret}" {settings.PORTAL_URL}{reverse("api:me")}'
+        example = f'curl {settings.PORTAL_URL}{reverse("api:me")} \\\n  -H "Authorization: Bearer {secret}"'
         return show_once(self, "account/token.html", token=token, secret=secret, example=example)
 
 

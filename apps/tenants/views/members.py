@@ -97,8 +97,11 @@ class ChangeRole(OneMember, FormPage):
         return {"role": self.membership.given_role or self.membership.role}
 
     def perform(self, form: RoleForm) -> HttpResponse:
-        members.set_member(self.user, self.tenant, email=self.membership.user.email, **form.cleaned_data)
-        return self.done("The role is saved.", self.next_page())
+        saved = members.set_member(
+            self.user, self.tenant, email=self.membership.user.email, **form.cleaned_data
+        )
+        caveat = "" if saved.role == saved.given_role else " A group still makes them an owner."
+        return self.done(f"The role is saved.{caveat}", self.next_page())
 
 
 class RemoveMember(OneMember, Button):

@@ -107,7 +107,7 @@ def test_a_sign_in_with_no_code_gets_no_further_and_can_be_given_up(grace):
     client, response = sign_in(grace.email)
     assert "This field is required" in client.post(response.url, {"code": ""}).text
     assert signed_in_as(client) is None
-    assert 'name="password"' in client.get(reverse("account_login")).text
+    assert 'name="password"' in client.post(reverse("account_logout"), follow=True).text
 
 
 def test_guessing_codes_is_limited(grace):
