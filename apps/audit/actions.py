@@ -48,6 +48,7 @@ class Action(models.TextChoices):
 
     # Requests
     REQUEST_DRAFTED = "request.drafted", "Saved a draft request"
+    DRAFT_DISCARDED = "request.draft_discarded", "Discarded a draft request"
     REQUEST_SUBMITTED = "request.submitted", "Submitted a request"
     REQUEST_AMENDED = "request.amended", "Amended a request"
     REQUEST_WITHDRAWN = "request.withdrawn", "Withdrew a request"

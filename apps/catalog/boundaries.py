@@ -25,8 +25,7 @@ class Boundary(models.TextChoices):
 
 _MEANINGS = {
     Boundary.SHARED_PROCESS: (
-        "A salt separates prefix-cache reuse and nothing else. "
-        "Tenants still share weights, GPU memory and a scheduler."
+        "A salt separates prefix-cache reuse and nothing else. Tenants still share weights, GPU memory and a scheduler."
     ),
     Boundary.OWN_PROCESS: "Its own cache, but a time-sliced GPU has no memory or fault isolation.",
     Boundary.MIG_SLICE: "Its own part of a GPU, isolated in hardware. The host is shared.",

@@ -1,4 +1,4 @@
-"""An engine's own API key, kept in Vault. The portal can write it, and only workers and gateways can read it."""
+"""An engine's own API key, in Vault. The portal can write it, and only workers and gateways can read it."""
 
 from django.conf import settings
 from django.views.decorators.debug import sensitive_variables

@@ -45,7 +45,7 @@ def _unfounded(
         if claim.boundary is Boundary.OWN_GPU and on_gpu:
             yield f"{claim.pool} cannot have {accelerator} as its own while {_names(on_gpu)} lists it."
         if claim.boundary is Boundary.OWN_HOST and on_host:
-            yield f"{claim.pool} cannot have {accelerator.node} as its own while {_names(on_host)} runs there."
+            yield f"{claim.pool} cannot own {accelerator.node} while {_names(on_host)} is on it."
 
 
 def _slices(accelerator: Accelerator) -> int:

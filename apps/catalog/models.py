@@ -25,9 +25,7 @@ def _days(label: str, default: int) -> models.PositiveIntegerField:
 
 
 def _price(label: str) -> models.DecimalField:
-    return models.DecimalField(
-        label, max_digits=12, decimal_places=6, validators=[MinValueValidator(Decimal(0))]
-    )
+    return models.DecimalField(label, max_digits=12, decimal_places=6, validators=[MinValueValidator(Decimal(0))])
 
 
 class DataClass(models.Model):
@@ -36,6 +34,12 @@ class DataClass(models.Model):
     slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
     name = models.CharField(max_length=50, unique=True)
     description = models.TextField(max_length=500, help_text="Owners read this when they choose a class.")
+    examples = models.TextField(
+        "kinds of data",
+        max_length=2000,
+        blank=True,
+        help_text="One a line. An owner who ticks one of these on the request form is given this class.",
+    )
     rank = models.PositiveSmallIntegerField(unique=True, help_text="Higher is more sensitive.")
     weakest_boundary = models.CharField("weakest boundary allowed", max_length=20, choices=Boundary)
     needs_tee = models.BooleanField("needs confidential computing (a TEE)", default=False)
@@ -43,9 +47,7 @@ class DataClass(models.Model):
     max_salt_age_days = _days("greatest salt age", 90)
     max_key_age_days = _days("greatest key age", 365)
     grant_term_days = _days("grant term", 365)
-    approvers = models.PositiveSmallIntegerField(
-        "approvers needed", default=1, choices=[(1, "One"), (2, "Two")]
-    )
+    approvers = models.PositiveSmallIntegerField("approvers needed", default=1, choices=[(1, "One"), (2, "Two")])
     suspend_on_failed_check = models.BooleanField("a failed check suspends the tenant", default=False)
 
     class Meta:
@@ -54,6 +56,10 @@ class DataClass(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def kinds(self) -> list[str]:
+        return [line.strip() for line in self.examples.splitlines() if line.strip()]
 
 
 class ServedModel(models.Model):
@@ -131,6 +137,10 @@ class Pool(models.Model):
         return reverse("pool", args=[self.slug])
 
     @property
+    def job_subject(self) -> str:
+        return f"pool {self.slug}"
+
+    @property
     def shared(self) -> bool:
         return self.boundary == Boundary.SHARED_PROCESS
 
@@ -188,7 +198,7 @@ class Endpoint(models.Model):
 
 
 class Rate(models.Model):
-    """Prices per million tokens, from a day until the next rate starts. A model's own rate beats its pool's."""
+    """Prices per million tokens, until the next rate starts. A model's own rate beats its pool's."""
 
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="rates")
     model = models.ForeignKey(ServedModel, models.PROTECT, null=True, blank=True, related_name="+")
@@ -200,9 +210,7 @@ class Rate(models.Model):
     class Meta:
         ordering = ["-starts_on", "pk"]
         constraints = [
-            models.UniqueConstraint(
-                name="one_rate_a_day", fields=["pool", "model", "starts_on"], nulls_distinct=False
-            ),
+            models.UniqueConstraint(name="one_rate_a_day", fields=["pool", "model", "starts_on"], nulls_distinct=False),
             models.CheckConstraint(
                 name="rate_is_not_negative",
                 condition=models.Q(input__gte=0, cached_input__gte=0, output__gte=0),
@@ -215,6 +223,4 @@ class Rate(models.Model):
     def cost(self, *, input_tokens: int, cached_tokens: int, output_tokens: int) -> Decimal:
         """Not rounded. Input tokens include the cached ones."""
         uncached = input_tokens - cached_tokens
-        return (
-            uncached * self.input + cached_tokens * self.cached_input + output_tokens * self.output
-        ) / 10**6
+        return (uncached * self.input + cached_tokens * self.cached_input + output_tokens * self.output) / 10**6

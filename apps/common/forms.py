@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.db import models
 from django.forms.renderers import TemplatesSetting
 
 
@@ -16,6 +17,18 @@ class DateInput(forms.DateInput):
 
 def paragraph(label: str, **options: Any) -> forms.CharField:
     return forms.CharField(label=label, max_length=2000, widget=forms.Textarea({"rows": 3}), **options)
+
+
+def service_fields(model: type[models.Model], *names: str) -> dict[str, forms.Field]:
+    """A model's fields for a plain form. A model form would change the instance before the service does."""
+    widgets: dict[type[models.Field], forms.Widget] = {
+        models.DateField: DateInput(),
+        models.ManyToManyField: forms.CheckboxSelectMultiple(),
+        models.TextField: forms.Textarea({"rows": 3}),
+    }
+    fields = [model._meta.get_field(name) for name in names]
+    chosen = {field.name: widgets[type(field)] for field in fields if type(field) in widgets}  # type: ignore[index]
+    return forms.fields_for_model(model, names, widgets=chosen)
 
 
 class ReasonForm(forms.Form):

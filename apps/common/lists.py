@@ -41,6 +41,19 @@ class BadgeColumn(tables.Column):
         return str(value)
 
 
+class NamesColumn(tables.Column):
+    """For a list, or a prefetched relation."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"orderable": False} | kwargs)
+
+    def render(self, value: Any) -> str:
+        return self.value(value) or "—"
+
+    def value(self, value: Any) -> str:
+        return ", ".join(dict.fromkeys(map(str, value.all() if hasattr(value, "all") else value)))
+
+
 class NumberColumn(tables.Column):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, attrs=FIGURE, **kwargs)
@@ -78,7 +91,7 @@ class ListPage(Page):
         table = self.get_table()
         if (kind := request.GET.get("export")) in spreadsheets.FORMATS:
             tables.RequestConfig(request, paginate=False).configure(table)
-            return spreadsheets.download(slugify(self.title), kind, table.as_values())
+            return spreadsheets.download(slugify(self.title) or "list", kind, table.as_values())
         table.empty_text = "Nothing matches." if self.filterset.form.has_changed() else self.empty
         tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
         return self.render_to_response(self.get_context_data(table=table, filters=self.filterset.form))

@@ -26,8 +26,19 @@ def serial() -> Iterator[None]:
 
 
 @contextmanager
+def lock(name: str) -> Iterator[None]:
+    """Waits for the lock. It spans transactions, and goes with its process if that dies."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_number(name)])
+    try:
+        yield
+    finally:
+        _unlock(name)
+
+
+@contextmanager
 def try_lock(name: str) -> Iterator[bool]:
-    """Yields whether the lock was free. It spans transactions, and goes with its process if that dies."""
+    """Like `lock`, but does not wait, and yields whether it got the lock."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_try_advisory_lock(%s)", [_number(name)])
         (taken,) = cursor.fetchone()
@@ -35,6 +46,10 @@ def try_lock(name: str) -> Iterator[bool]:
         yield taken
     finally:
         if taken:
-            # A lost connection has released it already.
-            with suppress(Error), connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [_number(name)])
+            _unlock(name)
+
+
+def _unlock(name: str) -> None:
+    # A lost connection has released it already.
+    with suppress(Error), connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_unlock(%s)", [_number(name)])

@@ -25,6 +25,7 @@ class Permission(StrEnum):
     MANAGE_POOLS = auto()
     RETRY_JOBS = auto()
     SET_RATES = auto()
+    TOP_UP_BUDGETS = auto()
     MANAGE_PEOPLE = auto()
 
 

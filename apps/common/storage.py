@@ -2,6 +2,6 @@ from whitenoise.storage import CompressedManifestStaticFilesStorage
 
 
 class StaticFiles(CompressedManifestStaticFilesStorage):
-    """Hashed names and compression. Packaged scripts name source maps that they do not ship, so those stay."""
+    """Hashed names and compression. Contents stay as they are: some name source maps that are not shipped."""
 
     patterns = ()

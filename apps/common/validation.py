@@ -14,7 +14,7 @@ def required(text: str, field: str, message: str) -> str:
 
 
 def save_changes(instance: Model, values: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Validates and saves new values. Returns `{field: [old, new]}` of those that differ, for the audit log."""
+    """Validates and saves. Returns `{field: [old, new]}` for the values that differ, for the audit log."""
     adding = instance._state.adding
     if not adding:
         instance.refresh_from_db()

@@ -69,9 +69,7 @@ class Job(models.Model):
     @property
     def steps(self) -> list[StepProgress]:
         labels = [step.label for step in STEPS[self.kind]]
-        done = [
-            StepProgress(label, JobState.DONE, note) for label, note in zip(labels, self.notes, strict=False)
-        ]
+        done = [StepProgress(label, JobState.DONE, note) for label, note in zip(labels, self.notes, strict=False)]
         current = [StepProgress(label, self.state) for label in labels[len(done) :][:1]]
         return [
             *done,

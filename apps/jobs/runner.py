@@ -56,9 +56,7 @@ def _run(job: Job) -> None:
         raise
     except Exception as error:
         logger.exception("Job %s failed", job.pk)
-        _fail(
-            job, f"An unexpected {type(error).__name__} stopped this step. The worker's log has the details."
-        )
+        _fail(job, f"An unexpected {type(error).__name__} stopped this step. The worker's log has the details.")
     else:
         _update(job, state=JobState.DONE, finished_at=timezone.now())
 
@@ -66,9 +64,7 @@ def _run(job: Job) -> None:
 @serial()
 def _fail(job: Job, error: str) -> None:
     _update(job, state=JobState.FAILED, error=error, finished_at=timezone.now())
-    notify(
-        User.objects.holding(Permission.RETRY_JOBS), f"{job} failed", body=error, link=job.get_absolute_url()
-    )
+    notify(User.objects.holding(Permission.RETRY_JOBS), f"{job} failed", body=error, link=job.get_absolute_url())
 
 
 def _update(job: Job, **values: Any) -> None:

@@ -23,9 +23,7 @@ RESEND_AFTER = timedelta(seconds=6)
 
 
 @serial()
-def enqueue(
-    kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str = "", **arguments: str | int
-) -> Job:
+def enqueue(kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str = "", **arguments: str | int) -> Job:
     """Call it in the transaction that causes the job. An equal job that has not begun stands in for it."""
     equal = Job.objects.filter(kind=kind, subject=subject, arguments=arguments, notes=[])
     job = equal.filter(state__in=[JobState.WAITING, JobState.RETRYING]).first() or Job.objects.create(

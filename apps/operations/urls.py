@@ -1,1 +1,19 @@
-urlpatterns: list = []
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from apps.operations.api import tenants as tenants_api
+from apps.operations.views import home, tenants
+
+urlpatterns = [
+    path("", home.Home.as_view(), name="home"),
+    path("tenants/", tenants.TenantList.as_view(), name="tenants"),
+    path("tenants/<slug:slug>/", tenants.Overview.as_view(), name="tenant"),
+    path("tenants/<slug:slug>/isolation/", tenants.Isolation.as_view(), name="tenant-isolation"),
+]
+
+router = SimpleRouter()
+router.register("tenants", tenants_api.Tenants, basename="tenant")
+api_patterns = [
+    *router.urls,
+    path("tenants/<slug:slug>/salts/", tenants_api.SaltVersions.as_view(), name="salts"),
+]

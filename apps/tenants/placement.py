@@ -20,6 +20,9 @@ class Rule(StrEnum):
     UNTRUSTED = auto()
     UNTRUSTED_NEIGHBOUR = auto()
     KEPT_APART = auto()
+    MAY_NOT_SHARE = auto()
+    SPLIT_CACHE = auto()
+    CACHE_KEPT_APART = auto()
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Applicant:
     untrusted: bool = False
     # Slugs of the tenants that it may never share a process with.
     kept_from: frozenset[str] = frozenset()
+    # And of those that it may never share a cache with, which include them.
+    cache_kept_from: frozenset[str] = frozenset()
+    # It has a cache for each key or end user.
+    split_cache: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,17 +71,31 @@ def reasons_against(applicant: Applicant, model: ServedModel, place: Place, toda
     ]
 
 
+def reasons_against_sharing(applicant: Applicant, group: Mapping[str, str]) -> list[Reason]:
+    """Why it may not use one cache with these tenants, which are names by slug."""
+    reasons = []
+    if not applicant.data_class.may_share_cache:
+        reasons.append(Reason(Rule.MAY_NOT_SHARE, f"{applicant.data_class} data may not share a cache."))
+    if applicant.untrusted:
+        reasons.append(Reason(Rule.UNTRUSTED, "An untrusted tenant may not share a cache."))
+    if applicant.split_cache:
+        reasons.append(Reason(Rule.SPLIT_CACHE, "A cache that is split by key or end user cannot be shared."))
+    if kept_from := tuple(sorted(group[slug] for slug in applicant.cache_kept_from if slug in group)):
+        reasons.append(
+            Reason(Rule.CACHE_KEPT_APART, "It must never share a cache with a tenant in the group.", kept_from)
+        )
+    return reasons
+
+
 def _model_reasons(data_class: DataClass, model: ServedModel, place: Place, today: date) -> Iterator[Reason]:
     if model.name not in place.models:
         yield Reason(Rule.NOT_SERVED, f"The pool does not serve {model}.")
     if model.retired(today):
-        yield Reason(Rule.MODEL_RETIRED, f"{model} was retired on {model.retires_on}.")
+        yield Reason(Rule.MODEL_RETIRED, f"{model} is retired from {model.retires_on}.")
     if model.cleared_for is None:
         yield Reason(Rule.MODEL_NOT_CLEARED, f"Security has not cleared {model} for any data class yet.")
     elif model.cleared_for.rank < data_class.rank:
-        yield Reason(
-            Rule.MODEL_NOT_CLEARED, f"{model} is cleared up to {model.cleared_for}, not {data_class}."
-        )
+        yield Reason(Rule.MODEL_NOT_CLEARED, f"{model} is cleared up to {model.cleared_for}, not {data_class}.")
 
 
 def _pool_reasons(applicant: Applicant, place: Place) -> Iterator[Reason]:
@@ -83,7 +104,7 @@ def _pool_reasons(applicant: Applicant, place: Place) -> Iterator[Reason]:
     if place.boundary.strength < weakest.strength:
         yield Reason(
             Rule.WEAK_BOUNDARY,
-            f"{data_class} data needs “{weakest.label}” or stronger, and this pool has “{place.boundary.label}”.",
+            f"{data_class} data needs “{weakest.label}” or stronger, not “{place.boundary.label}”.",
         )
     if data_class.needs_tee and not place.tee:
         yield Reason(Rule.NO_TEE, f"{data_class} data needs confidential computing, which this pool lacks.")
@@ -92,8 +113,7 @@ def _pool_reasons(applicant: Applicant, place: Place) -> Iterator[Reason]:
     if applicant.untrusted and not (place.boundary.isolates_hardware or shielded):
         yield Reason(
             Rule.UNTRUSTED,
-            "An untrusted tenant needs a MIG slice, a TEE or a GPU of its own. "
-            "Salts and time-slicing do not count.",
+            "An untrusted tenant needs a MIG slice, a TEE or a GPU of its own. Salts and time-slicing do not count.",
         )
     for fault in place.engine_faults:
         yield Reason(Rule.UNSAFE_ENGINE, fault)

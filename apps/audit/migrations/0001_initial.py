@@ -27,9 +27,7 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "entries",
                 "ordering": ["-number"],
-                "indexes": [
-                    models.Index(fields=["target_type", "target_id"], name="audit_entry_target__17a98b_idx")
-                ],
+                "indexes": [models.Index(fields=["target_type", "target_id"], name="audit_entry_target__17a98b_idx")],
             },
         ),
     ]

@@ -6,25 +6,29 @@ from apps.common.permissions import SYSTEM
 
 _CLASSES = {
     "public": {
-        "description": "Published, or fit to be: documentation, marketing copy, open-source code.",
+        "description": "Published, or fit to be.",
+        "examples": "Published documents or open-source code",
         "weakest_boundary": Boundary.SHARED_PROCESS,
         "may_share_cache": True,
         "max_salt_age_days": 180,
     },
     "internal": {
-        "description": "For staff only, and of little harm if it leaked: wikis, tickets, most source code.",
+        "description": "For staff only, and of little harm if it leaked.",
+        "examples": "Wikis, tickets or meeting notes\nOur own source code",
         "weakest_boundary": Boundary.SHARED_PROCESS,
         "may_share_cache": True,
     },
     "confidential": {
-        "description": "Harmful if it leaked: personal data, contracts, unreleased figures and plans.",
+        "description": "Harmful to people or to the business if it leaked.",
+        "examples": "Names or other personal data\nContracts, unreleased figures or plans",
         "weakest_boundary": Boundary.SHARED_PROCESS,
         "max_salt_age_days": 30,
         "max_key_age_days": 180,
         "suspend_on_failed_check": True,
     },
     "restricted": {
-        "description": "Regulated or critical: health records, payment cards, credentials, privileged advice.",
+        "description": "Regulated or critical, and kept on hardware apart from other tenants.",
+        "examples": "Health records or payment cards\nCredentials or privileged legal advice",
         "weakest_boundary": Boundary.MIG_SLICE,
         "max_salt_age_days": 30,
         "max_key_age_days": 90,

@@ -36,9 +36,7 @@ def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
     except (ValueError, EngineError) as error:
         raise ValidationError({"urls": str(error)}) from None
     if not _common_models(readings):
-        raise ValidationError(
-            {"urls": "These engines serve no model in common. Register them as separate pools."}
-        )
+        raise ValidationError({"urls": "These engines serve no model in common. Register them as separate pools."})
     return readings
 
 
@@ -58,7 +56,7 @@ def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str
         store(pool, readings)
         if set(before) != set(readings):
             record(actor, Action.POOL_CHANGED, pool, changes={"endpoints": [before, list(readings)]})
-            enqueue(JobKind.RECHECK_POOL, f"pool {pool.slug}", actor=actor, pool=pool.pk)
+            enqueue(JobKind.RECHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk)
         if key_version != pool.engine_key_version:
             pool.engine_key_version = key_version
             pool.save(update_fields=["engine_key_version"])
@@ -69,7 +67,7 @@ def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str
 def request_reading(actor: Actor, pool: Pool) -> Job:
     """By a job, because only a worker may read the engine's key."""
     require(actor, Permission.MANAGE_POOLS)
-    return enqueue(JobKind.READ_ENGINES, f"pool {pool.slug}", actor=actor, pool=pool.pk)
+    return enqueue(JobKind.READ_ENGINES, pool.job_subject, actor=actor, pool=pool.pk)
 
 
 @sensitive_variables("api_key")

@@ -15,6 +15,7 @@ from apps.catalog.models import Accelerator, Pool
 from apps.catalog.services import engines
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
+from apps.common.slugs import first_free, slug_for
 from apps.common.validation import save_changes
 from apps.jobs.services import push_config
 
@@ -31,6 +32,7 @@ def register_pool(
     """Reads the engines first, so a pool that cannot be reached is not stored."""
     require(actor, Permission.MANAGE_POOLS)
     pool = Pool(**values)
+    pool.slug = pool.slug or first_free(slug_for(pool.name, "pool"), set(Pool.objects.values_list("slug", flat=True)))
     pool.full_clean()
     readings = engines.preflight(pool, urls, api_key)
     pool.engine_key_version = engine_keys.write(pool.slug, api_key) if api_key else None
@@ -54,9 +56,7 @@ def register_pool(
 
 
 @serial()
-def change_pool(
-    actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator] | None = None, **values: Any
-) -> Pool:
+def change_pool(actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator] | None = None, **values: Any) -> Pool:
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
     if accelerators is not None:

@@ -9,7 +9,8 @@ from apps.catalog.models import Pool, Rate, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.validation import save_changes
-from apps.jobs.services import push_config
+from apps.jobs.kinds import JobKind
+from apps.jobs.services import enqueue, push_config
 
 
 @serial()
@@ -32,4 +33,5 @@ def set_rate(
     if changes := save_changes(rate, {"input": input, "cached_input": cached_input, "output": output}):
         record(actor, Action.RATE_SET, rate, model=model, changes=changes)
         push_config()
+        enqueue(JobKind.REPRICE, "budgets", actor=actor)
     return rate

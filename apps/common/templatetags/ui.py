@@ -45,12 +45,20 @@ def money(amount: Decimal | None) -> str:
     return f"{amount.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP):,f} {settings.CURRENCY}"
 
 
+@register.filter
+def price(amount: Decimal) -> str:
+    """Every digit that was entered, and at least two."""
+    exact = amount.normalize()
+    return f"{exact:,f}" if exact != round(amount, 2) else f"{amount:,.2f}"
+
+
 @register.simple_tag(takes_context=True)
-def nav_link(context: Context, label: str, name: str, *args: Any, exact: bool = False) -> SafeString:
+def nav_link(context: Context, label: str, name: str, *args: Any, exact: bool = False, count: int = 0) -> SafeString:
     """A link that knows when it leads to this page, or to one above it."""
     url, here = reverse(name, args=args), context["request"].path
     current = here == url or (not exact and here.startswith(url))
-    return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if current else "false", label)
+    text = format_html("{} {}", label, badge(count, "busy")) if count else label
+    return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if current else "false", text)
 
 
 @register.inclusion_tag("common/post_button.html", takes_context=True)

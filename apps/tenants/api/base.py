@@ -1,7 +1,9 @@
 from functools import cached_property
 from typing import Any
 
+from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
+from rest_framework import serializers
 from rest_framework.request import Request
 
 from apps.common.api import Endpoint
@@ -24,3 +26,13 @@ class TenantEndpoint(Endpoint):
 
     def check_tenant(self, tenant: Tenant) -> None:
         """For a route that needs more than being able to see the tenant."""
+
+
+class VisibleTenant(serializers.SlugRelatedField):
+    """A tenant by slug. Someone else's does not exist."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"slug_field": "slug", "queryset": Tenant.objects.none()} | options)
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return Tenant.objects.visible_to(self.context["request"].user)

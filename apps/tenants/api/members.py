@@ -92,7 +92,5 @@ class Groups(Managed, generics.ListAPIView):
 class Group(Managed, views.APIView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, slug: str, pk: int) -> Response:
-        member_groups.remove_group(
-            self.user, generics.get_object_or_404(self.tenant.member_groups.all(), pk=pk)
-        )
+        member_groups.remove_group(self.user, generics.get_object_or_404(self.tenant.member_groups.all(), pk=pk))
         return Response(status=status.HTTP_204_NO_CONTENT)

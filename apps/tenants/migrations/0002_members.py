@@ -13,25 +13,19 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="membership",
             name="group_role",
-            field=models.CharField(
-                blank=True, choices=[("owner", "Owner"), ("member", "Member")], max_length=10
-            ),
+            field=models.CharField(blank=True, choices=[("owner", "Owner"), ("member", "Member")], max_length=10),
         ),
         migrations.AddField(
             model_name="membership",
             name="role_without_group",
-            field=models.CharField(
-                blank=True, choices=[("owner", "Owner"), ("member", "Member")], max_length=10
-            ),
+            field=models.CharField(blank=True, choices=[("owner", "Owner"), ("member", "Member")], max_length=10),
         ),
         migrations.CreateModel(
             name="MemberGroup",
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("group", models.CharField(db_index=True, max_length=300)),
                 ("role", models.CharField(choices=[("owner", "Owner"), ("member", "Member")], max_length=10)),

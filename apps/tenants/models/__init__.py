@@ -1,20 +1,29 @@
+from apps.tenants.models.budgets import TopUp
 from apps.tenants.models.grants import Grant, GrantState, Suspension
-from apps.tenants.models.separations import Separation, SeparationKind
+from apps.tenants.models.policy import PolicyException, Separation, SeparationKind
+from apps.tenants.models.sharing import GroupState, Sharer, SharingGroup
 from apps.tenants.models.tenants import MemberRole, Membership, Tenant, TenantState
-from apps.tenants.models.terms import CacheMode, Profile, TenantKind, Terms
+from apps.tenants.models.terms import LIMIT_FIELDS, CacheMode, Limited, Profile, TenantKind, Terms
 
 __all__ = [
+    "LIMIT_FIELDS",
     "CacheMode",
     "Grant",
     "GrantState",
+    "GroupState",
+    "Limited",
     "MemberRole",
     "Membership",
+    "PolicyException",
     "Profile",
     "Separation",
     "SeparationKind",
+    "Sharer",
+    "SharingGroup",
     "Suspension",
     "Tenant",
     "TenantKind",
     "TenantState",
     "Terms",
+    "TopUp",
 ]

@@ -38,6 +38,8 @@ class Grant(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     live_at = models.DateTimeField(null=True, blank=True)
     expires_at = models.DateTimeField()
+    # When its owners were last reminded that it expires.
+    reminded_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     end_reason = models.CharField(max_length=200, blank=True)
 

@@ -4,7 +4,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.catalog.models import validate_slug
+from apps.catalog.models import ServedModel, validate_slug
 from apps.common.permissions import Actor, Permission
 from apps.tenants.models.terms import Profile, Terms
 
@@ -64,6 +64,11 @@ class Tenant(Profile, Terms):
     def owners(self) -> list[User]:
         """Lists prefetch `memberships__user`."""
         return [member.user for member in self.memberships.all() if member.role == MemberRole.OWNER]
+
+    def granted_models(self) -> list[ServedModel]:
+        """Those of the latest approval, even if they have expired since."""
+        latest = self.grants.order_by("-pk").values("request_number")[:1]
+        return list(ServedModel.objects.filter(grants__in=self.grants.filter(request_number=latest)).distinct())
 
     def is_owner(self, actor: Actor) -> bool:
         owners = self.memberships.filter(role=MemberRole.OWNER, user__is_active=True)

@@ -7,6 +7,7 @@ from django.core.validators import MinValueValidator
 from django.db import models
 
 from apps.catalog.models import DataClass
+from apps.common.templatetags.ui import money
 
 
 def optional_count(label: str) -> models.PositiveIntegerField:
@@ -64,6 +65,22 @@ class Limited(models.Model):
 
     class Meta:
         abstract = True
+
+    def limits(self) -> dict[str, Any]:
+        return _values(self, Limited)
+
+    @property
+    def limit_summary(self) -> str:
+        rates = {
+            "requests a minute": self.requests_per_minute,
+            "tokens a minute": self.tokens_per_minute,
+            "at once": self.concurrent_requests,
+        }
+        parts = [f"{limit:,} {unit}" for unit, limit in rates.items() if limit]
+        return ", ".join([*parts, f"{money(self.monthly_budget)} a month"] if self.monthly_budget else parts)
+
+
+LIMIT_FIELDS = [field.name for field in Limited._meta.fields]
 
 
 class Terms(Limited):

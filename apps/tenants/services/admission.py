@@ -17,7 +17,7 @@ from apps.common.validation import save_changes
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet
-from apps.tenants.models import Grant, MemberRole, Profile, Tenant, Terms
+from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, Terms
 from apps.tenants.services.grants import end_grant, open_grant
 
 Placements = Mapping[ServedModel, Pool]
@@ -45,6 +45,12 @@ def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
         for model, pool in placements.items()
         for reason in fleet.reasons(slug, terms, models[model.pk], pool)
     ]
+    if sharer := Sharer.objects.active().filter(tenant__slug=slug).first():
+        group = [each.tenant for each in sharer.group.sharers.active()]
+        refusals += [
+            f"It must first leave the sharing group {sharer.group}. {reason.with_neighbours}"
+            for reason in fleet.reasons_against_sharing(slug, terms, group)
+        ]
     if refusals:
         raise ValidationError(refusals)
 

@@ -34,9 +34,7 @@ def open_grant(actor: Actor, grant: Grant, *, evidence: str) -> None:
     waiting = Tenant.objects.filter(pk=tenant.pk, state__in=[TenantState.PROVISIONING, TenantState.VERIFYING])
     if waiting.update(state=TenantState.LIVE):
         record(actor, Action.TENANT_LIVE, tenant, tenant=tenant.slug)
-        notify(
-            tenant.owners, f"{tenant} is live", body="Create a key to start.", link=tenant.get_absolute_url()
-        )
+        notify(tenant.owners, f"{tenant} is live", body="Create a key to start.", link=tenant.get_absolute_url())
     push_config()
 
 

@@ -35,9 +35,7 @@ def remove_group(actor: Actor, mapping: MemberGroup) -> None:
     if not tenant.member_groups.filter(pk=mapping.pk).delete()[0]:
         raise ValidationError("This group has been removed already.")
     record(actor, Action.GROUP_UNMAPPED, mapping, tenant=tenant.slug, group=mapping.group, role=mapping.role)
-    affected = tenant.memberships.exclude(group_role="").filter(
-        user__identity__groups__contains=[mapping.group]
-    )
+    affected = tenant.memberships.exclude(group_role="").filter(user__identity__groups__contains=[mapping.group])
     for membership in affected.select_related("user__identity"):
         left = _roles_for(membership.user.identity.groups).get(tenant, "")
         # Never a stronger role than before: these groups are only what the provider said last time.

@@ -37,9 +37,7 @@ def remove_member(actor: Actor, tenant: Tenant, user: User) -> None:
     if not membership.role:
         raise ValidationError(f"{user} is not a member of {tenant}.")
     if not membership.given_role:
-        raise ValidationError(
-            f"{user} belongs through a group. Take them out of it, or remove the group here."
-        )
+        raise ValidationError(f"{user} belongs through a group. Take them out of it, or remove the group here.")
     _give(actor, membership, "")
 
 
@@ -90,9 +88,7 @@ def store_membership(actor: Actor, membership: Membership, *, given: str, from_g
 def _person(actor: Actor, email: str) -> User:
     user = ensure_invited(actor, email)
     if not user.is_active:
-        raise ValidationError(
-            {"email": f"{user.email} is deactivated. An administrator can reactivate them."}
-        )
+        raise ValidationError({"email": f"{user.email} is deactivated. An administrator can reactivate them."})
     return user
 
 
@@ -105,9 +101,7 @@ def _give(actor: Actor, membership: Membership, role: str) -> None:
     owners = membership.tenant.memberships.filter(_OWNER_BY_HAND, user__is_active=True)
     steps_down = membership.given_role == MemberRole.OWNER and role != MemberRole.OWNER
     if steps_down and not owners.exclude(user=membership.user).exists():
-        raise ValidationError(
-            f"{membership.tenant} needs an owner. Add another first, or transfer ownership."
-        )
+        raise ValidationError(f"{membership.tenant} needs an owner. Add another first, or transfer ownership.")
     store_membership(actor, membership, given=role, from_group=membership.group_role)
 
 

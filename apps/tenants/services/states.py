@@ -1,4 +1,4 @@
-"""A tenant's transitions, other than going live. Each is a conditional update, so a double click does nothing."""
+"""A tenant's transitions, but for going live. Each is a conditional update: a double click does nothing."""
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -16,9 +16,7 @@ from apps.tenants.models import Tenant, TenantState
 
 @serial()
 def begin_verifying(tenant: Tenant) -> None:
-    if Tenant.objects.filter(pk=tenant.pk, state=TenantState.PROVISIONING).update(
-        state=TenantState.VERIFYING
-    ):
+    if Tenant.objects.filter(pk=tenant.pk, state=TenantState.PROVISIONING).update(state=TenantState.VERIFYING):
         record(SYSTEM, Action.TENANT_VERIFYING, tenant, tenant=tenant.slug)
 
 
@@ -43,6 +41,13 @@ def resume(actor: Actor, tenant: Tenant, reason: str) -> None:
     tenant.suspensions.filter(ended_at=None).update(ended_at=timezone.now())
     record(actor, Action.TENANT_RESUMED, tenant, tenant=tenant.slug, reason=reason)
     notify(tenant.owners, f"{tenant} is resumed", body=reason, link=tenant.get_absolute_url())
+
+
+@serial()
+def mark_offboarded(actor: Actor, tenant: Tenant, reason: str) -> None:
+    """One step of apps.lifecycle's offboarding, which checks the permission."""
+    _move(tenant, TenantState.OFFBOARDED, *(state for state in TenantState if state != TenantState.OFFBOARDED))
+    record(actor, Action.TENANT_OFFBOARDED, tenant, tenant=tenant.slug, reason=reason)
 
 
 def _move(tenant: Tenant, to: TenantState, *sources: TenantState) -> None:

@@ -81,9 +81,7 @@ class AddMember(Managing, FormPage):
 
     def perform(self, form: MemberForm) -> HttpResponse:
         membership = members.set_member(self.user, self.tenant, **form.cleaned_data)
-        return self.done(
-            f"{membership.user} belongs to {self.tenant}.{_how_they_get_in(membership)}", self.next_page()
-        )
+        return self.done(f"{membership.user} belongs to {self.tenant}.{_how_they_get_in(membership)}", self.next_page())
 
 
 class ChangeRole(OneMember, FormPage):
@@ -97,9 +95,7 @@ class ChangeRole(OneMember, FormPage):
         return {"role": self.membership.given_role or self.membership.role}
 
     def perform(self, form: RoleForm) -> HttpResponse:
-        saved = members.set_member(
-            self.user, self.tenant, email=self.membership.user.email, **form.cleaned_data
-        )
+        saved = members.set_member(self.user, self.tenant, email=self.membership.user.email, **form.cleaned_data)
         caveat = "" if saved.role == saved.given_role else " A group still makes them an owner."
         return self.done(f"The role is saved.{caveat}", self.next_page())
 
@@ -138,9 +134,7 @@ class AddGroup(Managing, FormPage):
 
 class RemoveGroup(Managing, Button):
     def perform(self) -> str:
-        member_groups.remove_group(
-            self.user, get_object_or_404(self.tenant.member_groups.all(), pk=self.kwargs["pk"])
-        )
+        member_groups.remove_group(self.user, get_object_or_404(self.tenant.member_groups.all(), pk=self.kwargs["pk"]))
         return "The group is removed, and with it the members that it brought."
 
 

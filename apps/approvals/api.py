@@ -1,0 +1,111 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.approvals import serializers as shapes
+from apps.approvals import summary
+from apps.approvals.models import AccessRequest
+from apps.approvals.options import compare_pools
+from apps.approvals.services import requesting, reviewing
+from apps.approvals.views.reading import RequestFilter
+from apps.common.api import Endpoint
+from apps.common.permissions import Permission
+
+
+class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
+    """A request starts as a draft. `submit` sends it, and sends an amendment or a resubmission too."""
+
+    queryset = AccessRequest.objects.select_related(
+        "requester", "owner", "tenant", "revision__data_class", "revision__preferred_pool"
+    ).prefetch_related("revision__served_models")
+    serializer_class = shapes.RequestSerializer
+    filterset_class = RequestFilter
+
+    def get_queryset(self) -> QuerySet[AccessRequest]:
+        requests = super().get_queryset()
+        return requests.none() if getattr(self, "swagger_fake_view", False) else requests.visible_to(self.user)  # type: ignore[attr-defined]
+
+    def show(self, access_request: AccessRequest, code: int = status.HTTP_200_OK) -> Response:
+        return Response(shapes.RequestSerializer(access_request).data, code)
+
+    @extend_schema(request=shapes.NewRequestSerializer, responses={201: shapes.RequestSerializer})
+    def create(self, request: Request) -> Response:
+        """With `tenant`, a change to it: answers that are left out stay as the tenant has them."""
+        answers = self.parse(shapes.NewRequestSerializer, partial=True)
+        if tenant := answers.pop("tenant", None):
+            return self.show(requesting.start_change(self.user, tenant, **answers), status.HTTP_201_CREATED)
+        return self.show(requesting.start_request(self.user, **answers), status.HTTP_201_CREATED)
+
+    @extend_schema(request=shapes.AnswersSerializer, responses=shapes.AnswersSerializer)
+    @action(methods=["patch"], detail=True)
+    def draft(self, request: Request, pk: str) -> Response:
+        access_request = self.get_object()
+        draft = requesting.save_draft(self.user, access_request, **self.parse(shapes.AnswersSerializer, partial=True))
+        return Response(shapes.AnswersSerializer(draft).data)
+
+    @extend_schema(request=None, responses={204: None})
+    @draft.mapping.delete
+    def discard_draft(self, request: Request, pk: str) -> Response:
+        requesting.discard_draft(self.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @extend_schema(request=None)
+    @action(methods=["post"], detail=True)
+    def submit(self, request: Request, pk: str) -> Response:
+        return self.act(requesting.submit, serializers.Serializer)
+
+    @extend_schema(request=shapes.TextSerializer)
+    @action(methods=["post"], detail=True)
+    def answer(self, request: Request, pk: str) -> Response:
+        return self.act(requesting.answer, shapes.TextSerializer)
+
+    @extend_schema(request=shapes.TextSerializer)
+    @action(methods=["post"], detail=True)
+    def withdraw(self, request: Request, pk: str) -> Response:
+        return self.act(requesting.withdraw, shapes.TextSerializer)
+
+    @extend_schema(request=shapes.RemarkSerializer)
+    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    def ask(self, request: Request, pk: str) -> Response:
+        return self.act(reviewing.ask, shapes.RemarkSerializer)
+
+    @extend_schema(request=shapes.RemarkSerializer)
+    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    def deny(self, request: Request, pk: str) -> Response:
+        return self.act(reviewing.deny, shapes.RemarkSerializer)
+
+    @extend_schema(request=shapes.ApprovalSerializer)
+    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    def approve(self, request: Request, pk: str) -> Response:
+        """Terms that are left out are as requested. The state stays `submitted` while a second approval is due."""
+        return self.act(reviewing.approve, shapes.ApprovalSerializer)
+
+    @extend_schema(responses=shapes.OptionSerializer(many=True))
+    @action(detail=True, pagination_class=None, filter_backends=[])
+    def pools(self, request: Request, pk: str) -> Response:
+        """What the placement policy says of each pool. Neighbours are named only to staff."""
+        access_request = self.get_object()
+        revision, staff = access_request.current, self.user.can(Permission.VIEW_REQUESTS)
+        comparisons = compare_pools(access_request, revision, revision) if revision.data_class else []
+        rows = [
+            {"model": each.model.name, "option": option, "neighbours": option.neighbours if staff else None}
+            for each in comparisons
+            if each.requested
+            for option in (each.options if staff else each.for_owner)
+        ]
+        return Response(shapes.OptionSerializer(rows, many=True).data)
+
+    @extend_schema(responses=shapes.EventSerializer(many=True))
+    @action(detail=True, pagination_class=None, filter_backends=[])
+    def history(self, request: Request, pk: str) -> Response:
+        return Response(shapes.EventSerializer(summary.history(self.get_object()), many=True).data)
+
+    def act(self, service: Any, body: type[serializers.Serializer]) -> Response:
+        access_request = self.get_object()
+        service(self.user, access_request, **self.parse(body))
+        return self.show(access_request)

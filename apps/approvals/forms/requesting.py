@@ -1,0 +1,112 @@
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.approvals.models import Revision
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.common.forms import paragraph
+from apps.tenants.models import Grant, Tenant
+
+_SECTIONS = {
+    "Team": ["name", "kind", "purpose", "cost_centre"],
+    "Data": ["data_description", "data_kinds", "data_class", "cache_mode"],
+    "Models": ["served_models", "preferred_pool"],
+    "Expected load": ["requests_per_day", "typical_input_tokens", "typical_output_tokens", "ttft_objective_ms"],
+    "Limits and budget": [
+        "requests_per_minute",
+        "tokens_per_minute",
+        "concurrent_requests",
+        "monthly_budget",
+        "budget_stops",
+    ],
+}
+ANSWER_FIELDS = [name for names in _SECTIONS.values() for name in names]
+# The service insists on these at submission, while a draft may leave them open.
+_NEEDED_TO_SUBMIT = ("purpose", "data_description")
+
+
+def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
+    """Not those dedicated to someone else, whose names may say to whom."""
+    taken = Grant.objects.current().exclude(tenant=tenant.pk if tenant else 0).values("pool")
+    return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
+
+
+class DataClassChoice(forms.ModelChoiceField):
+    def label_from_instance(self, obj: Any) -> str:
+        return f"{obj.name}: {obj.description}"
+
+
+class RequestForm(forms.ModelForm):
+    data_kinds = forms.MultipleChoiceField(
+        label="Which of these could be in a prompt?", required=False, widget=forms.CheckboxSelectMultiple
+    )
+    data_class = DataClassChoice(
+        DataClass.objects.all(),
+        label="Which data class is that?",
+        help_text="Security has the last word on this.",
+        required=False,
+        blank=True,
+        empty_label="Not sure: work it out from what I ticked",
+        widget=forms.RadioSelect,
+    )
+
+    class Meta:
+        model = Revision
+        fields = ANSWER_FIELDS
+        labels = {
+            "name": "What is the team or customer called?",
+            "kind": "Who is it?",
+            "purpose": "What will it use the models for?",
+            "data_description": "What data will it send?",
+            "cache_mode": "How finely should its prompt cache be split?",
+            "served_models": "Which models does it need?",
+            "budget_stops": "Refuse calls once the budget is spent, and not only warn",
+        }
+        help_texts = {
+            "kind": "External customers are kept on hardware apart from other tenants.",
+            "cost_centre": "Where finance books the cost.",
+            "cache_mode": "Callers in one cache can tell each other's prompts by timing. A finer split gets fewer hits.",
+            "requests_per_day": "Rough figures will do.",
+            "typical_input_tokens": "About 1.3 a word.",
+            "typical_output_tokens": "The length of a reply.",
+            "ttft_objective_ms": "Time to first token.",
+        }
+        widgets = {
+            "kind": forms.RadioSelect,
+            "cache_mode": forms.RadioSelect,
+            "served_models": forms.CheckboxSelectMultiple,
+            "purpose": forms.Textarea({"rows": 3}),
+            "data_description": forms.Textarea({"rows": 3}),
+        }
+
+    def __init__(self, *args: Any, tenant: Tenant | None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        fields: dict[str, Any] = self.fields
+        kinds = dict.fromkeys(kind for data_class in DataClass.objects.all() for kind in data_class.kinds)
+        fields["data_kinds"].choices = [(kind, kind) for kind in kinds]
+        on_offer = ServedModel.objects.exclude(pools=None).exclude(retires_on__lte=timezone.localdate())
+        fields["served_models"].queryset = on_offer
+        if not on_offer.exists():
+            fields[
+                "served_models"
+            ].help_text = "None is on offer until an operator registers a pool. Save a draft for now."
+        fields["preferred_pool"].queryset = pools_open_to(tenant)
+        fields["preferred_pool"].empty_label = "Let security choose"
+        fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
+        for name in _NEEDED_TO_SUBMIT:
+            fields[name].needed_later = True
+
+    def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
+        return [(title, [self[name] for name in names]) for title, names in _SECTIONS.items()]
+
+
+class AnswerForm(forms.Form):
+    text = paragraph("Your answer")
+
+
+class WithdrawForm(forms.Form):
+    text = paragraph("Why?", required=False)

@@ -1,0 +1,99 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.core.exceptions import ValidationError
+
+from apps.approvals.models import AccessRequest, Approval
+from apps.approvals.options import ModelOptions, compare_pools
+from apps.approvals.services.reviewing import standing_approvals
+from apps.catalog.models import Pool, ServedModel
+from apps.common.forms import paragraph, service_fields
+from apps.tenants.models import LIMIT_FIELDS, Terms
+
+TERM_FIELDS = [field.name for field in Terms._meta.fields]
+
+
+@dataclass(frozen=True)
+class PoolChoice:
+    comparison: ModelOptions
+    field: forms.BoundField
+
+
+class RemarkForm(forms.Form):
+    """All that a question or a denial needs."""
+
+    revision = forms.IntegerField(widget=forms.HiddenInput)
+    text = paragraph(
+        "Reason or question",
+        help_text="The owner reads this, so name no other tenant.",
+        error_messages={"required": "Give your reason, or your question."},
+    )
+    then_next = forms.BooleanField(label="Then open the next request in the queue", required=False)
+
+
+class ReviewForm(RemarkForm):
+    """Starts from the last approval if there is one, so that a second approver sees what they agree to."""
+
+    def __init__(self, *args: Any, access_request: AccessRequest, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        revision = access_request.current
+        self.fields |= service_fields(Approval, *TERM_FIELDS)
+        self.fields["data_class"].label = "Sensitivity level"
+        self.fields["data_class"].empty_label = None  # type: ignore[attr-defined]
+        self.fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
+
+        approvals = standing_approvals(access_request)
+        earlier = max(approvals, key=lambda approval: approval.pk, default=None)
+        self.initial |= (earlier or revision).terms() | {"revision": revision.number}
+        self.comparisons = compare_pools(access_request, revision, self._terms_so_far())
+        for comparison in self.comparisons:
+            name = _field_name(comparison.model)
+            choices = [("", ""), *((option.pool.slug, option.pool.name) for option in comparison.options)]
+            self.fields[name] = forms.ChoiceField(label=comparison.model.name, choices=choices, required=False)
+            pool = earlier.pools().get(comparison.model) if earlier else _suggestion(access_request, comparison)
+            self.initial[name] = pool.slug if pool else ""
+
+    def _terms_so_far(self) -> Terms:
+        """The two terms that the placement policy reads, as they stand on the form."""
+        try:
+            data_class = self.fields["data_class"].clean(self["data_class"].value())
+        except ValidationError:
+            data_class = self.initial["data_class"]
+        return Approval(data_class=data_class, untrusted=bool(self["untrusted"].value()))
+
+    def pool_choices(self) -> Iterator[PoolChoice]:
+        return (PoolChoice(each, self[_field_name(each.model)]) for each in self.comparisons)
+
+    def limits(self) -> list[forms.BoundField]:
+        return [self[name] for name in LIMIT_FIELDS]
+
+    def terms(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in TERM_FIELDS}
+
+    def placements(self) -> dict[ServedModel, Pool]:
+        return {
+            each.model: option.pool
+            for each in self.comparisons
+            for option in each.options
+            if option.pool.slug == self.cleaned_data[_field_name(each.model)]
+        }
+
+
+def _field_name(model: ServedModel) -> str:
+    return f"pool_for_{model.pk}"
+
+
+def _suggestion(request: AccessRequest, comparison: ModelOptions) -> Pool | None:
+    """The pool asked for, or else the one that it is on, or else the weakest boundary that is permitted."""
+    permitted = [option.pool for option in comparison.permitted]
+    if not (comparison.requested and permitted):
+        return None
+    present = (
+        Pool.objects.filter(grants__in=request.tenant.grants.current().filter(model=comparison.model))
+        if request.tenant
+        else ()
+    )
+    return next(pool for pool in (request.current.preferred_pool, *present, *permitted) if pool in permitted)

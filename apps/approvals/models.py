@@ -1,0 +1,192 @@
+from functools import cached_property
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.common.permissions import Permission
+from apps.tenants.models import Profile, Tenant, Terms
+
+
+class RequestState(models.TextChoices):
+    DRAFT = "draft", "Draft"
+    SUBMITTED = "submitted", "Submitted"
+    QUESTIONED = "questioned", "Question asked"
+    APPROVED = "approved", "Approved"
+    DENIED = "denied", "Denied"
+    WITHDRAWN = "withdrawn", "Withdrawn"
+
+
+UNDER_REVIEW = (RequestState.SUBMITTED, RequestState.QUESTIONED)
+
+
+class RequestQuerySet(models.QuerySet["AccessRequest"]):
+    def visible_to(self, user: User) -> "RequestQuerySet":
+        """A draft is its requester's alone."""
+        sent = ~Q(state=RequestState.DRAFT)
+        if not user.can(Permission.VIEW_REQUESTS):
+            sent &= Q(owner=user, tenant=None) | Q(tenant__in=Tenant.objects.of(user))
+        # Once there is a tenant its requests go with it, so someone who has left it no longer sees them.
+        own = Q(requester=user) & (Q(tenant=None) | Q(state=RequestState.DRAFT))
+        return self.filter(own | sent)
+
+    def under_review(self) -> "RequestQuerySet":
+        return self.filter(state__in=UNDER_REVIEW)
+
+
+class AccessRequest(models.Model):
+    """A request for a new tenant, or for a change to one. What it asks for is in its revisions."""
+
+    requester = models.ForeignKey(User, models.PROTECT, related_name="+")
+    # The requester, unless the request was made for someone else.
+    owner = models.ForeignKey(User, models.PROTECT, related_name="+")
+    # The tenant that it changes, or that its approval created.
+    tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, blank=True, related_name="requests")
+    is_change = models.BooleanField(default=False)
+    slug = models.CharField(max_length=50, blank=True)
+    state = models.CharField(max_length=12, choices=RequestState, default=RequestState.DRAFT)
+    # The latest one submitted, or the draft before there is any.
+    revision = models.ForeignKey("Revision", models.PROTECT, null=True, related_name="+")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = RequestQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        verbose_name = "request"
+        constraints = [
+            models.UniqueConstraint(name="one_open_request", fields=["slug"], condition=Q(state__in=UNDER_REVIEW))
+        ]
+
+    def __str__(self) -> str:
+        return f"Request {self.pk}: {self.current.name}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("request", args=[self.pk])
+
+    @property
+    def current(self) -> "Revision":
+        assert self.revision, "A request is created together with its first revision."
+        return self.revision
+
+    @property
+    def draft(self) -> "Revision | None":
+        return self.revisions.filter(submitted_at=None).first()
+
+    @property
+    def under_review(self) -> bool:
+        return self.state in UNDER_REVIEW
+
+    @property
+    def kind(self) -> str:
+        return "Change" if self.is_change else "New tenant"
+
+    def parties(self) -> set[User]:
+        """Everyone whose request this is. None of them may decide on it."""
+        authors = User.objects.filter(pk__in=self.revisions.values("author"))
+        return {self.requester, self.owner, *authors, *(self.tenant.owners if self.tenant else ())}
+
+    def editable_by(self, user: User) -> bool:
+        if self.state == RequestState.APPROVED:
+            return False
+        if self.tenant:
+            on_behalf = user == self.requester and user.can(Permission.CONTROL_TENANTS)
+            return on_behalf or self.tenant.is_owner(user)
+        return user in (self.requester, self.owner)
+
+    def eligible_approvers(self) -> list[User]:
+        parties = self.parties()
+        return [user for user in User.objects.holding(Permission.REVIEW_REQUESTS) if user not in parties]
+
+
+class Revision(Profile, Terms):
+    """One version of the answers. A trigger freezes it once it is submitted."""
+
+    request = models.ForeignKey(AccessRequest, models.PROTECT, related_name="revisions")
+    number = models.PositiveIntegerField()
+    author = models.ForeignKey(User, models.PROTECT, related_name="+")
+    # A draft may leave it open.
+    data_class = models.ForeignKey(DataClass, models.PROTECT, null=True, blank=True, related_name="+")  # type: ignore[assignment]
+    data_kinds = ArrayField(models.TextField(), default=list, blank=True, verbose_name="kinds of data")
+    served_models = models.ManyToManyField(ServedModel, blank=True, related_name="+", verbose_name="models")
+    preferred_pool = models.ForeignKey(Pool, models.PROTECT, null=True, blank=True, related_name="+")
+    submitted_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [
+            models.UniqueConstraint(name="one_row_a_revision", fields=["request", "number"]),
+            models.UniqueConstraint(name="one_draft", fields=["request"], condition=Q(submitted_at=None)),
+        ]
+
+    def __str__(self) -> str:
+        return f"Revision {self.number}"
+
+    @cached_property
+    def indicated_class(self) -> DataClass | None:
+        """The most sensitive class among the kinds of data that were ticked."""
+        ticked = set(self.data_kinds)
+        return next((each for each in DataClass.objects.reverse() if ticked.intersection(each.kinds)), None)
+
+    @property
+    def understates_class(self) -> bool:
+        return bool(self.indicated_class and self.data_class and self.indicated_class.rank > self.data_class.rank)
+
+
+class Approval(Terms):
+    """One reviewer's yes to one revision, on these terms. A trigger refuses one by a party to the request."""
+
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="approvals")
+    reviewer = models.ForeignKey(User, models.PROTECT, related_name="+")
+    reason = models.TextField(max_length=2000)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"Approval by {self.reviewer}"
+
+    def pools(self) -> dict[ServedModel, Pool]:
+        return {placement.model: placement.pool for placement in self.placements.all()}
+
+    def agrees_with(self, other: "Approval") -> bool:
+        return self.terms() == other.terms() and self.pools() == other.pools()
+
+
+class Placement(models.Model):
+    approval = models.ForeignKey(Approval, models.PROTECT, related_name="placements")
+    model = models.ForeignKey(ServedModel, models.PROTECT, related_name="+")
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(name="one_pool_a_model", fields=["approval", "model"])]
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.pool}"
+
+
+class NoteKind(models.TextChoices):
+    QUESTION = "question", "asked"
+    ANSWER = "answer", "answered"
+    DENIAL = "denial", "denied it"
+    WITHDRAWAL = "withdrawal", "withdrew it"
+
+
+class Note(models.Model):
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="notes")
+    kind = models.CharField(max_length=12, choices=NoteKind)
+    author = models.ForeignKey(User, models.PROTECT, related_name="+")
+    text = models.TextField(max_length=2000, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.author} {self.get_kind_display()}"

@@ -1,0 +1,73 @@
+"""The pools that could serve a request, side by side."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from apps.approvals.models import AccessRequest, Revision
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import Pool, ServedModel
+from apps.catalog.prices import PriceList
+from apps.tenants.fleet import Fleet
+from apps.tenants.models import Terms
+from apps.tenants.placement import Reason, Rule
+
+DAYS_A_MONTH = 30
+
+
+@dataclass(frozen=True)
+class Option:
+    pool: Pool
+    reasons: list[Reason]
+    neighbours: list[str]
+    # As if all of the expected load went to this model, with no cache hits. None without a rate or a load.
+    monthly_cost: Decimal | None
+
+    @property
+    def permitted(self) -> bool:
+        return not self.reasons
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: ServedModel
+    requested: bool
+    options: list[Option]
+
+    @property
+    def permitted(self) -> list[Option]:
+        return [option for option in self.options if option.permitted]
+
+    @property
+    def for_owner(self) -> list[Option]:
+        """Another tenant's dedicated pool is left out, since its name may say whose it is."""
+        return [each for each in self.options if all(reason.rule is not Rule.DEDICATED for reason in each.reasons)]
+
+
+def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:
+    """For the requested models first, and then for the others, which a reviewer may grant instead."""
+    fleet, prices = Fleet(), PriceList.load()
+    requested = set(revision.served_models.all())
+
+    def option(model: ServedModel, pool: Pool) -> Option:
+        reasons = fleet.reasons(request.slug, terms, model, pool)
+        rate = prices.rate(pool.slug, model.name, fleet.today)
+        cost = None
+        if rate and revision.requests_per_day and revision.typical_input_tokens:
+            each = rate.cost(
+                input_tokens=revision.typical_input_tokens,
+                cached_tokens=0,
+                output_tokens=revision.typical_output_tokens or 0,
+            )
+            cost = each * revision.requests_per_day * DAYS_A_MONTH
+        return Option(pool, reasons, fleet.neighbours(request.slug, pool), cost)
+
+    def best_first(each: Option) -> tuple[bool, int]:
+        return not each.permitted, Boundary(each.pool.boundary).strength
+
+    compared = [
+        ModelOptions(
+            model, model in requested, sorted((option(model, pool) for pool in fleet.serving(model)), key=best_first)
+        )
+        for model in ServedModel.objects.select_related("cleared_for")
+    ]
+    return sorted((each for each in compared if each.requested or each.options), key=lambda each: not each.requested)

@@ -1,0 +1,90 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.approvals.forms.requesting import ANSWER_FIELDS
+from apps.approvals.forms.reviewing import TERM_FIELDS
+from apps.approvals.models import AccessRequest, Approval, Revision
+from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.tenants.api.base import VisibleTenant
+
+
+class AnswersSerializer(serializers.ModelSerializer):
+    data_class = serializers.SlugRelatedField("slug", queryset=DataClass.objects.all(), allow_null=True)
+    models = serializers.SlugRelatedField("name", source="served_models", queryset=ServedModel.objects.all(), many=True)
+    preferred_pool = serializers.SlugRelatedField("slug", queryset=Pool.objects.all(), allow_null=True)
+
+    class Meta:
+        model = Revision
+        fields = ["models" if name == "served_models" else name for name in ANSWER_FIELDS]
+
+
+class NewRequestSerializer(AnswersSerializer):
+    tenant = VisibleTenant(required=False)
+
+    class Meta(AnswersSerializer.Meta):
+        fields = ["tenant", *AnswersSerializer.Meta.fields]
+
+
+class RequestSerializer(serializers.ModelSerializer):
+    requester = serializers.EmailField(source="requester.email")
+    owner = serializers.EmailField(source="owner.email")
+    tenant = serializers.CharField(source="tenant.slug", allow_null=True)
+    revision = serializers.IntegerField(source="current.number")
+    submitted_at = serializers.DateTimeField(source="current.submitted_at", allow_null=True)
+    answers = AnswersSerializer(source="current")
+
+    class Meta:
+        model = AccessRequest
+        fields = ["id", "state", "is_change", "tenant", "requester", "owner", "revision", "submitted_at", "answers"]
+
+
+class TextSerializer(serializers.Serializer):
+    text = serializers.CharField(max_length=2000, allow_blank=True, default="")
+
+
+class RemarkSerializer(serializers.Serializer):
+    revision = serializers.IntegerField(help_text="The revision that you read.")
+    text = serializers.CharField(max_length=2000, help_text="The reason, or the question.")
+
+
+class PlacementSerializer(serializers.Serializer):
+    model = serializers.SlugRelatedField("name", queryset=ServedModel.objects.all())
+    pool = serializers.SlugRelatedField("slug", queryset=Pool.objects.all())
+
+
+class ApprovalSerializer(RemarkSerializer, serializers.ModelSerializer):
+    data_class = serializers.SlugRelatedField("slug", queryset=DataClass.objects.all(), required=False)
+    placements = PlacementSerializer(many=True)
+
+    class Meta:
+        model = Approval
+        fields = ["revision", "text", "placements", *TERM_FIELDS]
+
+    def validate_placements(self, placements: list[dict[str, Any]]) -> dict[ServedModel, Pool]:
+        pools = {each["model"]: each["pool"] for each in placements}
+        if len(pools) < len(placements):
+            raise serializers.ValidationError("Give each model one pool.")
+        return pools
+
+
+class ReasonAgainstSerializer(serializers.Serializer):
+    rule = serializers.CharField()
+    text = serializers.CharField()
+
+
+class OptionSerializer(serializers.Serializer):
+    model = serializers.CharField()
+    pool = serializers.CharField(source="option.pool.slug")
+    boundary = serializers.CharField(source="option.pool.boundary")
+    permitted = serializers.BooleanField(source="option.permitted")
+    reasons = ReasonAgainstSerializer(source="option.reasons", many=True)
+    neighbours = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    estimated_monthly_cost = serializers.DecimalField(None, 2, source="option.monthly_cost", allow_null=True)
+
+
+class EventSerializer(serializers.Serializer):
+    time = serializers.DateTimeField()
+    who = serializers.EmailField(source="who.email")
+    what = serializers.CharField()
+    text = serializers.CharField()

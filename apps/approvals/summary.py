@@ -1,0 +1,93 @@
+"""A request in words: its answers, how they differ from what was, and what has happened to it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.utils.text import capfirst
+
+from apps.accounts.models import User
+from apps.approvals.models import AccessRequest, Approval, Revision
+from apps.approvals.services.requesting import starting_answers
+from apps.common.templatetags.ui import money
+
+_ORDER = (
+    *("name", "kind", "purpose", "cost_centre", "data_description", "data_kinds", "data_class", "served_models"),
+    *("preferred_pool", "cache_mode", "requests_per_day", "typical_input_tokens", "typical_output_tokens"),
+    *("ttft_objective_ms", "requests_per_minute", "tokens_per_minute", "concurrent_requests", "monthly_budget"),
+    *("budget_stops", "untrusted"),
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    field: str
+    label: str
+    text: str
+    # None where it has not changed.
+    before: str | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    time: datetime
+    who: User
+    what: str
+    text: str = ""
+    details: tuple[Answer, ...] = ()
+
+
+def answers(request: AccessRequest, revision: Revision) -> list[Answer]:
+    """Set against the tenant for a change that is still open, and otherwise against the revision before."""
+    earlier = request.revisions.filter(number=revision.number - 1).first()
+    baseline = request.tenant if request.is_change and request.state != "approved" else earlier
+    return _compare(starting_answers(revision), starting_answers(baseline) if baseline else {})
+
+
+def history(request: AccessRequest) -> list[Event]:
+    events = []
+    related = ("notes__author", "approvals__reviewer", "approvals__placements__model", "approvals__placements__pool")
+    for revision in request.revisions.select_related("author").prefetch_related(*related):
+        if revision.submitted_at:
+            events.append(Event(revision.submitted_at, revision.author, f"submitted revision {revision.number}"))
+        events += [
+            Event(note.created_at, note.author, note.get_kind_display(), note.text) for note in revision.notes.all()
+        ]
+        events += [_approval_event(request, revision, approval) for approval in revision.approvals.all()]
+    return sorted(events, key=lambda event: event.time)
+
+
+def _approval_event(request: AccessRequest, revision: Revision, approval: Approval) -> Event:
+    changed = [answer for answer in _compare(approval.terms(), revision.terms()) if answer.before is not None]
+    placed = Answer("placements", "Models", ", ".join(map(str, approval.placements.all())))
+    what = f"approved revision {revision.number}"
+    if revision != request.revision:
+        what += ", which a later one has voided"
+    return Event(approval.created_at, approval.reviewer, what, approval.reason, (placed, *changed))
+
+
+def _compare(now: dict[str, Any], before: dict[str, Any]) -> list[Answer]:
+    return [
+        Answer(
+            name,
+            capfirst(str(Revision._meta.get_field(name).verbose_name)),  # type: ignore[union-attr]
+            _text(name, now[name]),
+            _text(name, before[name]) if name in before and before[name] != now[name] else None,
+        )
+        for name in _ORDER
+        if name in now
+    ]
+
+
+def _text(name: str, value: Any) -> str:
+    if choices := getattr(Revision._meta.get_field(name), "choices", None):
+        return dict(choices)[value]
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    if not value:
+        return ""
+    if name == "monthly_budget":
+        return money(value)
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from apps.common.errors import Unavailable
+from apps.demo import seeding
+from apps.demo.credentials import write_credentials
+from apps.gateways import reconciler
+from tenancy_gateway import environment
+
+
+class Command(BaseCommand):
+    help = "Add the sample organisation to a running demo installation. `tenancy-admin up --demo` calls it."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--shared", required=True, metavar="URL", help="the shared pool's engine")
+        parser.add_argument("--dedicated", required=True, metavar="URL", help="the dedicated pool's engine")
+        parser.add_argument("--real-engine", action="store_true", help="the shared engine is real vLLM")
+        parser.add_argument("--output", required=True, type=Path, help="where to write keys and tokens")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if not settings.DEMO:
+            raise CommandError("This is not a demo installation. Make one with `tenancy-admin up --demo`.")
+        simulated_key = environment.read("demo_engine_key") or ""
+        shared_key = environment.read("demo_shared_key") or "" if options["real_engine"] else simulated_key
+        try:
+            seeding.add_people()
+            seeding.add_pools(
+                seeding.Engine(options["shared"], shared_key, options["real_engine"]),
+                seeding.Engine(options["dedicated"], simulated_key),
+            )
+            if not seeding.is_complete():
+                self.say("Requesting and approving the sample tenants")
+                seeding.add_requests()
+                seeding.wait_until_live(self.say)
+                self.say("Generating two months of traffic")
+                seeding.add_history()
+            write_credentials(options["output"])
+            reconciler.read_back(reconciler.push(), seconds=60)
+        except ValidationError as error:
+            raise CommandError(" ".join(error.messages)) from error
+        except (seeding.SeedError, Unavailable) as error:
+            raise CommandError(str(error)) from error
+
+    def say(self, news: str) -> None:
+        self.stderr.write(news, style_func=str)

@@ -1,0 +1,201 @@
+"""Makes the sample organisation through the services that people use. A second run resumes the first."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.services.people import add_person
+from apps.approvals.models import AccessRequest
+from apps.approvals.services import requesting, reviewing
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import Accelerator, DataClass, Pool
+from apps.catalog.services import engines, policy, pools, rates
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM
+from apps.common.slugs import slug_for
+from apps.demo import organisation as sample
+from apps.demo import traffic
+from apps.demo.organisation import Fate, Team
+from apps.gateways.services.keys import create_key
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job, JobState
+from apps.jobs.services import retry, wait_for
+from apps.lifecycle.offboarding import offboard
+from apps.tenants.models import Tenant, TenantState
+from apps.tenants.services.states import suspend
+from apps.usage.services import ingest
+from tenancy_probe.preflight import normalise_url
+
+HISTORY = timedelta(days=61)
+PROVISION_SECONDS = 600
+_APPROVED = (Fate.LIVE, Fate.SUSPENDED, Fate.OFFBOARDED)
+
+
+class SeedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Engine:
+    url: str
+    api_key: str = field(repr=False)
+    real: bool = False
+
+
+def slug_of(team: Team) -> str:
+    return slug_for(team.name, "tenant")
+
+
+def person(handle: str) -> User:
+    return User.objects.get(email=f"{handle}@example.com")
+
+
+def add_people() -> None:
+    for each in sample.PEOPLE:
+        if not User.objects.filter(email=each.email).exists():
+            add_person(SYSTEM, email=each.email, name=each.name, roles=[each.role] if each.role else [])
+
+
+def add_pools(shared: Engine, dedicated: Engine) -> None:
+    name = sample.REAL_POOL_NAME if shared.real else sample.SIMULATED_POOL_NAME
+    _add_pool(sample.SHARED_POOL, name, Boundary.SHARED_PROCESS, shared, ("1.20", "0.15", "4.80"), "gpu-node-1")
+    _add_pool(sample.DEDICATED_POOL, "Dedicated H100s", Boundary.OWN_GPU, dedicated, ("4", "0.5", "16"), "gpu-node-2")
+
+
+def _add_pool(
+    slug: str, name: str, boundary: Boundary, engine: Engine, prices: tuple[str, str, str], node: str
+) -> None:
+    if pool := Pool.objects.filter(slug=slug).first():
+        if (pool.name == sample.REAL_POOL_NAME) != engine.real:
+            was = "without" if engine.real else "with"
+            raise SeedError(f"This demo was made {was} --vllm. Start it the same way, or use a new --data-dir.")
+        # An engine's port can differ from one start to the next.
+        if not pool.endpoints.filter(url=normalise_url(engine.url)).exists():
+            engines.set_endpoints(SYSTEM, pool, urls=[engine.url], api_key=engine.api_key)
+    else:
+        gpus = Accelerator.objects.filter(node=node).first() or pools.save_accelerator(
+            person("operator"), Accelerator(), name=f"{node} GPUs", node=node, gpu_model="H100", count=4, memory_gb=80
+        )
+        pool = pools.register_pool(
+            person("operator"),
+            slug=slug,
+            name=name,
+            boundary=boundary,
+            urls=[engine.url],
+            api_key=engine.api_key,
+            accelerators=[gpus],
+        )
+    if not pool.rates.exists():
+        with serial():
+            _open_for_business(pool, prices)
+
+
+def _open_for_business(pool: Pool, prices: tuple[str, str, str]) -> None:
+    restricted = DataClass.objects.get(slug="restricted")
+    for model in pool.served_models.filter(cleared_for=None):
+        policy.save_model(person("security"), model, cleared_for=restricted)
+    uncached, cached, output = map(Decimal, prices)
+    starts_on = (timezone.localdate() - HISTORY).replace(day=1)
+    rates.set_rate(person("finance"), pool, starts_on=starts_on, input=uncached, cached_input=cached, output=output)
+
+
+def add_requests() -> None:
+    for team in sample.TEAMS:
+        if not AccessRequest.objects.filter(slug=slug_of(team)).exists():
+            with serial():
+                _decide(team, _request(team))
+
+
+def _request(team: Team) -> AccessRequest:
+    owner, data_class = person(team.owner), DataClass.objects.get(slug=team.data_class)
+    models = list(Pool.objects.get(slug=team.pool).served_models.all())
+    request = requesting.start_request(
+        owner,
+        name=team.name,
+        kind=team.kind,
+        purpose=team.purpose,
+        data_description=team.data,
+        data_kinds=data_class.kinds[:1],
+        data_class=data_class,
+        cache_mode=team.cache_mode,
+        served_models=models[:2] if team.all_models else models[:1],
+        cost_centre=team.cost_centre,
+        requests_per_day=team.requests_per_day,
+        typical_input_tokens=team.input_tokens,
+        typical_output_tokens=team.output_tokens,
+        ttft_objective_ms=500 * (2 + team.input_tokens // 3000),
+        requests_per_minute=6000 if team in sample.TEAMS[:2] else 300,
+        monthly_budget=Decimal(team.budget),
+    )
+    requesting.submit(owner, request, quietly=team.fate is not Fate.SUBMITTED)
+    return request
+
+
+def _decide(team: Team, request: AccessRequest) -> None:
+    if team.fate is Fate.QUESTIONED:
+        reviewing.ask(person("security"), request, revision=1, text=team.remark)
+    elif team.fate is Fate.DENIED:
+        reviewing.deny(person("security"), request, revision=1, text=team.remark)
+    elif team.fate in _APPROVED:
+        pool = Pool.objects.get(slug=team.pool)
+        reason = "A salt of its own is enough for this class." if pool.shared else "Privileged data needs its own GPUs."
+        placements = dict.fromkeys(request.current.served_models.all(), pool)
+        for reviewer in ("security", "second-reviewer")[: reviewing.approvers_needed(request)]:
+            reviewing.approve(person(reviewer), request, revision=1, placements=placements, text=reason)
+
+
+def wait_until_live(say: Callable[[str], None]) -> None:
+    teams = [team for team in sample.TEAMS if team.fate in _APPROVED]
+    jobs = [Job.objects.filter(kind=JobKind.PROVISION, tenant=slug_of(team)).earliest("pk") for team in teams]
+    for job in jobs:
+        if job.state == JobState.FAILED:
+            retry(SYSTEM, job)
+    deadline = time.monotonic() + PROVISION_SECONDS
+    for number, job in enumerate(jobs, start=1):
+        if wait_for(job, deadline - time.monotonic()).state != JobState.DONE:
+            raise SeedError(f"{job.tenant} did not go live. {job.error or 'Its job is still running.'}")
+        say(f"Checked and live: {job.tenant} ({number} of {len(jobs)})")
+
+
+def add_history() -> None:
+    """The same records each time, so a run that was cut short counts nothing twice."""
+    end = AccessRequest.objects.earliest("pk").created_at
+    tenants = {team: Tenant.objects.get(slug=slug_of(team)) for team in sample.TEAMS if team.fate in _APPROVED}
+    profiles = [profile for team, tenant in tenants.items() for profile in _profiles(team, tenant, end)]
+    ingest(traffic.generate(profiles, start=end - HISTORY, end=end, seed="demo"))
+    with serial():
+        for team, tenant in tenants.items():
+            if team.fate is Fate.SUSPENDED:
+                suspend(person("security"), tenant, team.remark)
+            elif team.fate is Fate.OFFBOARDED:
+                offboard(person(team.owner), tenant, reason=team.remark, confirm=tenant.slug)
+
+
+def _profiles(team: Team, tenant: Tenant, end: datetime) -> list[traffic.TrafficProfile]:
+    key = tenant.keys.first() or create_key(person(team.owner), tenant, name="production").key
+    grants = tenant.grants.live()
+    return [
+        traffic.TrafficProfile(
+            tenant=tenant.slug,
+            key=key.pk,
+            model=grant.model.name,
+            pool=grant.pool.slug,
+            requests_per_day=team.requests_per_day // len(grants),
+            input_tokens=team.input_tokens,
+            output_tokens=team.output_tokens,
+            hit_ratio=team.hit_ratio,
+            until=end - timedelta(days=40) if team.fate is Fate.OFFBOARDED else None,
+        )
+        for grant in grants
+    ]
+
+
+def is_complete() -> bool:
+    """Offboarding is the last step, and nothing undoes it."""
+    last = [slug_of(team) for team in sample.TEAMS if team.fate is Fate.OFFBOARDED]
+    return Tenant.objects.filter(slug__in=last, state=TenantState.OFFBOARDED).exists()

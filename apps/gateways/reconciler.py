@@ -1,0 +1,108 @@
+"""Compute what should be, read what is, apply the difference, read back."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+import msgspec
+from django.utils import timezone
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.errors import Unavailable
+from apps.common.locks import lock, serial
+from apps.common.permissions import SYSTEM
+from apps.gateways import budgets
+from apps.gateways.drivers import Driver, driver_for
+from apps.gateways.models import Gateway
+from apps.gateways.wanted import wanted_snapshot
+from apps.salts.models import SaltVersion
+from tenancy_gateway.channel import Lease
+from tenancy_gateway.snapshot import Snapshot
+
+READ_BACK_SECONDS = 5.0
+
+
+def push() -> int:
+    """Publishes the wanted config if the gateway has any other, and returns its version."""
+    with lock("gateway config"):
+        gateway = Gateway.builtin()
+        try:
+            _reconcile(gateway, driver_for(gateway))
+        except Unavailable as error:
+            gateway.error = str(error)
+            raise
+        else:
+            gateway.error, gateway.reconciled_at = "", timezone.now()
+        finally:
+            gateway.save()
+    return gateway.wanted_version
+
+
+def read_back(version: int, salts: Sequence[SaltVersion] = (), seconds: float | None = None) -> list[Lease]:
+    """Returns the replicas once all of them, and at least one, serve this version and hold these salts."""
+    driver = driver_for(Gateway.builtin())
+    deadline = time.monotonic() + (READ_BACK_SECONDS if seconds is None else seconds)
+    while shortfall := _shortfall(replicas := driver.replicas(), version, salts):
+        if time.monotonic() > deadline:
+            raise Unavailable(shortfall)
+        time.sleep(0.02)
+    return replicas
+
+
+def _shortfall(replicas: list[Lease], version: int, salts: Sequence[SaltVersion]) -> str:
+    if not replicas:
+        return "No gateway replica is running."
+    for lease in replicas:
+        if lease.version < version:
+            return f"Replica {lease.replica} still serves config {lease.version}. {lease.problem}".strip()
+        if any(lease.salts.get(str(salt.scope_id), 0) < (salt.number or 0) for salt in salts):
+            return f"Replica {lease.replica} does not hold the salt yet. {lease.problem}".strip()
+    return ""
+
+
+def _reconcile(gateway: Gateway, driver: Driver) -> None:
+    actual, replicas = driver.read(), driver.replicas()
+    _note_vault_credentials(gateway, replicas)
+    # Replicas refuse what is older than they have seen, which after a restore may be above our own count.
+    newest = max([actual.version if actual else 0, *(max(lease.version, lease.floor) for lease in replicas)])
+
+    with serial():
+        wanted = wanted_snapshot(gateway.name)
+    drift = _drift(gateway, actual, newest)
+    if not drift and _digest(wanted) == gateway.wanted_digest and gateway.published_version == gateway.wanted_version:
+        return
+
+    gateway.wanted_version, gateway.wanted_digest = max(gateway.wanted_version, newest) + 1, _digest(wanted)
+    # Saved before it is published, so that a crash can never give one number to two configs.
+    gateway.save()
+    driver.apply(msgspec.structs.replace(wanted, version=gateway.wanted_version))
+    gateway.published_version = gateway.wanted_version
+    if drift:
+        record(SYSTEM, Action.DRIFT_REPAIRED, gateway, found=drift, version=gateway.wanted_version)
+        budgets.restore_counters()
+
+
+def _drift(gateway: Gateway, actual: Snapshot | None, newest: int) -> str:
+    """How the gateway differs from what we last published, if it does."""
+    if newest > gateway.wanted_version:
+        return f"It had config {newest}, which this installation did not publish."
+    if gateway.published_version != gateway.wanted_version or not gateway.published_version:
+        return ""
+    if actual is None:
+        return "Its config was missing or unreadable."
+    if actual.version != gateway.published_version:
+        return f"It had gone back to config {actual.version}."
+    return "Its config had been edited." if _digest(actual) != gateway.wanted_digest else ""
+
+
+def _digest(snapshot: Snapshot) -> str:
+    content = msgspec.structs.replace(snapshot, version=0)
+    return hashlib.sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()
+
+
+def _note_vault_credentials(gateway: Gateway, replicas: list[Lease]) -> None:
+    for lease in replicas:
+        if lease.vault_role and lease.vault_role not in gateway.vault_roles:
+            gateway.vault_roles.append(lease.vault_role)
+            record(SYSTEM, Action.VAULT_CREDENTIAL_SEEN, gateway, replica=lease.replica, fingerprint=lease.vault_role)

@@ -1,0 +1,140 @@
+from functools import cached_property
+from typing import Any
+
+import django_filters
+import django_tables2 as tables
+from django.conf import settings
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.cache import add_never_cache_headers
+
+from apps.common.lists import BadgeColumn, ListPage, Search
+from apps.common.permissions import Permission
+from apps.common.views import Crumb, FormPage
+from apps.gateways.examples import curl_example, python_example
+from apps.gateways.forms import KeyForm, RevokeKeyForm, RotateKeyForm
+from apps.gateways.models import Key
+from apps.gateways.services import keys
+from apps.tenants.models import Tenant
+from apps.tenants.views.base import OneTenant
+from apps.usage.queries import last_use_by_key
+
+
+class KeyTable(tables.Table):
+    name = tables.Column()
+    last_four = tables.Column("Ends in")
+    state = BadgeColumn(orderable=False)
+    limit_summary = tables.Column("Own limits", orderable=False)
+    created_by = tables.Column(order_by="created_by__email")
+    expires_at = tables.DateTimeColumn(verbose_name="Expires")
+    last_used = tables.DateTimeColumn(verbose_name="Last used", orderable=False, default="Never")
+    actions = tables.TemplateColumn(
+        template_name="gateways/key_actions.html", orderable=False, exclude_from_export=True
+    )
+
+    def render_created_by(self, record: Key) -> str:
+        return f"{record.created_by}{'' if record.created_by.is_active else ' (deactivated)'}"
+
+
+class KeyFilter(django_filters.FilterSet):
+    q = Search("name", "last_four", "id", "created_by__email")
+
+
+class KeyList(OneTenant, ListPage):
+    template_name = "gateways/keys.html"
+    table_class = KeyTable
+    filterset_class = KeyFilter
+    empty = "No keys yet. An owner can create one once the tenant is live."
+
+    @property
+    def title(self) -> str:
+        return f"Keys of {self.tenant}"
+
+    def get_queryset(self) -> QuerySet[Key]:
+        return self.tenant.keys.select_related("created_by")
+
+    def get_table(self) -> KeyTable:
+        rows, last_use = list(self.filterset.qs), last_use_by_key(self.tenant.slug)
+        for key in rows:
+            key.last_used = last_use.get(key.pk)
+        return KeyTable(rows)
+
+    def gateway_url(self) -> str:
+        return settings.GATEWAY_URL
+
+
+class KeyPage(OneTenant, FormPage):
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user)
+
+    @cached_property
+    def key(self) -> Key:
+        return get_object_or_404(self.tenant.keys, pk=self.kwargs["key"])
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [*super().crumbs, ("Keys", self.url("tenant-keys"))]
+
+    def show_once(self, new: keys.NewKey) -> HttpResponse:
+        """In the reply to the POST itself, since a redirect would have to store the key on the way."""
+        model = self.tenant.grants.live().values_list("model__name", flat=True).first() or "MODEL"
+        context = {
+            "view": self,
+            "new": new,
+            "applied": keys.apply_now(),
+            "curl": curl_example(new.secret, model),
+            "python": python_example(new.secret, model),
+        }
+        response = render(self.request, "gateways/new_key.html", context)
+        add_never_cache_headers(response)
+        return response
+
+
+class CreateKey(KeyPage):
+    title = "Create a key"
+    template_name = "gateways/create_key.html"
+    form_class = KeyForm
+    submit_label = "Create key"
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return super().get_form_kwargs() | {"longest": self.tenant.data_class.max_key_age_days}
+
+    def perform(self, form: KeyForm) -> HttpResponse:
+        return self.show_once(keys.create_key(self.user, self.tenant, **form.cleaned_data))
+
+
+class RotateKey(KeyPage):
+    form_class = RotateKeyForm
+    submit_label = "Rotate key"
+    intro = "You get a new key with the same name and limits."
+
+    @property
+    def title(self) -> str:
+        return f"Rotate {self.key}"
+
+    def perform(self, form: RotateKeyForm) -> HttpResponse:
+        return self.show_once(keys.rotate_key(self.user, self.key, **form.cleaned_data))
+
+
+class RevokeKey(KeyPage):
+    form_class = RevokeKeyForm
+    submit_label = "Revoke key"
+    dangerous = True
+    intro = "Calls with it are refused at once. This cannot be undone."
+
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user, or_holder_of=Permission.CONTROL_TENANTS)
+
+    @property
+    def title(self) -> str:
+        return f"Revoke {self.key}"
+
+    def perform(self, form: RevokeKeyForm) -> HttpResponse:
+        keys.revoke_key(self.user, self.key, form.cleaned_data["reason"])
+        if keys.apply_now():
+            messages.success(self.request, f"{self.key} is revoked, and every gateway replica has confirmed it.")
+        else:
+            messages.warning(self.request, f"{self.key} is revoked, but the gateway has not confirmed it yet.")
+        return redirect(self.url("tenant-keys"))

@@ -1,0 +1,105 @@
+"""Computes the config that gateways should serve, in a fixed number of queries."""
+
+from collections import defaultdict
+from datetime import timedelta
+from decimal import Decimal
+
+from django.conf import settings
+from django.utils import timezone
+
+from apps.catalog.models import Pool
+from apps.catalog.prices import PriceList
+from apps.gateways.models import Key, ProbeKey
+from apps.salts.models import CANARY, SaltVersion
+from apps.salts.queries import salts_in_use
+from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
+from tenancy_gateway import snapshot as config
+
+# An expired key stays known for a while, so that its caller is told why it is refused.
+EXPIRED_KEYS_STAY = timedelta(days=7)
+
+_DERIVATIONS: dict[str, config.Derivation] = {
+    CacheMode.TENANT: config.Derivation.NONE,
+    CacheMode.KEY: config.Derivation.PER_KEY,
+    CacheMode.END_USER: config.Derivation.PER_USER,
+}
+
+
+def wanted_snapshot(gateway: str) -> config.Snapshot:
+    """With version 0. The reconciler numbers it."""
+    tenants = _tenants()
+    keys = {digest: key for digest, key in (_keys() | _probe_keys()).items() if key.tenant in tenants}
+    return config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(), tenants, keys)
+
+
+def _pools() -> dict[str, config.PoolConfig]:
+    prices, today = PriceList.load(), timezone.localdate()
+    return {
+        pool.slug: config.PoolConfig(
+            endpoints=tuple(endpoint.url for endpoint in pool.endpoints.all()),
+            shared=pool.shared,
+            engine_version=pool.engine_version,
+            engine_key_version=pool.engine_key_version,
+            extra_fields=tuple(pool.extra_fields),
+            rates={
+                model.name: config.Rate(rate.input, rate.cached_input, rate.output)
+                for model in pool.served_models.all()
+                if (rate := prices.rate(pool.slug, model.name, today))
+            },
+        )
+        for pool in Pool.objects.with_engines()
+    }
+
+
+def _tenants() -> dict[str, config.TenantConfig]:
+    salts, top_ups = salts_in_use(), TopUp.objects.this_month()
+    grants: dict[int, dict[str, config.GrantConfig]] = defaultdict(dict)
+    rows = Grant.objects.live().values_list("tenant", "model__name", "pool__slug", "expires_at")
+    for tenant_id, model, pool, expires_at in rows:
+        grants[tenant_id][model] = config.GrantConfig(pool, expires_at)
+
+    return {CANARY: config.TenantConfig(_salt(salts.get(CANARY), CacheMode.TENANT))} | {
+        tenant.slug: config.TenantConfig(
+            salt=_salt(salts.get(tenant.slug), tenant.cache_mode),
+            grants=grants[tenant.pk],
+            limits=_limits(tenant, top_ups.get(tenant.slug, Decimal(0))),
+            budget_stops=tenant.budget_stops,
+            suspended=tenant.state == TenantState.SUSPENDED,
+        )
+        for tenant in Tenant.objects.current()
+    }
+
+
+def _salt(salt: SaltVersion | None, cache_mode: str) -> config.SaltRef | None:
+    if salt is None or salt.number is None:
+        return None
+    return config.SaltRef(str(salt.scope_id), salt.number, _DERIVATIONS[cache_mode])
+
+
+def _limits(tenant: Tenant, top_up: Decimal) -> config.Limits:
+    return config.Limits(
+        requests_per_minute=tenant.requests_per_minute,
+        tokens_per_minute=tenant.tokens_per_minute,
+        concurrent_requests=tenant.concurrent_requests,
+        monthly_budget=tenant.monthly_budget and tenant.monthly_budget + top_up,
+    )
+
+
+def _keys() -> dict[str, config.KeyConfig]:
+    keys = Key.objects.filter(revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
+    rows = keys.order_by().values_list("digest", "pk", "tenant__slug", "expires_at", *LIMIT_FIELDS)
+    return {
+        digest: config.KeyConfig(
+            key_id, tenant, expires_at, config.Limits(**dict(zip(LIMIT_FIELDS, limits, strict=True)))
+        )
+        for digest, key_id, tenant, expires_at, *limits in rows
+    }
+
+
+def _probe_keys() -> dict[str, config.KeyConfig]:
+    return {
+        key.digest: config.KeyConfig(
+            f"probe-{key.digest[:12]}", key.tenant, key.expires_at, probe=config.Probe(key.pool.slug, (key.model,))
+        )
+        for key in ProbeKey.objects.filter(expires_at__gt=timezone.now()).select_related("pool")
+    }

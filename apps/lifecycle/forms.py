@@ -1,0 +1,34 @@
+from django import forms
+
+from apps.common.forms import ReasonForm
+from apps.salts.models import CacheScope
+from apps.tenants.models import TopUp
+
+
+class RotateForm(ReasonForm):
+    ticket = forms.CharField(label="Ticket reference", max_length=100, required=False)
+
+
+class WindowForm(forms.Form):
+    window_day = forms.TypedChoiceField(
+        label="On which day?",
+        choices=[("", "Any day"), *CacheScope.window_day.field.choices],  # type: ignore[misc]
+        coerce=int,
+        empty_value=None,
+        required=False,
+    )
+    window_hour = forms.TypedChoiceField(
+        label="In which four hours?",
+        choices=[(hour, f"{hour:02}:00 to {(hour + 4) % 24:02}:00") for hour in range(24)],
+        coerce=int,
+    )
+
+
+class OffboardForm(ReasonForm):
+    confirm = forms.CharField(label="Type the tenant's short name to confirm")
+
+
+class TopUpForm(ReasonForm):
+    amount = TopUp.amount.field.formfield(label="How much more, for this month?")
+
+    field_order = ["amount", "reason"]

@@ -1,0 +1,65 @@
+"""From an approval to a live grant."""
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.permissions import SYSTEM
+from apps.gateways import tasks as gateway
+from apps.isolation.services import open_if_checked, run_check
+from apps.jobs.models import Job
+from apps.jobs.registry import JobFailed, Step
+from apps.salts import services as salts
+from apps.salts.queries import salt_in_use
+from apps.salts.store import SALT_BYTES
+from apps.tenants.models import Tenant
+from apps.tenants.services.states import begin_verifying
+
+
+def _tenant(job: Job) -> Tenant:
+    tenant = Tenant.objects.get(slug=job.tenant)
+    if tenant.offboarded:
+        raise JobFailed(f"{tenant} was offboarded before this job finished.")
+    return tenant
+
+
+def write_salt(job: Job) -> str:
+    salt = salts.ensure_salt(salts.scope_for(tenant=_tenant(job)))
+    return f"Version {salt.number}, {SALT_BYTES * 8} random bits."
+
+
+def read_back(job: Job) -> str:
+    tenant = _tenant(job)
+    salt = salt_in_use(tenant)
+    note = gateway.read_back(job, [salt] if salt else [])
+    record(SYSTEM, Action.CONFIG_APPLIED, tenant, tenant=tenant.slug, result=note)
+    begin_verifying(tenant)
+    return note
+
+
+def check(job: Job) -> str:
+    grants = list(_tenant(job).grants.verifying())
+    runs = [
+        latest if (latest := grant.checks.first()) and latest.opens_gate else run_check(grant, "Before going live")
+        for grant in grants
+    ]
+    if not all(run.opens_gate for run in runs):
+        # Each grant is gated by itself, so those that passed need not wait. Retry checks the others again.
+        go_live(job)
+    return " ".join(f"{run.grant}: {'accepted by security' if run.accepted_by else 'pass'}." for run in runs)
+
+
+def go_live(job: Job) -> str:
+    tenant = _tenant(job)
+    # A grant with no check at all is from a later approval, which has its own job.
+    obstacles = [open_if_checked(grant) for grant in tenant.grants.verifying().exclude(checks=None)]
+    if any(obstacles):
+        raise JobFailed(" ".join(filter(None, obstacles)))
+    return gateway.read_back(job)
+
+
+STEPS = (
+    Step("Write a salt to Vault", write_salt),
+    Step("Push the config to the gateway", gateway.push),
+    Step("Read it back from every replica", read_back),
+    Step("Check the cache against the canary tenant", check),
+    Step("Go live", go_live),
+)

@@ -1,0 +1,123 @@
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpResponse
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+
+from apps.catalog.views.pools import OnePool
+from apps.common.forms import ReasonForm
+from apps.common.permissions import Permission
+from apps.common.views import FormPage
+from apps.gateways.services.keys import apply_now
+from apps.lifecycle import rotation
+from apps.lifecycle.forms import OffboardForm, RotateForm, TopUpForm, WindowForm
+from apps.lifecycle.offboarding import offboard
+from apps.salts.queries import salt_in_use
+from apps.salts.services import set_window
+from apps.tenants.models import Tenant
+from apps.tenants.services import budgets, states
+from apps.tenants.views.base import OneTenant
+
+
+class RotateSalt(OneTenant, FormPage):
+    title = "Rotate the salt"
+    intro = rotation.COLD_CACHE
+    permission = Permission.ROTATE_SALTS
+    form_class = RotateForm
+    submit_label = "Rotate salt"
+
+    def perform(self, form: RotateForm) -> HttpResponse:
+        rotation.rotate_tenant(self.user, self.tenant, **form.cleaned_data)
+        return self.done("The rotation has begun.", self.url("tenant-isolation"))
+
+
+class RotatePool(OnePool, FormPage):
+    title = "Rotate every salt on this pool"
+    intro = "All of its tenants go cold within moments, on every pool that they use. Keep this for an incident."
+    permission = Permission.ROTATE_SALTS
+    form_class = RotateForm
+    submit_label = "Rotate all"
+    dangerous = True
+
+    def perform(self, form: RotateForm) -> HttpResponse:
+        count = len(rotation.rotate_pool(self.user, self.pool, **form.cleaned_data))
+        jobs = reverse("jobs", query={"kind": "rotate_salt"})
+        return self.done(f"{count} rotation{pluralize(count, ' has,s have')} begun.", jobs)
+
+
+class ChooseWindow(OneTenant, FormPage):
+    title = "Choose the rotation window"
+    form_class = WindowForm
+
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user, or_holder_of=Permission.ROTATE_SALTS)
+
+    @property
+    def intro(self) -> str:
+        return f"Choose your quietest hours, in {settings.TIME_ZONE} time. {rotation.COLD_CACHE}"
+
+    def get_initial(self) -> dict[str, Any]:
+        salt = salt_in_use(self.tenant)
+        return {"window_day": salt.scope.window_day, "window_hour": salt.scope.window_hour} if salt else {}
+
+    def perform(self, form: WindowForm) -> HttpResponse:
+        set_window(self.user, self.tenant, **form.cleaned_data)
+        return self.done("The window is saved.", self.url("tenant-isolation"))
+
+
+class Stop(OneTenant, FormPage):
+    dangerous = True
+
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user, or_holder_of=Permission.CONTROL_TENANTS)
+
+
+class Suspend(Stop):
+    title = "Suspend this tenant"
+    intro = "The emergency stop: all of its keys are refused at once. Nothing is deleted, and security can resume it."
+    form_class = ReasonForm
+    submit_label = "Suspend"
+
+    def perform(self, form: ReasonForm) -> HttpResponse:
+        states.suspend(self.user, self.tenant, form.cleaned_data["reason"])
+        confirmed = "Every gateway replica has confirmed it" if apply_now() else "The gateway has not confirmed it yet"
+        return self.done(f"{self.tenant} is suspended. {confirmed}.", self.tenant)
+
+
+class Resume(OneTenant, FormPage):
+    title = "Resume this tenant"
+    permission = Permission.CONTROL_TENANTS
+    form_class = ReasonForm
+    submit_label = "Resume"
+
+    def perform(self, form: ReasonForm) -> HttpResponse:
+        states.resume(self.user, self.tenant, form.cleaned_data["reason"])
+        return self.done(f"{self.tenant} is resumed.", self.tenant)
+
+
+class Offboard(Stop):
+    title = "Offboard this tenant"
+    form_class = OffboardForm
+    submit_label = "Offboard"
+
+    @cached_property
+    def intro(self) -> str:
+        return f"The keys of {self.tenant.slug} are revoked and its salt is destroyed, for good. Its history and costs are kept."
+
+    def perform(self, form: OffboardForm) -> HttpResponse:
+        offboard(self.user, self.tenant, **form.cleaned_data)
+        return self.done(f"{self.tenant} is being offboarded.", self.tenant)
+
+
+class TopUpBudget(OneTenant, FormPage):
+    title = "Top up the budget"
+    intro = "For an emergency, and for this month only. A lasting change goes through a request."
+    permission = Permission.TOP_UP_BUDGETS
+    form_class = TopUpForm
+    submit_label = "Top up"
+
+    def perform(self, form: TopUpForm) -> HttpResponse:
+        budgets.top_up(self.user, self.tenant, **form.cleaned_data)
+        return self.done("The budget is topped up.", self.tenant)

@@ -1,0 +1,72 @@
+from django.db.models import QuerySet
+from rest_framework import generics, serializers, viewsets
+
+from apps.common.api import Endpoint
+from apps.operations.inventory import TenantFilter, inventory
+from apps.salts.models import SaltVersion
+from apps.salts.queries import versions_of
+from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.models import Grant, Profile, Tenant, Terms
+
+
+class GrantSerializer(serializers.ModelSerializer):
+    model = serializers.CharField(source="model.name")
+    pool = serializers.CharField(source="pool.slug")
+    boundary = serializers.CharField(source="pool.boundary")
+    state = serializers.CharField()
+
+    class Meta:
+        model = Grant
+        fields = ["model", "pool", "boundary", "state", "request_number", "live_at", "expires_at"]
+
+
+class TenantSerializer(serializers.ModelSerializer):
+    data_class = serializers.CharField(source="data_class.slug")
+    owners = serializers.SlugRelatedField("email", many=True, read_only=True)
+    approvers = serializers.SlugRelatedField("email", many=True, read_only=True)
+    grants = GrantSerializer(source="current_grants", many=True)
+    salt_since = serializers.DateTimeField(allow_null=True)
+    last_verdict = serializers.CharField(allow_null=True)
+    last_checked_at = serializers.DateTimeField(allow_null=True)
+
+    class Meta:
+        model = Tenant
+        fields = [
+            *("slug", "state", *(field.name for field in (*Profile._meta.fields, *Terms._meta.fields))),
+            *("owners", "approvers", "isolation_reason", "grants"),
+            *("salt_since", "last_verdict", "last_checked_at", "created_at"),
+        ]
+
+
+class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
+    """A tenant is made and changed by an approved request."""
+
+    serializer_class = TenantSerializer
+    filterset_class = TenantFilter
+    lookup_field = "slug"
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return Tenant.objects.none() if getattr(self, "swagger_fake_view", False) else inventory(self.user)
+
+
+class SaltVersionSerializer(serializers.ModelSerializer):
+    version = serializers.IntegerField(source="number", allow_null=True)
+    sharing_group = serializers.IntegerField(source="scope.group_id", allow_null=True)
+
+    class Meta:
+        model = SaltVersion
+        fields = [
+            *("version", "state", "sharing_group", "requested_by", "reason", "ticket"),
+            *("requested_at", "written_at", "destroyed_at"),
+        ]
+
+
+class SaltVersions(TenantEndpoint, generics.ListAPIView):
+    """The record of each salt. No route gives a salt itself."""
+
+    serializer_class = SaltVersionSerializer
+
+    def get_queryset(self) -> QuerySet[SaltVersion]:
+        if getattr(self, "swagger_fake_view", False):
+            return SaltVersion.objects.none()
+        return versions_of(self.tenant)

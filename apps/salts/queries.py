@@ -1,0 +1,43 @@
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from apps.salts.models import CANARY, SaltState, SaltVersion
+from apps.tenants.models import Sharer, Tenant, TenantState
+
+
+def salts_in_use() -> dict[str, SaltVersion]:
+    """By tenant slug, and the canary's. A tenant in a group keeps its own salt until the group has one."""
+    own, of_group = {}, {}
+    salts = SaltVersion.objects.filter(state=SaltState.IN_USE).exclude(scope__tenant__state=TenantState.OFFBOARDED)
+    for salt in salts.select_related("scope__tenant"):
+        if salt.scope.group_id:
+            of_group[salt.scope.group_id] = salt
+        else:
+            own[salt.scope.tenant_slug or CANARY] = salt
+    sharing = Sharer.objects.active().filter(group__in=of_group).values_list("tenant__slug", "group")
+    return own | {slug: of_group[group] for slug, group in sharing}
+
+
+def salt_in_use(tenant: Tenant) -> SaltVersion | None:
+    salts = SaltVersion.objects.filter(state=SaltState.IN_USE).select_related("scope")
+    shared = salts.filter(scope__group__in=tenant.sharing.active().values("group"))
+    return shared.first() or salts.filter(scope__tenant=tenant).first()
+
+
+def versions_of(tenant: Tenant) -> QuerySet[SaltVersion]:
+    """Its own, and those of the sharing group that it is in."""
+    in_scope = Q(scope__tenant=tenant) | Q(scope__group__in=tenant.sharing.active().values("group"))
+    return SaltVersion.objects.filter(in_scope).select_related("scope__group")
+
+
+def deadlines(salts: Mapping[str, SaltVersion]) -> dict[UUID, datetime]:
+    """When each scope's salt becomes too old, for the strictest class among its tenants."""
+    found: dict[UUID, datetime] = {}
+    for slug, days in Tenant.objects.current().values_list("slug", "data_class__max_salt_age_days"):
+        if (salt := salts.get(slug)) and salt.written_at:
+            deadline = salt.written_at + timedelta(days=days)
+            found[salt.scope_id] = min(deadline, found.get(salt.scope_id, deadline))
+    return found

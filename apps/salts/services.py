@@ -1,0 +1,96 @@
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.locks import lock, serial
+from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.common.validation import required, save_changes
+from apps.jobs.services import push_config
+from apps.salts import store
+from apps.salts.models import CacheScope, SaltState, SaltVersion
+from apps.salts.queries import salt_in_use
+from apps.tenants.models import SharingGroup, Tenant
+
+
+@serial()
+def scope_for(*, tenant: Tenant | None = None, group: SharingGroup | None = None) -> CacheScope:
+    """With no argument, the canary's."""
+    return CacheScope.objects.get_or_create(tenant=tenant, group=group)[0]
+
+
+@serial()
+def request_salt(actor: Actor, scope: CacheScope, reason: str, ticket: str = "") -> SaltVersion:
+    """A salt that is asked for but not written yet serves every request made meanwhile."""
+    require(actor, Permission.ROTATE_SALTS)
+    reason = required(reason, "reason", "Say why the salt is being rotated.")
+    asked = SaltVersion(scope=scope, requested_by=str(actor), reason=reason, ticket=ticket)
+    asked.clean_fields(exclude=["number", "written_at", "destroyed_at"])
+    salt = scope.versions.filter(state=SaltState.PENDING).first() or asked
+    salt.save()
+    record(actor, Action.SALT_REQUESTED, salt, tenant=scope.tenant_slug, reason=reason, ticket=ticket)
+    return salt
+
+
+@serial()
+def set_window(actor: Actor, tenant: Tenant, *, window_day: int | None, window_hour: int) -> CacheScope:
+    """In a sharing group, this is the group's window."""
+    tenant.require_owner(actor, or_holder_of=Permission.ROTATE_SALTS)
+    salt = salt_in_use(tenant)
+    scope = salt.scope if salt else scope_for(tenant=tenant)
+    if changes := save_changes(scope, {"window_day": window_day, "window_hour": window_hour}):
+        # A rotation that was planned for the old window is planned again.
+        CacheScope.objects.filter(pk=scope.pk).update(rotates_at=None)
+        record(actor, Action.ROTATION_WINDOW_SET, scope, tenant=tenant.slug, changes=changes)
+    return scope
+
+
+def ensure_salt(scope: CacheScope) -> SaltVersion:
+    """The salt in use, written now if the scope has none."""
+    with serial():
+        if salt := scope.versions.filter(state=SaltState.IN_USE).first():
+            return salt
+        salt = scope.versions.filter(state=SaltState.PENDING).first() or request_salt(SYSTEM, scope, "First salt")
+    return write_salt(salt)
+
+
+def write_salt(salt: SaltVersion) -> SaltVersion:
+    """Makes a pending salt the one that gateways should serve. Safe to repeat after a crash."""
+    with lock(f"salt {salt.scope_id}"):
+        salt.refresh_from_db()
+        if salt.state == SaltState.PENDING:
+            _put_in_use(salt, store.write(salt.scope_id, salt.pk))
+    return salt
+
+
+@serial()
+def _put_in_use(salt: SaltVersion, number: int) -> None:
+    scope = salt.scope
+    scope.versions.filter(state=SaltState.IN_USE).update(state=SaltState.RETIRED)
+    salt.number, salt.state, salt.written_at = number, SaltState.IN_USE, timezone.now()
+    salt.save()
+    CacheScope.objects.filter(pk=scope.pk).update(rotates_at=None)
+    record(SYSTEM, Action.SALT_WRITTEN, salt, tenant=scope.tenant_slug, version=number)
+    push_config()
+
+
+def destroy_older(salt: SaltVersion) -> None:
+    """Call it once every replica serves this salt."""
+    if salt.number:
+        store.destroy(salt.scope_id, below=salt.number)
+        _mark_destroyed(salt.scope.versions.filter(number__lt=salt.number))
+
+
+def destroy_scope(scope: CacheScope) -> None:
+    """Call it once no replica serves the scope."""
+    with lock(f"salt {scope.pk}"):
+        store.destroy(scope.pk)
+        _mark_destroyed(scope.versions.all())
+
+
+@serial()
+def _mark_destroyed(salts: QuerySet[SaltVersion]) -> None:
+    for salt in salts.exclude(state=SaltState.DESTROYED):
+        salt.state, salt.destroyed_at = SaltState.DESTROYED, timezone.now()
+        salt.save()
+        record(SYSTEM, Action.SALT_DESTROYED, salt, tenant=salt.scope.tenant_slug, version=salt.number)

@@ -1,0 +1,153 @@
+"""Sharing groups. One starts only when an owner of each tenant, and security, have consented."""
+
+from collections.abc import Sequence
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.services.notifications import notify
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.locks import serial
+from apps.common.permissions import Permission, require
+from apps.jobs.kinds import JobKind
+from apps.jobs.services import enqueue, push_config
+from apps.tenants.fleet import Fleet
+from apps.tenants.models import GroupState, Sharer, SharingGroup, Tenant
+
+
+@serial()
+def propose(actor: User, *, name: str, purpose: str, tenants: Sequence[Tenant]) -> SharingGroup:
+    """By security, or by an owner of one of the tenants, whose proposal is also their consent."""
+    members = list(Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]))
+    owned = [tenant for tenant in members if tenant.is_owner(actor)]
+    if not owned:
+        require(actor, Permission.SET_POLICY)
+    if len(members) < 2:
+        raise ValidationError({"tenants": "Name at least two tenants."})
+    if actor.can(Permission.VIEW_TENANTS):
+        # An owner is not told this much about tenants that have not yet agreed to anything.
+        _check_policy(members)
+    group = SharingGroup(name=name, purpose=purpose, proposed_by=actor)
+    group.full_clean()
+    group.save()
+    for tenant in members:
+        group.sharers.create(tenant=tenant)
+        record(actor, Action.SHARING_PROPOSED, group, tenant=tenant.slug, tenants=[each.slug for each in members])
+    for tenant in owned:
+        consent(actor, group, tenant)
+    people = [*(owner for tenant in members for owner in tenant.owners), *User.objects.holding(Permission.SET_POLICY)]
+    others = [person for person in people if person != actor]
+    notify(others, f"The sharing group {group} needs your consent", body=purpose, link=group.get_absolute_url())
+    return group
+
+
+@serial()
+def consent(actor: User, group: SharingGroup, tenant: Tenant) -> None:
+    tenant.require_owner(actor)
+    _require_proposed(group)
+    if actor == group.approved_by:
+        raise PermissionDenied("You consented for security, so another owner must consent for the tenant.")
+    if group.sharers.filter(tenant=tenant, consented_by=None).update(consented_by=actor):
+        record(actor, Action.SHARING_CONSENTED, group, tenant=tenant.slug, **{"as": "owner"})
+        _start_if_agreed(actor, group)
+
+
+@serial()
+def approve(actor: User, group: SharingGroup) -> None:
+    require(actor, Permission.REVIEW_REQUESTS)
+    _require_proposed(group)
+    if not may_approve(actor, group):
+        raise PermissionDenied("You proposed this group or own one of its tenants, so someone else must approve it.")
+    _check_policy(_tenants(group))
+    group.approved_by = actor
+    group.save()
+    record(actor, Action.SHARING_CONSENTED, group, **{"as": "security"})
+    _start_if_agreed(actor, group)
+
+
+def may_approve(user: User, group: SharingGroup) -> bool:
+    interested = user == group.proposed_by or any(
+        sharer.consented_by == user or sharer.tenant.is_owner(user) for sharer in group.sharers.all()
+    )
+    return user.can(Permission.REVIEW_REQUESTS) and not interested
+
+
+@serial()
+def leave(actor: User, group: SharingGroup, tenant: Tenant) -> None:
+    """Rotates the group's salt. Declining a proposal ends it, and so does leaving a group of two."""
+    tenant.require_owner(actor, or_holder_of=Permission.CONTROL_TENANTS)
+    group.refresh_from_db()
+    staying = group.sharers.filter(left_at=None)
+    if not staying.filter(tenant=tenant).update(left_at=timezone.now()):
+        raise ValidationError(f"{tenant} is not in {group}.")
+    record(actor, Action.SHARING_LEFT, group, tenant=tenant.slug)
+    owners = [owner for each in _tenants(group) for owner in each.owners]
+    notify(owners, f"{tenant} has left the sharing group {group}", link=group.get_absolute_url())
+    if group.state == GroupState.PROPOSED or staying.count() < 2:
+        _end(actor, group)
+    _sync(actor, group, left=tenant.slug)
+
+
+@serial()
+def end(actor: User, group: SharingGroup) -> None:
+    """Security's refusal of a proposal, or its end to a group."""
+    require(actor, Permission.SET_POLICY)
+    group.refresh_from_db()
+    if group.state == GroupState.ENDED:
+        raise ValidationError(f"{group} has ended already.")
+    owners = [owner for tenant in _tenants(group) for owner in tenant.owners]
+    notify(owners, f"Security has ended the sharing group {group}", link=group.get_absolute_url())
+    _end(actor, group)
+    _sync(actor, group)
+
+
+def _start_if_agreed(actor: User, group: SharingGroup) -> None:
+    if not group.approved_by or group.sharers.filter(consented_by=None).exists():
+        return
+    tenants = _tenants(group)
+    _check_policy(tenants)
+    group.sharers.update(joined_at=timezone.now())
+    group.state = GroupState.ACTIVE
+    group.save()
+    for tenant in tenants:
+        record(actor, Action.SHARING_STARTED, group, tenant=tenant.slug, approved_by=group.approved_by)
+        notify(tenant.owners, f"{tenant} now shares a cache in {group}", link=group.get_absolute_url())
+    _sync(actor, group)
+
+
+def _end(actor: User, group: SharingGroup) -> None:
+    group.sharers.filter(left_at=None).update(left_at=timezone.now())
+    group.state = GroupState.ENDED
+    group.save()
+    record(actor, Action.SHARING_ENDED, group)
+
+
+def _sync(actor: User, group: SharingGroup, left: str = "") -> None:
+    if group.sharers.exclude(joined_at=None).exists():
+        enqueue(JobKind.SYNC_SHARING, f"sharing group {group.pk}", actor=actor, group=group.pk, left=left)
+        push_config()
+
+
+def _tenants(group: SharingGroup) -> list[Tenant]:
+    return [sharer.tenant for sharer in group.sharers.filter(left_at=None)]
+
+
+def _require_proposed(group: SharingGroup) -> None:
+    group.refresh_from_db()
+    if group.state != GroupState.PROPOSED:
+        raise ValidationError(f"{group} is {group.state}, so it takes no more consent.")
+
+
+def _check_policy(tenants: list[Tenant]) -> None:
+    fleet = Fleet()
+    busy = {sharer.tenant for sharer in Sharer.objects.active().filter(tenant__in=tenants)}
+    refusals = [f"{tenant} is in a sharing group already." for tenant in tenants if tenant in busy]
+    refusals += [f"{tenant} has been offboarded." for tenant in tenants if tenant.offboarded]
+    for tenant in tenants:
+        refusals += [
+            f"{tenant}: {reason.text}" for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants)
+        ]
+    if refusals:
+        raise ValidationError(refusals)
