@@ -1,1 +1,7 @@
-pytest_plugins = ["tests.support.portal", "tests.support.engines", "tests.support.servers"]
+pytest_plugins = [
+    "tests.support.browser",
+    "tests.support.engines",
+    "tests.support.platform",
+    "tests.support.portal",
+    "tests.support.servers",
+]

@@ -1,0 +1,112 @@
+"""The portal in this process, with a real gateway process, Redis, Vault and a simulated engine around it.
+
+Jobs run when the test says so, by `run_jobs`.
+"""
+
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+from apps.accounts.roles import Role
+from apps.catalog.boundaries import Boundary
+from apps.catalog.services.pools import register_pool
+from apps.gateways import reconciler
+from apps.gateways.models import BUILTIN
+from apps.gateways.services.keys import apply_now, create_key
+from tenancy_gateway import routes
+from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
+from tests.gateway.rig import Rig
+from tests.support.engines import simulated_engine
+from tests.support.factories import data_class, make_tenant, make_user, run_jobs
+
+
+def fresh_prompt():
+    """Several cache blocks long."""
+    return " ".join(secrets.token_hex(2) for _ in range(80))
+
+
+class Platform:
+    def __init__(self, folder, cleanup, settings, redis_server, vault, engine):
+        self.cleanup, self.settings = cleanup, settings
+        self.redis_server, self.vault, self.engine = redis_server, vault, engine
+        settings.REDIS_URL, settings.VAULT_URL = redis_server.url, vault.url
+        settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID = vault.approle("worker")
+        self.rig = cleanup.enter_context(Rig(folder, redis_server, vault))
+        self.rig.name = BUILTIN
+        self.rig.redis.flushdb()
+        reconciler.push()
+        self.gateway = self.add_replica()
+        settings.INTERNAL_GATEWAY_URL = f"{self.gateway.url}/v1"
+        self.pool = self.add_pool("shared", engine.url)
+
+    def add_replica(self, *flags):
+        replica = self.rig.launch(*flags)
+        replica.wait_until_ready()
+        return replica
+
+    def start_engine(self, *flags, **options):
+        return self.cleanup.enter_context(simulated_engine("--delay-per-token-ms=0", *flags, **options))
+
+    def add_pool(self, slug, *urls, api_key=""):
+        operator = make_user("operator@example.com", Role.OPERATOR)
+        pool = register_pool(
+            operator, slug=slug, name=slug.title(), boundary=Boundary.SHARED_PROCESS, urls=urls, api_key=api_key
+        )
+        pool.served_models.update(cleared_for=data_class("restricted"))
+        return pool
+
+    def provision(self, slug="alpha", **fields):
+        """Approves a tenant and gives its job a turn, which leaves it live if all is well."""
+        tenant = make_tenant(slug, **{"pool": self.pool, "live": False} | fields)
+        run_jobs()
+        tenant.refresh_from_db()
+        return tenant
+
+    def key(self, tenant, **options):
+        secret = create_key(tenant.owners[0], tenant, **{"name": secrets.token_hex(4)} | options).secret
+        assert apply_now()
+        return secret
+
+    def call(self, key, prompt="Hello", *, replica=None, **fields):
+        body = {"model": self.engine.model, "prompt": prompt, "max_tokens": 1} | fields
+        return (replica or self.gateway).post(routes.COMPLETIONS, key, body)
+
+    def cached(self, key, prompt, **options):
+        """How many of the prompt's tokens the engine found in its cache."""
+        response = self.call(key, prompt, **options)
+        assert response.status_code == 200, response.text
+        return response.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    def vault_versions(self, scope):
+        """Whether each version is destroyed, by number, as Vault has it."""
+        kv = self.rig.vault.secrets.kv.v2
+        versions = kv.read_secret_metadata(salt_path(str(scope.pk)), self.vault.mount)["data"]["versions"]
+        return {int(number): about["destroyed"] for number, about in versions.items()}
+
+    def salt(self, scope):
+        kv = self.rig.vault.secrets.kv.v2
+        secret = kv.read_secret(salt_path(str(scope.pk)), self.vault.mount, raise_on_deleted_version=True)
+        return secret["data"]["data"][SALT_FIELD]
+
+
+@pytest.fixture(scope="session")
+def quick_engine():
+    with simulated_engine("--delay-per-token-ms=0") as engine:
+        yield engine
+
+
+@pytest.fixture
+def make_platform(db, tmp_path, settings, redis_server, vault, quick_engine):
+    """For a test that brings a Redis, Vault or engine of its own, to break it."""
+    with ExitStack() as cleanup:
+
+        def make(redis_server=redis_server, vault=vault, engine=quick_engine):
+            return Platform(tmp_path, cleanup, settings, redis_server, vault, engine)
+
+        yield make
+
+
+@pytest.fixture
+def platform(make_platform):
+    return make_platform()
