@@ -6,6 +6,8 @@ x-ours: &ours
   image: tenancy-admin
   pull_policy: build
   init: true
+  # The gateway gives open requests 10 seconds to finish.
+  stop_grace_period: 15s
   restart: unless-stopped
   read_only: true
   tmpfs: [/tmp]

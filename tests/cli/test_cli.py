@@ -1,0 +1,116 @@
+import json
+import subprocess
+
+import pytest
+
+from tenancy_admin.cli.management import COMMANDS
+from tenancy_admin.stack.installation import Installation
+from tests.support.installation import FROM_CHECKOUT, clean_environment
+from tests.support.servers import free_port
+
+TLS = ["--tls-certificate", "missing.pem", "--tls-key", "missing.key"]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*arguments, **variables):
+        environment = clean_environment(XDG_DATA_HOME=str(tmp_path), **variables)
+        result = subprocess.run(
+            [*FROM_CHECKOUT, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        ([], "COMMAND"),
+        (["upp"], "invalid choice"),
+        (["up", "--port", "65535"], "--port must be a number"),
+        (["up", "--listen", "somewhere"], "must be an IP address"),
+        (["up", "--listen", "0.0.0.0"], "needs TLS"),
+        (["up", "--listen", "0.0.0.0", *TLS], "needs --portal-url"),
+        (["up", *TLS[:2]], "give both"),
+        (["up", *TLS], "must be a PEM certificate"),
+        (["up", *TLS, "--portal-url", "http://a.test"], "must start with https://"),
+        (["up", "--portal-url", "https://a.test/path"], "must look like https://HOST"),
+        (["up", "--vllm", "http://127.0.0.1:1"], "goes with --demo"),
+        (["up", "--demo", "--vllm", "127.0.0.1:1"], "must be a URL"),
+        (["audit-verify"], "No installation found"),
+        (["run", "worker"], "No installation found"),
+    ],
+)
+def test_a_wrong_call_exits_2_with_a_hint_and_makes_nothing(cli, tmp_path, arguments, hint):
+    result = cli(*arguments)
+
+    assert (result.returncode, result.stdout) == (2, "")
+    assert hint in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_variable_cannot_turn_an_installation_into_a_demo(cli):
+    result = cli("up", TENANCY_DEMO="true")
+
+    assert result.returncode == 2
+    assert "TENANCY_DEMO" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("demo", "flags", "hint"), [(False, ["--demo"], "holds a real installation"), (True, [], "holds a demo")]
+)
+def test_an_installation_is_a_demo_or_not_for_life(cli, tmp_path, demo, flags, hint):
+    Installation(demo).save(tmp_path / "installation.json")
+
+    for arguments in (["--data-dir", ".", "up", *flags], ["up", *flags, "--data-dir=."]):
+        result = cli(*arguments)
+        assert result.returncode == 1
+        assert f"{tmp_path} {hint}" in result.stderr
+
+
+def test_a_vllm_that_does_not_answer_is_named_at_once(cli):
+    url = f"http://127.0.0.1:{free_port()}"
+
+    result = cli("up", "--demo", "--vllm", f"{url}/v1/")
+
+    assert result.returncode == 1
+    assert f"The vLLM server at {url} does not answer" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["up", "status", "run", *COMMANDS])
+def test_help_needs_no_installation(cli, command):
+    result = cli(command, "--help")
+
+    assert result.returncode == 0
+    assert f"tenancy-admin {command}" in result.stdout
+
+
+def test_json_is_one_document_even_with_no_installation(cli):
+    status = cli("status", "--json")
+
+    assert (status.returncode, json.loads(status.stdout)) == (1, {"healthy": False, "services": {}})
+    assert "No installation found" in json.loads(cli("audit-verify", "--json").stdout)["error"]
+
+
+def test_status_checks_external_servers(cli, postgres, redis_server, vault):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    servers = {"DATABASE": postgres.url, "REDIS": redis_server.url, "VAULT": vault.url}
+    urls = {
+        f"TENANCY_{name}_URL": url for name, url in {**servers, "PORTAL": nowhere, "GATEWAY": nowhere}.items()
+    }
+    rest = {
+        f"TENANCY_{name}": "x" for name in ("SECRET_KEY", "VAULT_ROLE_ID", "VAULT_SECRET_ID", "STATE_DIR")
+    }
+
+    result = cli("status", "--json", **urls, **rest)
+
+    services = json.loads(result.stdout)["services"]
+    assert result.returncode == 1
+    assert {name for name, service in services.items() if service["healthy"]} == {
+        "postgres",
+        "redis",
+        "vault",
+    }
+    assert services["portal"]["detail"].startswith("does not answer")

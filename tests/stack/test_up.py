@@ -1,0 +1,198 @@
+"""What `tenancy-admin up` promises, on the real thing. Each start is costly, so each test walks a story."""
+
+import datetime
+import ipaddress
+import json
+import os
+import signal
+import socket
+import stat
+
+import psutil
+import psycopg
+import pytest
+import redis
+import requests
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tenancy_admin.stack.vault import Keyholder
+from tests.support.installation import Installation, eventually, survivors
+
+SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer", "gateway", "nginx"}
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("up")) as running:
+        yield running
+
+
+def listeners(installation):
+    processes = installation.processes()
+    sockets = psutil.net_connections("tcp")
+    return {tuple(one.laddr) for one in sockets if one.status == psutil.CONN_LISTEN and one.pid in processes}
+
+
+def failing(installation):
+    services = installation.status()["services"]
+    return {name: service["detail"] for name, service in services.items() if not service["healthy"]}
+
+
+def test_a_new_installation_is_healthy_and_offers_a_link_for_its_first_administrator(installation):
+    result = installation.cli("status", "--json")
+
+    assert (result.returncode, json.loads(result.stdout)["healthy"]) == (0, True)
+    assert set(json.loads(result.stdout)["services"]) == {"supervisor", *SERVICES}
+    assert installation.setup_url.startswith(f"http://127.0.0.1:{installation.port}/setup/")
+    assert requests.get(installation.setup_url).status_code == 200
+    assert requests.get(f"http://127.0.0.1:{installation.port + 1}/v1/models").status_code == 401
+    assert not (installation.data_dir / "demo.json").exists()
+
+
+def test_everything_listens_on_loopback_and_no_secret_is_in_the_open(installation):
+    found = listeners(installation)
+    assert {host for host, _ in found} == {"127.0.0.1"}
+    assert len(found) >= 8
+
+    made = installation.secrets
+    secrets = [made.secret_key, made.postgres_password, made.redis_password]
+    secrets += [approle.secret_id for approle in made.approles.values()]
+    secrets += [
+        (installation.data_dir / "vault/unseal-key").read_text(),
+        installation.setup_url.split("/")[-2],
+    ]
+    commands = [" ".join(psutil.Process(pid).cmdline()) for pid in installation.pids.values()]
+    logs = [path.read_text() for path in (installation.data_dir / "logs").iterdir()]
+    assert len(logs) >= len(SERVICES)
+    assert not [secret for secret in secrets for text in commands + logs if secret in text]
+
+    for name in (".", "settings.json", "installation.json", "vault/unseal-key", "redis/redis.conf"):
+        assert stat.S_IMODE((installation.data_dir / name).stat().st_mode) & 0o077 == 0, name
+
+
+def test_each_service_holds_its_own_vault_role_and_the_gateway_no_database(installation):
+    for name in ("portal", "worker", "gateway"):
+        variables = psutil.Process(installation.pids[name]).environ()
+        assert variables["TENANCY_VAULT_ROLE_ID"] == installation.secrets.approles[name].role_id
+    assert not {"TENANCY_DATA_DIR", "TENANCY_DATABASE_URL"} & set(variables)
+
+
+def test_a_second_copy_on_the_same_folder_is_refused(installation):
+    before = installation.pids
+
+    result = installation.cli("up")
+
+    assert result.returncode == 1
+    assert f"already running on {installation.data_dir}" in result.stderr
+    assert installation.pids == before
+
+
+def test_django_commands_find_the_installation(installation):
+    assert installation.cli("audit-verify").returncode == 0
+    assert installation.cli("manage", "migrate", "--check").returncode == 0
+
+
+def test_every_killed_child_comes_back_and_vault_stays_sealed_only_on_purpose(installation):
+    keyholder = Keyholder(installation.settings["vault_url"], installation.data_dir / "vault/unseal-key")
+
+    def kill_and_await(names):
+        before = installation.pids
+        for name in names:
+            os.kill(before[name], signal.SIGKILL)
+        for name in names:
+            eventually(
+                lambda name=name: (now := installation.services[name]).pid != before[name] and now.started
+            )
+
+    keyholder.client(keyholder.mint_root_token()).sys.seal()
+    # Once it has restarted nginx, the supervisor has had every chance to unseal Vault.
+    kill_and_await(["nginx"])
+    assert failing(installation)["vault"] == "sealed"
+
+    kill_and_await(SERVICES)
+    eventually(lambda: not failing(installation))
+    assert requests.get(f"{installation.portal_url}/healthz").status_code == 200
+
+
+def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(tmp_path):
+    with Installation(tmp_path) as installation:
+        with psycopg.connect(installation.settings["database_url"]) as database:
+            database.execute("CREATE TABLE kept AS SELECT 7 AS n")
+        redis.Redis.from_url(installation.settings["redis_url"]).set("kept", 7)
+        settings = {**installation.settings, "currency": "EUR"}
+        (installation.data_dir / "settings.json").write_text(json.dumps(settings))
+        orphans = installation.processes()
+
+        installation.stop(signal.SIGKILL)
+        # Its workers live on and keep the ports, with no parent to name them.
+        os.kill(installation.pids["nginx"], signal.SIGKILL)
+        assert failing(installation)["supervisor"] == "not running"
+        assert survivors(orphans)
+        installation.start()
+
+        assert survivors(orphans) == []
+        assert installation.settings == settings
+        with psycopg.connect(settings["database_url"]) as database:
+            assert database.execute("SELECT n FROM kept").fetchall() == [(7,)]
+        assert redis.Redis.from_url(settings["redis_url"]).get("kept") == b"7"
+
+        processes = installation.processes()
+        assert installation.stop(signal.SIGINT) == 0
+        eventually(lambda: not survivors(processes))
+        assert installation.cli("status").returncode == 1
+        assert "Is the installation running?" in installation.cli("audit-verify").stderr
+
+
+def test_a_signal_during_the_first_start_leaves_nothing_running_and_a_folder_that_serves_tls(tmp_path):
+    certificate, key = self_signed(tmp_path, "127.0.0.1")
+    installation = Installation(
+        tmp_path, "--tls-certificate", certificate.name, variables={"TENANCY_TLS_KEY": key.name}
+    )
+    installation.launch()
+    try:
+        eventually(lambda: "postgres" in installation.services)
+        processes = installation.processes()
+    finally:
+        assert installation.stop() == 0
+    eventually(lambda: not survivors(processes))
+
+    with installation:
+        assert installation.setup_url.startswith(f"https://127.0.0.1:{installation.port}/")
+        assert requests.get(installation.setup_url, verify=certificate).status_code == 200
+        assert requests.get(f"{installation.gateway_url}/models", verify=certificate).status_code == 401
+        in_the_clear = requests.get(f"http://127.0.0.1:{installation.port + 1}/v1/models")
+        assert in_the_clear.json()["error"]["code"] == "https_required"
+        assert requests.get(f"{installation.settings['internal_gateway_url']}/models").status_code == 401
+
+
+@pytest.mark.parametrize(("offset", "purpose"), [(0, "the portal"), (1, "the tenants' endpoint")])
+def test_a_taken_port_is_named(tmp_path, offset, purpose):
+    installation = Installation(tmp_path)
+    with socket.create_server(("127.0.0.1", installation.port + offset)):
+        result = installation.cli("up", "--port", str(installation.port))
+
+    assert result.returncode == 1
+    assert f"Port {installation.port + offset}, for {purpose}, is already in use" in result.stderr
+
+
+def self_signed(folder, address):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=test")
+    now = datetime.datetime.now(datetime.UTC)
+    day = datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    certificate_file, key_file = folder / "my $certificate.pem", folder / "key.pem"
+    certificate_file.write_bytes(certificate.public_bytes(pem))
+    key_file.write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return certificate_file, key_file
