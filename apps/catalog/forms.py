@@ -5,7 +5,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
-from apps.catalog.models import Pool, Rate, ServedModel
+from apps.catalog.models import Accelerator, DataClass, Pool, Rate, ServedModel
 from apps.common.forms import DateInput, service_fields
 
 BOUNDARY_CHOICES = [(boundary.value, f"{boundary.label}: {boundary.meaning}") for boundary in Boundary]
@@ -52,6 +52,71 @@ class PoolForm(forms.Form):
 
 class RegisterPoolForm(EndpointsForm, PoolForm):
     field_order = ["name", "urls", "api_key"]
+
+
+class ReplaceEndpointsForm(EndpointsForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["api_key"].help_text = (
+            "Empty means that the engines have no key. To keep the present key, type it again: "
+            "this page cannot read it back from Vault."
+        )
+
+
+class EditPoolForm(PoolForm):
+    extra_fields = forms.CharField(
+        label="Which extra request fields may reach the engine?",
+        help_text="One field or header a line, such as vllm_xargs. The gateway drops or refuses what it does not know.",
+        max_length=5000,
+        required=False,
+        widget=forms.Textarea({"rows": 2}),
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.order_fields(["name", "boundary", "tee", "accelerators"])
+
+    def clean_extra_fields(self) -> list[str]:
+        return list(dict.fromkeys(self.cleaned_data["extra_fields"].replace(",", " ").split()))
+
+
+class ServedModelForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields |= service_fields(ServedModel, "cleared_for", "revision", "licence", "retires_on")
+        cleared_for: Any = self.fields["cleared_for"]
+        cleared_for.empty_label = "Not cleared"
+        cleared_for.help_text = "Tenants of this class, and of less sensitive ones, may be granted the model."
+        self.fields["retires_on"].help_text = "From this day it is granted to nobody, and who has it is in breach."
+
+
+class DataClassForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields |= service_fields(DataClass, *DataClass.EDITABLE)
+        self.fields["weakest_boundary"] = forms.ChoiceField(
+            label="Weakest boundary allowed", choices=BOUNDARY_CHOICES, widget=forms.RadioSelect
+        )
+        self.fields["grant_term_days"].help_text = "Grants that exist keep their dates."
+
+
+class NewDataClassForm(DataClassForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields |= service_fields(DataClass, "slug")
+        self.fields["slug"].help_text = "For the API and imports, such as trade-secret. It cannot be changed later."
+        self.order_fields(["name", "slug"])
+
+
+class AcceleratorForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields |= service_fields(Accelerator, *Accelerator.EDITABLE)
+        self.fields[
+            "name"
+        ].help_text = "A pool lists the entry as a whole, so give GPUs that go to different pools an entry each."
+        self.fields["node"].help_text = "The host. Spell it the same in every entry on that host."
+        self.fields["mig_profile"].help_text = "Such as 3g.40gb. Leave it empty for whole or time-sliced GPUs."
 
 
 class RateForm(forms.Form):

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Accelerator
 
-COMPUTE_SLICES_PER_GPU = 7
-
 
 @dataclass(frozen=True)
 class Claim:
@@ -27,7 +25,8 @@ def conflicts(claims: Sequence[Claim]) -> list[str]:
 
     found = [text for claim in claims for text in _unfounded(claim, by_accelerator, by_node)]
     for accelerator, users in by_accelerator.items():
-        if accelerator.mig_profile and len(users) > (slices := _slices(accelerator)):
+        each = accelerator.slices_per_gpu
+        if each is not None and len(users) > (slices := each * accelerator.count):
             found.append(f"{accelerator} has {slices} MIG slices, too few for {len(users)} pools.")
     return list(dict.fromkeys(found))
 
@@ -46,10 +45,6 @@ def _unfounded(
             yield f"{claim.pool} cannot have {accelerator} as its own while {_names(on_gpu)} lists it."
         if claim.boundary is Boundary.OWN_HOST and on_host:
             yield f"{claim.pool} cannot own {accelerator.node} while {_names(on_host)} is on it."
-
-
-def _slices(accelerator: Accelerator) -> int:
-    return accelerator.count * (COMPUTE_SLICES_PER_GPU // int(accelerator.mig_profile[0]))
 
 
 def _names(pools: set[str]) -> str:

@@ -1,9 +1,11 @@
+import re
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
 
 import msgspec
 from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.urls import reverse
@@ -11,12 +13,16 @@ from django.utils import timezone
 from packaging.version import InvalidVersion, Version
 
 from apps.catalog.boundaries import Boundary
+from tenancy_gateway.rules.fields import can_allow
 from tenancy_probe.preflight import EngineFacts, Finding, findings
 
 # Slugs end up in URLs, Vault paths and Redis keys.
 validate_slug = RegexValidator(
     r"^[a-z0-9]+(-[a-z0-9]+)*\Z", "Use lower-case letters and digits, with single hyphens between them."
 )
+
+COMPUTE_SLICES_PER_GPU = 7
+MIG_PROFILE = re.compile(r"^([1-47])g\.(\d+)gb\Z")
 
 
 def _days(label: str, default: int) -> models.PositiveIntegerField:
@@ -30,6 +36,11 @@ def _price(label: str) -> models.DecimalField:
 
 class DataClass(models.Model):
     """A sensitivity level, and what it demands."""
+
+    EDITABLE = (
+        *("name", "description", "examples", "rank", "weakest_boundary", "needs_tee", "may_share_cache"),
+        *("max_salt_age_days", "max_key_age_days", "grant_term_days", "approvers", "suspend_on_failed_check"),
+    )
 
     slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
     name = models.CharField(max_length=50, unique=True)
@@ -87,6 +98,8 @@ class ServedModel(models.Model):
 class Accelerator(models.Model):
     """GPUs of one kind on one node, which pools list as a whole."""
 
+    EDITABLE = ("name", "node", "gpu_model", "count", "memory_gb", "mig_profile")
+
     name = models.CharField(max_length=100, unique=True)
     node = models.CharField(max_length=100)
     gpu_model = models.CharField("GPU model", max_length=100)
@@ -96,7 +109,7 @@ class Accelerator(models.Model):
         "MIG profile",
         max_length=20,
         blank=True,
-        validators=[RegexValidator(r"^[1-47]g\.\d+gb\Z", "Write it as NVIDIA does, such as 3g.40gb.")],
+        validators=[RegexValidator(MIG_PROFILE.pattern, "Write it as NVIDIA does, such as 3g.40gb.")],
     )
 
     class Meta:
@@ -104,6 +117,19 @@ class Accelerator(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        if self.memory_gb and MIG_PROFILE.match(self.mig_profile) and self.slices_per_gpu == 0:
+            raise ValidationError({"mig_profile": f"That slice does not fit in a GPU of {self.memory_gb} GB."})
+
+    @property
+    def slices_per_gpu(self) -> int | None:
+        """None without MIG."""
+        if not (profile := MIG_PROFILE.match(self.mig_profile)):
+            return None
+        compute, memory = map(int, profile.groups())
+        # A profile's name rounds its memory up: two of 3g.71gb fit in 141 GB.
+        return min(COMPUTE_SLICES_PER_GPU // compute, self.memory_gb // max(memory - 1, 1))
 
 
 class PoolQuerySet(models.QuerySet["Pool"]):
@@ -135,6 +161,19 @@ class Pool(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("pool", args=[self.slug])
+
+    def clean(self) -> None:
+        if faults := [fault for name in self.extra_fields if (fault := self._fault_of_field(name))]:
+            raise ValidationError({"extra_fields": faults})
+
+    def _fault_of_field(self, name: str) -> str:
+        if not re.fullmatch(r"[\w.\[\]-]+", name, re.ASCII):
+            return f"“{name}” is not the name of a field or a header."
+        if not can_allow(name, shared=False):
+            return f"No pool can allow {name}: only the gateway sets the salt."
+        if not can_allow(name, shared=self.shared):
+            return f"A shared pool cannot allow {name}, which reaches what its tenants have in common."
+        return ""
 
     @property
     def job_subject(self) -> str:

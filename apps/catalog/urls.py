@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.catalog.views import models, pools
+from apps.catalog.views import accelerators, data_classes, models, pools
 
 urlpatterns = [
     path("pools/", pools.PoolList.as_view(), name="pools"),
@@ -9,4 +9,9 @@ urlpatterns = [
     path("pools/<slug:slug>/read/", pools.ReadEngines.as_view(), name="pool-read"),
     path("pools/<slug:slug>/rates/new/", pools.SetRate.as_view(), name="rate-set"),
     path("models/", models.ModelList.as_view(), name="models"),
+    path("data-classes/", data_classes.DataClassList.as_view(), name="data-classes"),
+    path("data-classes/new/", data_classes.AddDataClass.as_view(), name="data-class-add"),
+    path("accelerators/", accelerators.AcceleratorList.as_view(), name="accelerators"),
+    path("accelerators/new/", accelerators.AddAccelerator.as_view(), name="accelerator-add"),
+    path("accelerators/<int:pk>/edit/", accelerators.EditAccelerator.as_view(), name="accelerator-edit"),
 ]

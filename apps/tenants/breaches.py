@@ -2,47 +2,92 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import date
 
+from django.db import models
 from django.utils import timezone
 
-from apps.tenants.fleet import Fleet
+from apps.tenants.fleet import Fleet, breach_at, site_of_grant, site_of_sharer
 from apps.tenants.models import Grant, PolicyException, Sharer, SharingGroup, Tenant
-from apps.tenants.placement import Reason
+from apps.tenants.placement import Reason, Rule
+
+
+class BreachState(models.TextChoices):
+    BREACH = "breach"
+    UPCOMING = "upcoming"
+    EXCEPTED = "excepted"
 
 
 @dataclass(frozen=True)
 class Breach:
     tenant: Tenant
-    # A model on a pool, or a sharing group.
+    # A model on a pool, or a sharing group: in words, and in a form that no rename changes.
     where: str
+    site: str
     reason: Reason
-    # It covers the reason's words and neighbours, so an exception does not stretch to a breach that grew worse.
-    key: str
-    exception: PolicyException | None = None
+    exception: PolicyException | None
+    # Only for a retirement that is still to come.
+    starts_on: date | None = None
+
+    @property
+    def identity(self) -> str:
+        return breach_at(self.site, self.reason)
+
+    @property
+    def key(self) -> str:
+        """Changes with the extent too, so that nobody grants an exception for more than they were shown."""
+        return _digest([self.identity, *self.reason.extent])
 
     @property
     def description(self) -> str:
         return f"{self.where}: {self.reason.text}"
 
+    @property
+    def state(self) -> BreachState:
+        if self.exception:
+            return BreachState.EXCEPTED
+        return BreachState.UPCOMING if self.starts_on else BreachState.BREACH
 
-def find_breaches(today: date | None = None) -> list[Breach]:
-    """In a fixed number of queries. A later `today` also finds the retirements that are still to come."""
-    standing = PolicyException.objects.filter(withdrawn_at=None, until__gte=timezone.localdate())
-    exceptions = {each.breach: each for each in standing.select_related("granted_by")}
-    fleet = Fleet(today)
-    found = {breach.key: breach for breach in (*_of_grants(fleet), *_of_groups(fleet))}
-    return [replace(breach, exception=exceptions.get(key)) for key, breach in found.items()]
+    def is_worse_than(self, earlier: "Breach") -> bool:
+        sooner = (self.starts_on or date.min) < (earlier.starts_on or date.min)
+        return sooner or not self.reason.extent <= earlier.reason.extent
+
+
+def find_breaches(*, upcoming: bool = False) -> list[Breach]:
+    """In a fixed number of queries. `upcoming` adds the retirements that are still to come."""
+    fleet = Fleet(date.max if upcoming else None)
+    found = {breach.identity: breach for breach in (*_of_grants(fleet), *_of_groups(fleet))}
+    return list(found.values())
+
+
+def new_or_worse(before: Iterable[Breach], after: Iterable[Breach]) -> list[Breach]:
+    known = {breach.identity: breach for breach in before}
+    return [each for each in after if each.identity not in known or each.is_worse_than(known[each.identity])]
+
+
+def fingerprint(breaches: Iterable[Breach]) -> str:
+    return _digest(f"{breach.key} {breach.starts_on}" for breach in breaches)
+
+
+def search(breaches: Iterable[Breach], *, q: str = "", state: str = "") -> list[Breach]:
+    def words(breach: Breach) -> str:
+        return f"{breach.tenant} {breach.tenant.slug} {breach.where} {breach.reason.with_neighbours}".casefold()
+
+    return [breach for breach in breaches if q.casefold() in words(breach) and state in ("", breach.state)]
 
 
 def _of_grants(fleet: Fleet) -> Iterator[Breach]:
+    today = timezone.localdate()
     grants = Grant.objects.current().select_related("tenant__data_class", "model__cleared_for", "pool")
     for grant in grants.order_by("tenant__name", "pk"):
-        tenant = grant.tenant
-        for reason in fleet.reasons(tenant.slug, tenant, grant.model, grant.pool):
-            yield _breach(tenant, str(grant), f"grant {grant.model_id} {grant.pool_id}", reason)
+        tenant, model = grant.tenant, grant.model
+        site = site_of_grant(tenant.slug, model, grant.pool)
+        for reason in fleet.all_reasons(tenant.slug, tenant, model, grant.pool):
+            to_come = reason.rule is Rule.MODEL_RETIRED and not model.retired(today)
+            starts_on = model.retires_on if to_come else None
+            yield Breach(tenant, str(grant), site, reason, fleet.exception(site, reason), starts_on)
 
 
 def _of_groups(fleet: Fleet) -> Iterator[Breach]:
@@ -51,10 +96,10 @@ def _of_groups(fleet: Fleet) -> Iterator[Breach]:
         groups[sharer.group].append(sharer.tenant)
     for group, tenants in groups.items():
         for tenant in tenants:
+            site = site_of_sharer(tenant.slug, group)
             for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants):
-                yield _breach(tenant, f"Sharing group {group}", f"group {group.pk}", reason)
+                yield Breach(tenant, f"Sharing group {group}", site, reason, fleet.exception(site, reason))
 
 
-def _breach(tenant: Tenant, where: str, place_id: str, reason: Reason) -> Breach:
-    identity = repr((tenant.pk, place_id, reason.rule.value, reason.with_neighbours))
-    return Breach(tenant, where, reason, hashlib.sha256(identity.encode()).hexdigest()[:32])
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:32]

@@ -8,8 +8,30 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, ServedModel
-from apps.tenants.models import CacheMode, Grant, Separation, SeparationKind, Tenant, Terms
+from apps.tenants.models import (
+    CacheMode,
+    Grant,
+    PolicyException,
+    Separation,
+    SeparationKind,
+    SharingGroup,
+    Tenant,
+    Terms,
+)
 from apps.tenants.placement import Applicant, Place, Reason, reasons_against, reasons_against_sharing
+
+
+def site_of_grant(slug: str, model: ServedModel, pool: Pool) -> str:
+    """Where a rule can be broken. It outlasts renewals, which replace the grant, and renames."""
+    return f"{slug}, model {model.pk}, pool {pool.pk}"
+
+
+def site_of_sharer(slug: str, group: SharingGroup) -> str:
+    return f"{slug}, group {group.pk}"
+
+
+def breach_at(site: str, reason: Reason) -> str:
+    return f"{site}: {reason.rule}"
 
 
 class Fleet:
@@ -21,8 +43,13 @@ class Fleet:
 
         occupants: dict[int, dict[str, str]] = defaultdict(dict)
         untrusted = set()
-        rows = Grant.objects.current().values_list("pool", "tenant__slug", "tenant__name", "tenant__untrusted")
-        for pool_id, slug, name, is_untrusted in rows:
+        self._live = set()
+        rows = Grant.objects.current().values_list(
+            "pool", "model", "live_at", "tenant__slug", "tenant__name", "tenant__untrusted"
+        )
+        for pool_id, model_id, live_at, slug, name, is_untrusted in rows:
+            if live_at:
+                self._live.add((slug, model_id, pool_id))
             occupants[pool_id][slug] = name
             if is_untrusted:
                 untrusted.add(slug)
@@ -32,7 +59,22 @@ class Fleet:
         for first, second, kind in Separation.objects.values_list("first__slug", "second__slug", "kind"):
             self._kept_from[first][second] = self._kept_from[second][first] = kind
 
+        standing = PolicyException.objects.standing().select_related("granted_by")
+        self._exceptions = {exception.breach: exception for exception in standing}
+
     def reasons(self, slug: str, terms: Terms, model: ServedModel, pool: Pool) -> list[Reason]:
+        """What stands in the way. An exception lets a live grant be renewed or amended, and admits nothing new."""
+        reasons = self.all_reasons(slug, terms, model, pool)
+        if (slug, model.pk, pool.pk) not in self._live:
+            return reasons
+        return [reason for reason in reasons if not self.exception(site_of_grant(slug, model, pool), reason)]
+
+    def exception(self, site: str, reason: Reason) -> PolicyException | None:
+        """None also if the breach has grown worse since its exception was granted."""
+        exception = self._exceptions.get(breach_at(site, reason))
+        return exception if exception and reason.extent.issubset(exception.extent) else None
+
+    def all_reasons(self, slug: str, terms: Terms, model: ServedModel, pool: Pool) -> list[Reason]:
         return reasons_against(self._applicant(slug, terms), model, self._places[pool.pk], self.today)
 
     def reasons_against_sharing(self, slug: str, terms: Terms, group: Iterable[Tenant]) -> list[Reason]:
@@ -61,7 +103,7 @@ def _place(pool: Pool, occupants: dict[str, str], untrusted: set[str]) -> Place:
         boundary=Boundary(pool.boundary),
         models=frozenset(model.name for model in pool.served_models.all()),
         tee=pool.tee,
-        engine_faults=tuple(dict.fromkeys(finding.message for finding in pool.findings if finding.blocking)),
+        engine_faults={finding.code: finding.message for finding in pool.findings if finding.blocking},
         occupants=occupants,
         untrusted_occupants=frozenset(untrusted.intersection(occupants)),
     )

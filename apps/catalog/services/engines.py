@@ -41,26 +41,42 @@ def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
 
 
 @sensitive_variables("api_key")
-def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str = "") -> Pool:
-    """Also replaces the engines' API key, once every one of them has accepted the new key."""
-    require(actor, Permission.MANAGE_POOLS)
+def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
+    """The preflight for a pool that exists. An unsafe newcomer is refused, since it would take traffic at once."""
     readings = preflight(pool, urls, api_key)
+    known = set(pool.endpoints.values_list("url", flat=True))
     for url, facts in readings.items():
-        # It would take the traffic of the pool's tenants at once.
-        if blocking := [finding for finding in findings(facts, shared=pool.shared) if finding.blocking]:
+        blocking = [finding for finding in findings(facts, shared=pool.shared) if finding.blocking]
+        if blocking and url not in known:
             raise ValidationError({"urls": f"{url}: {blocking[0].message} {blocking[0].remedy}"})
-    key_version = engine_keys.write(pool.slug, api_key) if api_key else None
-    with serial():
-        pool.refresh_from_db()
-        before = list(pool.endpoints.values_list("url", flat=True))
-        store(pool, readings)
-        if set(before) != set(readings):
-            record(actor, Action.POOL_CHANGED, pool, changes={"endpoints": [before, list(readings)]})
-            enqueue(JobKind.RECHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk)
-        if key_version != pool.engine_key_version:
-            pool.engine_key_version = key_version
-            pool.save(update_fields=["engine_key_version"])
-            record(actor, Action.ENGINE_KEY_SET, pool, version=key_version)
+    return readings
+
+
+@sensitive_variables("api_key")
+def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str = "") -> Pool:
+    """With no regard for who is on the pool. Pages and the API use apps.tenants.services.catalog."""
+    require(actor, Permission.MANAGE_POOLS)
+    readings = read_replacements(pool, urls, api_key)
+    return save_endpoints(actor, pool, readings, engine_keys.write(pool.slug, api_key) if api_key else None)
+
+
+@serial()
+def save_endpoints(
+    actor: Actor, pool: Pool, readings: Readings, key_version: int | None, *, affected: Sequence[str] = ()
+) -> Pool:
+    require(actor, Permission.MANAGE_POOLS)
+    pool.refresh_from_db()
+    before = _outline(pool)
+    store(pool, readings)
+    changes = {name: [before[name], now] for name, now in _outline(pool).items() if now != before[name]}
+    if changes or affected:
+        record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
+    if "endpoints" in changes:
+        enqueue(JobKind.RECHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk)
+    if key_version != pool.engine_key_version:
+        pool.engine_key_version = key_version
+        pool.save(update_fields=["engine_key_version"])
+        record(actor, Action.ENGINE_KEY_SET, pool, version=key_version)
     return pool
 
 
@@ -109,6 +125,13 @@ def _update(endpoint: Endpoint, facts: EngineFacts) -> None:
             changed=changed,
         )
         _sync_models(endpoint.pool)
+
+
+def _outline(pool: Pool) -> dict[str, list[str]]:
+    return {
+        "endpoints": sorted(pool.endpoints.values_list("url", flat=True)),
+        "models": sorted(pool.served_models.values_list("name", flat=True)),
+    }
 
 
 def _as_read(facts: EngineFacts) -> dict[str, object]:

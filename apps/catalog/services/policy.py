@@ -1,5 +1,9 @@
-"""What security decides about the catalogue."""
+"""What security decides about the catalogue.
 
+Pages and the API change what exists through apps.tenants.services.catalog, which finds who is `affected`.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 from apps.audit.actions import Action
@@ -11,16 +15,16 @@ from apps.common.validation import save_changes
 
 
 @serial()
-def save_data_class(actor: Actor, data_class: DataClass, **values: Any) -> DataClass:
+def save_data_class(actor: Actor, data_class: DataClass, *, affected: Sequence[str] = (), **values: Any) -> DataClass:
     require(actor, Permission.SET_POLICY)
     if changes := save_changes(data_class, values):
-        record(actor, Action.DATA_CLASS_SAVED, data_class, changes=changes)
+        record(actor, Action.DATA_CLASS_SAVED, data_class, changes=changes, affected=affected)
     return data_class
 
 
 @serial()
-def save_model(actor: Actor, model: ServedModel, **values: Any) -> ServedModel:
+def save_model(actor: Actor, model: ServedModel, *, affected: Sequence[str] = (), **values: Any) -> ServedModel:
     require(actor, Permission.SET_POLICY)
     if changes := save_changes(model, values):
-        record(actor, Action.MODEL_SAVED, model, changes=changes)
+        record(actor, Action.MODEL_SAVED, model, changes=changes, affected=affected)
     return model

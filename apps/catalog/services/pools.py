@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.views.decorators.debug import sensitive_variables
 
 from apps.audit.actions import Action
@@ -26,7 +26,7 @@ def register_pool(
     *,
     urls: Sequence[str],
     api_key: str = "",
-    accelerators: Iterable[Accelerator] = (),
+    accelerators: Sequence[Accelerator] = (),
     **values: Any,
 ) -> Pool:
     """Reads the engines first, so a pool that cannot be reached is not stored."""
@@ -34,6 +34,8 @@ def register_pool(
     pool = Pool(**values)
     pool.slug = pool.slug or first_free(slug_for(pool.name, "pool"), set(Pool.objects.values_list("slug", flat=True)))
     pool.full_clean()
+    # Before the engine's key goes to Vault, and again under the lock.
+    _check_hardware(Claim(pool.name, Boundary(pool.boundary), accelerators))
     readings = engines.preflight(pool, urls, api_key)
     pool.engine_key_version = engine_keys.write(pool.slug, api_key) if api_key else None
     with serial():
@@ -48,6 +50,8 @@ def register_pool(
             pool,
             boundary=pool.boundary,
             tee=pool.tee,
+            extra_fields=pool.extra_fields,
+            engine_key_version=pool.engine_key_version,
             endpoints=list(readings),
             models=pool.served_models.all(),
             accelerators=pool.accelerators.all(),
@@ -56,7 +60,15 @@ def register_pool(
 
 
 @serial()
-def change_pool(actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator] | None = None, **values: Any) -> Pool:
+def change_pool(
+    actor: Actor,
+    pool: Pool,
+    *,
+    accelerators: Iterable[Accelerator] | None = None,
+    affected: Sequence[str] = (),
+    **values: Any,
+) -> Pool:
+    """Pages and the API come through apps.tenants.services.catalog, which finds who is `affected`."""
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
     if accelerators is not None:
@@ -66,7 +78,7 @@ def change_pool(actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator]
             changes["accelerators"] = [before, after]
     _check_hardware()
     if changes:
-        record(actor, Action.POOL_CHANGED, pool, changes=changes)
+        record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
         push_config()
     return pool
 
@@ -75,13 +87,13 @@ def change_pool(actor: Actor, pool: Pool, *, accelerators: Iterable[Accelerator]
 def save_accelerator(actor: Actor, accelerator: Accelerator, **values: Any) -> Accelerator:
     require(actor, Permission.MANAGE_POOLS)
     if changes := save_changes(accelerator, values):
-        _check_hardware()
+        _check_hardware(field=NON_FIELD_ERRORS)
         record(actor, Action.ACCELERATOR_SAVED, accelerator, changes=changes)
     return accelerator
 
 
-def _check_hardware() -> None:
+def _check_hardware(*proposed: Claim, field: str = "accelerators") -> None:
     pools = Pool.objects.prefetch_related("accelerators")
     claims = [Claim(pool.name, Boundary(pool.boundary), list(pool.accelerators.all())) for pool in pools]
-    if found := conflicts(claims):
-        raise ValidationError({"accelerators": found})
+    if found := conflicts([*claims, *proposed]):
+        raise ValidationError({field: found})

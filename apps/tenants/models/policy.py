@@ -1,3 +1,4 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
@@ -28,18 +29,26 @@ class Separation(models.Model):
         return f"{self.first} and {self.second}"
 
 
+class PolicyExceptionQuerySet(models.QuerySet["PolicyException"]):
+    def standing(self) -> "PolicyExceptionQuerySet":
+        return self.filter(withdrawn_at=None, until__gte=timezone.localdate())
+
+
 class PolicyException(models.Model):
     """Security's leave, until a date, for one breach to stand. It never admits anything new."""
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="exceptions")
-    # Identifies the breach: see apps.tenants.breaches.
-    breach = models.CharField(max_length=64)
+    # Which rule is broken where, and how far it was when this was granted: see apps.tenants.fleet.
+    breach = models.CharField(max_length=200)
+    extent = ArrayField(models.TextField(), default=list)
     description = models.TextField()
     until = models.DateField()
     reason = models.TextField(max_length=2000)
     granted_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     withdrawn_at = models.DateTimeField(null=True, blank=True)
+
+    objects = PolicyExceptionQuerySet.as_manager()
 
     class Meta:
         ordering = ["pk"]

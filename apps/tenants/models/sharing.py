@@ -3,6 +3,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.common.permissions import Permission
 from apps.tenants.models.tenants import Tenant
 
 
@@ -10,6 +11,17 @@ class GroupState(models.TextChoices):
     PROPOSED = "proposed"
     ACTIVE = "active"
     ENDED = "ended"
+
+
+class SharingGroupQuerySet(models.QuerySet["SharingGroup"]):
+    def visible_to(self, user: User) -> "SharingGroupQuerySet":
+        if user.can(Permission.VIEW_TENANTS):
+            return self
+        return self.filter(pk__in=Sharer.objects.filter(tenant__in=Tenant.objects.of(user)).values("group"))
+
+    def with_people(self) -> "SharingGroupQuerySet":
+        sharers = Sharer.objects.select_related("tenant", "consented_by").prefetch_related("tenant__memberships__user")
+        return self.select_related("proposed_by", "approved_by").prefetch_related(models.Prefetch("sharers", sharers))
 
 
 class SharingGroup(models.Model):
@@ -21,6 +33,8 @@ class SharingGroup(models.Model):
     proposed_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     approved_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
+
+    objects = SharingGroupQuerySet.as_manager()
 
     class Meta:
         ordering = ["-pk"]

@@ -16,7 +16,7 @@ from apps.common.permissions import Permission, require
 from apps.common.validation import save_changes
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
-from apps.tenants.fleet import Fleet
+from apps.tenants.fleet import Fleet, site_of_sharer
 from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, Terms
 from apps.tenants.services.grants import end_grant, open_grant
 
@@ -50,6 +50,7 @@ def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
         refusals += [
             f"It must first leave the sharing group {sharer.group}. {reason.with_neighbours}"
             for reason in fleet.reasons_against_sharing(slug, terms, group)
+            if not fleet.exception(site_of_sharer(slug, sharer.group), reason)
         ]
     if refusals:
         raise ValidationError(refusals)

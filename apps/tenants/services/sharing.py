@@ -14,22 +14,41 @@ from apps.common.permissions import Permission, require
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet
-from apps.tenants.models import GroupState, Sharer, SharingGroup, Tenant
+from apps.tenants.models import GroupState, MemberRole, Sharer, SharingGroup, Tenant
+
+MAX_TENANTS = 20
+
+
+def may_propose(user: User) -> bool:
+    owned = user.memberships.filter(role=MemberRole.OWNER, tenant__in=Tenant.objects.current())
+    return user.can(Permission.SET_POLICY) or owned.exists()
+
+
+def require_proposer(user: User) -> None:
+    if not may_propose(user):
+        raise PermissionDenied("Only security or a tenant's owner can propose a sharing group.")
 
 
 @serial()
-def propose(actor: User, *, name: str, purpose: str, tenants: Sequence[Tenant]) -> SharingGroup:
-    """By security, or by an owner of one of the tenants, whose proposal is also their consent."""
-    members = list(Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]))
+def propose(actor: User, *, name: str, purpose: str, tenants: Sequence[str]) -> SharingGroup:
+    """By security, or by an owner of one of the tenants, whose proposal is also their consent. Takes slugs."""
+    require_proposer(actor)
+    slugs = {slug.lower() for slug in tenants}
+    if not 2 <= len(slugs) <= MAX_TENANTS:
+        raise ValidationError({"tenants": f"Name between 2 and {MAX_TENANTS} tenants."})
+    members = list(Tenant.objects.current().filter(slug__in=slugs))
     owned = [tenant for tenant in members if tenant.is_owner(actor)]
-    if not owned:
-        require(actor, Permission.SET_POLICY)
-    if len(members) < 2:
-        raise ValidationError({"tenants": "Name at least two tenants."})
-    if actor.can(Permission.VIEW_TENANTS):
-        # An owner is not told this much about tenants that have not yet agreed to anything.
+    if not (owned or actor.can(Permission.SET_POLICY)):
+        raise ValidationError({"tenants": "Include a tenant that you own."})
+    if unknown := sorted(slugs - {tenant.slug for tenant in members}):
+        raise ValidationError({"tenants": f"No tenant has the short name {', '.join(unknown)}. Ask its owner for it."})
+    if actor.can(Permission.VIEW_ISOLATION):
         _check_policy(members)
-    group = SharingGroup(name=name, purpose=purpose, proposed_by=actor)
+    else:
+        # Each by itself, so that an owner cannot learn the others' classes or separations by proposing.
+        for tenant in owned:
+            _check_policy([tenant])
+    group = SharingGroup(name=name, purpose=purpose.strip(), proposed_by=actor)
     group.full_clean()
     group.save()
     for tenant in members:
@@ -47,6 +66,8 @@ def propose(actor: User, *, name: str, purpose: str, tenants: Sequence[Tenant]) 
 def consent(actor: User, group: SharingGroup, tenant: Tenant) -> None:
     tenant.require_owner(actor)
     _require_proposed(group)
+    if not group.sharers.filter(tenant=tenant).exists():
+        raise ValidationError(f"{tenant} is not in {group}.")
     if actor == group.approved_by:
         raise PermissionDenied("You consented for security, so another owner must consent for the tenant.")
     if group.sharers.filter(tenant=tenant, consented_by=None).update(consented_by=actor):
@@ -57,9 +78,12 @@ def consent(actor: User, group: SharingGroup, tenant: Tenant) -> None:
 @serial()
 def approve(actor: User, group: SharingGroup) -> None:
     require(actor, Permission.REVIEW_REQUESTS)
-    _require_proposed(group)
+    group.refresh_from_db()
     if not may_approve(actor, group):
         raise PermissionDenied("You proposed this group or own one of its tenants, so someone else must approve it.")
+    _require_proposed(group)
+    if group.approved_by:
+        raise ValidationError(f"{group.approved_by} has approved {group} already.")
     _check_policy(_tenants(group))
     group.approved_by = actor
     group.save()
@@ -83,8 +107,10 @@ def leave(actor: User, group: SharingGroup, tenant: Tenant) -> None:
     if not staying.filter(tenant=tenant).update(left_at=timezone.now()):
         raise ValidationError(f"{tenant} is not in {group}.")
     record(actor, Action.SHARING_LEFT, group, tenant=tenant.slug)
-    owners = [owner for each in _tenants(group) for owner in each.owners]
-    notify(owners, f"{tenant} has left the sharing group {group}", link=group.get_absolute_url())
+    owners = [owner for each in (tenant, *_tenants(group)) for owner in each.owners if owner != actor]
+    what = "declined" if group.state == GroupState.PROPOSED else "left"
+    # By its short name, which is all that the others know of a tenant that never consented.
+    notify(owners, f"{tenant.slug} has {what} the sharing group {group}", link=group.get_absolute_url())
     if group.state == GroupState.PROPOSED or staying.count() < 2:
         _end(actor, group)
     _sync(actor, group, left=tenant.slug)
@@ -107,7 +133,12 @@ def _start_if_agreed(actor: User, group: SharingGroup) -> None:
     if not group.approved_by or group.sharers.filter(consented_by=None).exists():
         return
     tenants = _tenants(group)
-    _check_policy(tenants)
+    try:
+        _check_policy(tenants)
+    except ValidationError:
+        if actor.can(Permission.VIEW_ISOLATION):
+            raise
+        raise ValidationError("The policy no longer permits this group. Security can see why on this page.") from None
     group.sharers.update(joined_at=timezone.now())
     group.state = GroupState.ACTIVE
     group.save()
@@ -141,13 +172,19 @@ def _require_proposed(group: SharingGroup) -> None:
 
 
 def _check_policy(tenants: list[Tenant]) -> None:
+    if refusals := objections(tenants):
+        raise ValidationError(refusals)
+
+
+def objections(tenants: Sequence[Tenant]) -> list[str]:
+    """Why these tenants may not start a group. It tells of each, so it is not for the others' owners."""
     fleet = Fleet()
     busy = {sharer.tenant for sharer in Sharer.objects.active().filter(tenant__in=tenants)}
     refusals = [f"{tenant} is in a sharing group already." for tenant in tenants if tenant in busy]
     refusals += [f"{tenant} has been offboarded." for tenant in tenants if tenant.offboarded]
     for tenant in tenants:
         refusals += [
-            f"{tenant}: {reason.text}" for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants)
+            f"{tenant}: {reason.with_neighbours}"
+            for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants)
         ]
-    if refusals:
-        raise ValidationError(refusals)
+    return refusals

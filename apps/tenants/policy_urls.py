@@ -1,0 +1,23 @@
+from django.urls import path
+
+from apps.tenants.views import breaches, catalog, separations, sharing
+
+urlpatterns = [
+    path("data-classes/<slug:slug>/edit/", catalog.EditDataClass.as_view(), name="data-class-edit"),
+    path("models/<int:pk>/edit/", catalog.EditModel.as_view(), name="model-edit"),
+    path("pools/<slug:slug>/edit/", catalog.EditPool.as_view(), name="pool-edit"),
+    path("pools/<slug:slug>/endpoints/", catalog.EditEndpoints.as_view(), name="pool-endpoints"),
+    path("breaches/", breaches.BreachList.as_view(), name="breaches"),
+    path("breaches/<slug:key>/exception/", breaches.GrantException.as_view(), name="exception-grant"),
+    path("breaches/exceptions/<int:pk>/withdraw/", breaches.WithdrawException.as_view(), name="exception-withdraw"),
+    path("separations/", separations.SeparationList.as_view(), name="separations"),
+    path("separations/new/", separations.AddSeparation.as_view(), name="separation-add"),
+    path("separations/<int:pk>/lift/", separations.LiftSeparation.as_view(), name="separation-lift"),
+    path("sharing-groups/", sharing.GroupList.as_view(), name="sharing-groups"),
+    path("sharing-groups/new/", sharing.Propose.as_view(), name="sharing-propose"),
+    path("sharing-groups/<int:pk>/", sharing.GroupDetail.as_view(), name="sharing-group"),
+    path("sharing-groups/<int:pk>/approve/", sharing.Approve.as_view(), name="sharing-approve"),
+    path("sharing-groups/<int:pk>/end/", sharing.End.as_view(), name="sharing-end"),
+    path("sharing-groups/<int:pk>/tenants/<slug:slug>/consent/", sharing.GiveConsent.as_view(), name="sharing-consent"),
+    path("sharing-groups/<int:pk>/tenants/<slug:slug>/leave/", sharing.Leave.as_view(), name="sharing-leave"),
+]
