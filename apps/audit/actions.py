@@ -100,3 +100,7 @@ class Action(models.TextChoices):
     CHECK_REQUESTED = "check.requested", "Asked for a check"
     CHECK_RUN = "check.run", "Ran an isolation check"
     CHECK_ACCEPTED = "check.accepted", "Accepted an inconclusive check"
+
+    # The log itself, and imports
+    AUDIT_HEAD_RESTARTED = "audit.head_restarted", "Began a new head file for the audit log"
+    TENANTS_IMPORTED = "request.imported", "Imported a spreadsheet of tenants"

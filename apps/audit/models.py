@@ -1,12 +1,27 @@
 import hashlib
 import json
+from collections.abc import Iterator
 from datetime import UTC
 
 from django.db import models
+from django.urls import reverse
 
 from apps.audit.actions import Action
 
 FIRST_HASH = "0" * 64
+BATCH_SIZE = 2000
+_LABELS = dict(Action.choices)
+
+
+class EntryQuerySet(models.QuerySet["Entry"]):
+    def oldest_first(self) -> Iterator["Entry"]:
+        """In batches, so that a log of any length takes little memory and holds no transaction open."""
+        rest = ordered = self.order_by("number")
+        while batch := list(rest[:BATCH_SIZE]):
+            yield from batch
+            if len(batch) < BATCH_SIZE:
+                return
+            rest = ordered.filter(number__gt=batch[-1].number)
 
 
 class Entry(models.Model):
@@ -27,6 +42,8 @@ class Entry(models.Model):
     details = models.JSONField(default=dict)
     hash = models.CharField(max_length=64)
 
+    objects = EntryQuerySet.as_manager()
+
     class Meta:
         ordering = ["-number"]
         indexes = [models.Index(fields=["target_type", "target_id"])]
@@ -35,15 +52,23 @@ class Entry(models.Model):
     def __str__(self) -> str:
         return f"Audit entry {self.number}"
 
+    def get_absolute_url(self) -> str:
+        return reverse("audit-entry", args=[self.number])
+
+    @property
+    def exact_time(self) -> str:
+        """As it is hashed."""
+        return self.time.astimezone(UTC).isoformat(timespec="microseconds")
+
     @property
     def summary(self) -> str:
-        return Action(self.action).label if self.action in Action.values else self.action
+        return _LABELS.get(self.action, self.action)
 
     def hash_after(self, previous: str) -> str:
         content = [
             previous,
             self.number,
-            self.time.astimezone(UTC).isoformat(timespec="microseconds"),
+            self.exact_time,
             self.actor,
             self.actor_id,
             self.action,

@@ -2,19 +2,26 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
+from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.db.models import Model, QuerySet
 from django.utils import timezone
 
+from apps.audit import head
 from apps.audit.actions import Action
+from apps.audit.chain import follow
 from apps.audit.models import FIRST_HASH, Entry
 from apps.common.locks import serial
-from apps.common.permissions import Actor
+from apps.common.permissions import Actor, System
+from apps.common.validation import required
 
 
 @serial()
 def record(actor: Actor, action: Action, target: Model, /, *, tenant: str = "", **details: Any) -> Entry:
     """Appends to the log. Call it in the transaction of the change, so that both happen or neither."""
     last = Entry.objects.values_list("number", "hash").first()
+    if last is None:
+        head.begin()
     number, previous = last or (0, FIRST_HASH)
     entry = Entry(
         number=number + 1,
@@ -30,7 +37,23 @@ def record(actor: Actor, action: Action, target: Model, /, *, tenant: str = "", 
     )
     entry.hash = entry.hash_after(previous)
     entry.save(force_insert=True)
+    transaction.on_commit(lambda: head.advance(entry.number), robust=True)
     return entry
+
+
+def restart_head(actor: System, reason: str) -> Entry:
+    """For whoever holds the installation. It takes the log on trust as it is, so the log says that it was done."""
+    reason = required(reason, "reason", "Say what became of the old head file.")
+    if head.path().exists():
+        raise ValidationError(f"{head.path()} exists. If it must be replaced, move it elsewhere and keep it.")
+    # Before the lock, since a long log takes a while.
+    if finding := next((found for _, found in follow(Entry.objects.oldest_first()) if found), None):
+        raise ValidationError(f"The chain itself is broken, which a new head cannot mend. {finding.message}")
+    with serial():
+        last = Entry.objects.first() or Entry(number=0)
+        # Only once this entry is safe, or the file could be begun with no trace.
+        transaction.on_commit(head.begin)
+        return record(actor, Action.AUDIT_HEAD_RESTARTED, last, reason=reason)
 
 
 def _plain(value: Any) -> Any:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from apps.audit import head
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
 from apps.jobs import people, services  # noqa: F401 (`people` registers its schedules)
@@ -56,3 +57,4 @@ def forget_routine_jobs() -> None:
 
 
 schedule("forget routine jobs", timedelta(hours=6), forget_routine_jobs)
+schedule("advance the audit head", timedelta(seconds=30), head.advance)

@@ -1,5 +1,8 @@
 """Fixtures for testing the portal in this process, on real PostgreSQL, Redis and Vault."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pytest
 from django.conf import settings as django_settings
 from django.db import connection
@@ -23,6 +26,20 @@ def django_db_setup(django_db_setup, django_db_blocker):
     # Tests that commit are cleaned up by truncating every table.
     with django_db_blocker.unblock(), connection.cursor() as cursor:
         cursor.execute("ALTER TABLE audit_entry DISABLE TRIGGER audit_entry_no_truncate")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_state_dir(tmp_path_factory):
+    """For fixtures that outlast a test. The default is the working directory."""
+    django_settings.STATE_DIR = tmp_path_factory.mktemp("state")
+
+
+@pytest.fixture(autouse=True)
+def state_dir(session_state_dir):
+    """Each test starts with an empty audit log, so it needs a head file of its own."""
+    with TemporaryDirectory(dir=django_settings.STATE_DIR) as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(django_settings, "STATE_DIR", Path(folder))
+        yield Path(folder)
 
 
 @pytest.fixture
