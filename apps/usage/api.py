@@ -49,9 +49,7 @@ class SpanQuery(serializers.Serializer):
         end = attrs.get("to") or queries.this_month()[1]
         start = attrs.get("from") or clock.month_span(clock.day_of(end - timedelta.resolution))[0]
         if start >= end:
-            raise serializers.ValidationError(
-                {"from": "It must be before `to`, by default this month's end."}
-            )
+            raise serializers.ValidationError({"from": "It must be before `to`, by default this month's end."})
         return {"start": start, "end": end}
 
 

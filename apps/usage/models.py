@@ -82,9 +82,7 @@ class RollUp(models.Model):
 
 
 class HourlyUsage(RollUp):
-    pk = models.CompositePrimaryKey(
-        "tenant", "hour", "day", "key", "model", "pool", "outcome", "prompt_band", "cache"
-    )
+    pk = models.CompositePrimaryKey("tenant", "hour", "day", "key", "model", "pool", "outcome", "prompt_band", "cache")
     hour = models.DateTimeField()
     outcome = models.TextField()
     prompt_band = models.IntegerField(choices=PromptBand)

@@ -68,12 +68,8 @@ def summary(tenant_slug: str, start: datetime, end: datetime) -> Summary:
     first_day, last_day = _within(first_hour, last_hour, clock.ceil_day(start), clock.floor_day(end))
 
     days = by_day(tenant_slug, clock.day_of(first_day), clock.day_of(last_day), prices)
-    hours = HourlyUsage.objects.filter(
-        _ends("hour", first_hour, first_day, last_day, last_hour), tenant=tenant_slug
-    )
-    records = Record.objects.filter(
-        _ends("time", start, first_hour, last_hour, end), tenant=tenant_slug, probe=False
-    )
+    hours = HourlyUsage.objects.filter(_ends("hour", first_hour, first_day, last_day, last_hour), tenant=tenant_slug)
+    records = Record.objects.filter(_ends("time", start, first_hour, last_hour, end), tenant=tenant_slug, probe=False)
     whole = Summary.of(*days.values(), *_series(hours, "day", prices).values())
     for priceable, totals in _add_up(records).items():
         whole.charge(totals, prices.rate(*priceable))

@@ -61,8 +61,7 @@ def _spend(board: Dashboard) -> TimeChart:
     known = board.month_total.known_cost is not None
     running = accumulate(usage.cost if usage else Decimal(0) for usage in board.month_steps)
     spent = [
-        amount if known and day <= board.now else None
-        for day, amount in zip(board.month.steps, running, strict=True)
+        amount if known and day <= board.now else None for day, amount in zip(board.month.steps, running, strict=True)
     ]
     month = f"{timezone.localtime(board.month.start):%B}"
     return TimeChart(

@@ -33,9 +33,7 @@ class PercentColumn(NumberColumn):
 
 
 class CostTable(tables.Table):
-    name = tables.Column(
-        "Tenant", accessor="tenant__name", linkify=("tenant-usage", [tables.A("tenant__slug")])
-    )
+    name = tables.Column("Tenant", accessor="tenant__name", linkify=("tenant-usage", [tables.A("tenant__slug")]))
     cost = MoneyColumn("Cost", accessor="usage__known_cost", default=UNKNOWN)
     budget = MoneyColumn("Budget", accessor="tenant__monthly_budget")
     budget_used = PercentColumn("% used")

@@ -1,15 +1,13 @@
 """What only a browser can show: that Plotly draws under the policy, and that an open page keeps up."""
 
-import shutil
-
 import pytest
-from django.db import connection
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from apps.tenants.models import Tenant
 from apps.usage import clock
 from apps.usage.services import ingest
 from tests.apps.usage.records import record
+from tests.support.browser import watched_pages
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("tenant")]
 
@@ -17,24 +15,13 @@ PATIENCE_MS = 60_000
 
 
 @pytest.fixture
-def page(live_server, client_for, finance, settings, monkeypatch):
-    """Signed in as finance. It fails on any script error or refusal by the Content-Security-Policy."""
-    # Playwright runs an event loop in this thread, which Django takes for async code.
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+def page(live_server, client_for, finance, settings):
     cookie = client_for(finance).cookies[settings.SESSION_COOKIE_NAME]
-    problems = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(base_url=live_server.url)
+    with watched_pages() as new_page:
+        page = new_page(live_server.url)
         page.set_default_timeout(PATIENCE_MS)
         page.context.add_cookies([{"name": cookie.key, "value": cookie.value, "url": live_server.url}])
-        page.on("pageerror", lambda error: problems.append(error.message))
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         yield page
-        browser.close()
-        # Inside that loop Django has opened a connection of its own, which nothing else would close.
-        connection.close()
-    assert problems == []
 
 
 def test_an_open_page_shows_new_calls_and_is_otherwise_left_alone(page, march):

@@ -21,9 +21,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def ship(client, receipt, *records, junk=b""):
-    client.xadd(
-        feed.STREAM, {"receipt": receipt, "lines": msgspec.json.Encoder().encode_lines(records) + junk}
-    )
+    client.xadd(feed.STREAM, {"receipt": receipt, "lines": msgspec.json.Encoder().encode_lines(records) + junk})
 
 
 def confirmed(client, receipt):

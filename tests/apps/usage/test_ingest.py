@@ -27,9 +27,7 @@ def stored():
     return [list(model.objects.order_by("pk").values()) for model in (Record, HourlyUsage, DailyUsage)]
 
 
-@settings(
-    derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
-)
+@settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
 @given(sent=records(two_days), data=st.data())
 def test_repeats_order_and_batching_change_nothing(undone, sent, data):
     with undone():
@@ -140,8 +138,7 @@ def test_the_longest_names_that_pass_can_be_stored():
     sizes = {"tenant": 100, "key": 100, "model": 200, "pool": 100}
     # Four bytes to a character, and no pattern that would compress.
     names = {
-        field: "".join(chr(random.randrange(0x10000, 0x10FFFF)) for _ in range(size))
-        for field, size in sizes.items()
+        field: "".join(chr(random.randrange(0x10000, 0x10FFFF)) for _ in range(size)) for field, size in sizes.items()
     }
 
     assert ingest([record(**names)]) == Ingested(stored=1)

@@ -39,9 +39,7 @@ def own_queries(client, url):
     """Leaves out those of the frame, which are other apps' to pin."""
     with CaptureQueriesContext(connection) as queries:
         assert client.get(url).status_code in (200, 204)
-    return sum(bool(re.search(r'FROM "(usage_|catalog_rate)', query["sql"])) for query in queries), len(
-        queries
-    )
+    return sum(bool(re.search(r'FROM "(usage_|catalog_rate)', query["sql"])) for query in queries), len(queries)
 
 
 def exported(client, **query):

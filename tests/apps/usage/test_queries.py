@@ -19,9 +19,7 @@ pytestmark = pytest.mark.usefixtures("pool")
 MARCH = date(2024, 3, 20)
 ONE_CALL = Decimal("0.00104")
 # Around 7 April 2024, when Lord Howe put its clocks back by half an hour and Santiago did so at midnight.
-moments = st.integers(0, 4 * 24 * 6).map(
-    lambda steps: datetime(2024, 4, 5, tzinfo=UTC) + timedelta(minutes=10 * steps)
-)
+moments = st.integers(0, 4 * 24 * 6).map(lambda steps: datetime(2024, 4, 5, tzinfo=UTC) + timedelta(minutes=10 * steps))
 
 
 def in_march():
@@ -29,9 +27,7 @@ def in_march():
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Santiago"])
-@settings(
-    derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)
-)
+@settings(derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck))
 @given(sent=records(moments), data=st.data())
 def test_a_summary_of_any_span_matches_the_records(undone, settings, zone, sent, data):
     settings.TIME_ZONE = zone
