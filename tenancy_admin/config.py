@@ -65,9 +65,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
                 raise SettingError(f"Single sign-on needs {PREFIX}{name.upper()} too.")
         # In the code flow, TLS is all that vouches for the ID token.
         url = urlsplit(self.oidc_issuer)
-        if not url.hostname or not (
-            url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname))
-        ):
+        if not url.hostname or not (url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname))):
             raise SettingError(f"{PREFIX}OIDC_ISSUER must start with https://, unless it is on loopback.")
         if "/.well-known/" in url.path:
             raise SettingError(f"{PREFIX}OIDC_ISSUER must be the issuer itself, without /.well-known/.")

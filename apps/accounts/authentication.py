@@ -24,9 +24,7 @@ class BearerToken(BaseAuthentication):
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        token = (
-            ApiToken.objects.select_related("user__identity").filter(digest=digest(secret.strip())).first()
-        )
+        token = ApiToken.objects.select_related("user__identity").filter(digest=digest(secret.strip())).first()
         if token is None or not token.user.is_active:
             raise exceptions.AuthenticationFailed(UNKNOWN)
         if refusal := REFUSALS.get(token.state):

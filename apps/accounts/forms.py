@@ -121,9 +121,7 @@ class InviteForm(RolesForm):
 
 
 class TokenForm(forms.Form):
-    name = forms.CharField(
-        label="What is it for?", max_length=100, help_text="Such as the script that will use it."
-    )
+    name = forms.CharField(label="What is it for?", max_length=100, help_text="Such as the script that will use it.")
     days = forms.IntegerField(
         label="Days until it expires", min_value=1, max_value=tokens.MOST_DAYS, initial=tokens.DEFAULT_DAYS
     )

@@ -70,9 +70,7 @@ def _send(email: Email, server: EmailBackend) -> bool:
     row = Email.objects.filter(pk=email.pk)
     headers = {"Auto-Submitted": "auto-generated"}
     try:
-        server.send_messages(
-            [EmailMessage(_header(email.subject), body, to=[email.user.email], headers=headers)]
-        )
+        server.send_messages([EmailMessage(_header(email.subject), body, to=[email.user.email], headers=headers)])
     except (OSError, ValueError) as error:
         logger.warning("E-mail %s was not sent, or not confirmed: %s", email.pk, error)
         code = _refusal_code(error)
@@ -112,9 +110,7 @@ def _refusal_code(error: Exception) -> int | None:
 
 def _retry(emails: QuerySet[Email], attempts: int, error: Exception) -> None:
     wait = min(FIRST_WAIT * 2 ** min(attempts, 10), LONGEST_WAIT)
-    emails.update(
-        state=EmailState.WAITING, attempts=attempts + 1, due_at=timezone.now() + wait, error=str(error)
-    )
+    emails.update(state=EmailState.WAITING, attempts=attempts + 1, due_at=timezone.now() + wait, error=str(error))
 
 
 def _header(text: str) -> str:

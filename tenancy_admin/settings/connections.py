@@ -17,9 +17,7 @@ def database(url: str) -> dict[str, Any]:
         options = conninfo_to_dict(url)
     except ProgrammingError:
         # Without the cause, which quotes the URL and so the password.
-        raise SettingError(
-            "TENANCY_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME."
-        ) from None
+        raise SettingError("TENANCY_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.") from None
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": options.pop("dbname", ""),
@@ -48,9 +46,7 @@ def mail_server(url: str) -> dict[str, Any]:
     if parts.scheme not in _MAIL_PORTS or not parts.hostname:
         raise wrong
     if parts.password and parts.scheme == "smtp" and not is_loopback(parts.hostname):
-        raise SettingError(
-            "TENANCY_EMAIL_URL would send its password in the clear. Use smtp+tls:// or smtps://."
-        )
+        raise SettingError("TENANCY_EMAIL_URL would send its password in the clear. Use smtp+tls:// or smtps://.")
     return {
         "host": parts.hostname,
         "port": port or _MAIL_PORTS[parts.scheme],

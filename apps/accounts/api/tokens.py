@@ -53,9 +53,7 @@ class Tokens(Endpoint, viewsets.ReadOnlyModelViewSet):
     def create(self, request: Request) -> Response:
         parent = request.auth if isinstance(request.auth, ApiToken) else None
         token, secret = tokens.create_token(self.user, parent=parent, **self.parse(NewTokenSerializer))
-        return Response(
-            IssuedTokenSerializer(token, context={"secret": secret}).data, status.HTTP_201_CREATED
-        )
+        return Response(IssuedTokenSerializer(token, context={"secret": secret}).data, status.HTTP_201_CREATED)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Revokes a token and those that it made. An administrator may revoke anyone's."""

@@ -20,9 +20,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
@@ -33,9 +31,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("password", models.CharField(max_length=128, verbose_name="password")),
                 ("last_login", models.DateTimeField(blank=True, null=True, verbose_name="last login")),
@@ -122,15 +118,11 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 (
                     "purpose",
-                    models.CharField(
-                        choices=[("invitation", "Invitation"), ("reset", "Reset")], max_length=10
-                    ),
+                    models.CharField(choices=[("invitation", "Invitation"), ("reset", "Reset")], max_length=10),
                 ),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("shown_to", models.TextField(blank=True)),
@@ -150,9 +142,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("name", models.CharField(max_length=100)),
                 ("digest", models.CharField(max_length=64, unique=True)),
@@ -188,9 +178,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("group", models.CharField(max_length=300)),
                 (
@@ -247,9 +235,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "sign-in policies",
-                "constraints": [
-                    models.CheckConstraint(condition=models.Q(("id", 1)), name="one_sign_in_policy")
-                ],
+                "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="one_sign_in_policy")],
             },
         ),
         migrations.CreateModel(
@@ -257,9 +243,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("subject", models.TextField()),
                 ("body", models.TextField(blank=True)),
@@ -306,9 +290,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("issuer", models.TextField()),
                 ("subject", models.TextField()),
@@ -330,9 +312,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name_plural": "identities",
-                "constraints": [
-                    models.UniqueConstraint(fields=("issuer", "subject"), name="one_person_an_identity")
-                ],
+                "constraints": [models.UniqueConstraint(fields=("issuer", "subject"), name="one_person_an_identity")],
             },
         ),
         migrations.CreateModel(
@@ -340,9 +320,7 @@ class Migration(migrations.Migration):
             fields=[
                 (
                     "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
+                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
                 ),
                 ("subject", models.TextField()),
                 ("body", models.TextField(blank=True)),
@@ -360,9 +338,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["-created_at", "-pk"],
-                "indexes": [
-                    models.Index(condition=models.Q(("read_at", None)), fields=["user"], name="unread")
-                ],
+                "indexes": [models.Index(condition=models.Q(("read_at", None)), fields=["user"], name="unread")],
             },
         ),
     ]

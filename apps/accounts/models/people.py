@@ -52,9 +52,7 @@ class User(AbstractBaseUser):
 
     class Meta:
         ordering = ["email"]
-        constraints = [
-            models.CheckConstraint(name="email_is_lower_case", condition=models.Q(email=Lower("email")))
-        ]
+        constraints = [models.CheckConstraint(name="email_is_lower_case", condition=models.Q(email=Lower("email")))]
 
     def __str__(self) -> str:
         return self.name or self.email

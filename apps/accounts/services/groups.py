@@ -42,9 +42,7 @@ def map_group(actor: Actor, *, group: str, role: str) -> GroupRole:
     mapping.full_clean()
     mapping.save()
     record(actor, Action.GROUP_MAPPED, mapping, group=mapping.group, role=role)
-    alert_security(
-        actor, f"The group {mapping.group} now gives the role {role}", link=reverse("single-sign-on")
-    )
+    alert_security(actor, f"The group {mapping.group} now gives the role {role}", link=reverse("single-sign-on"))
     return mapping
 
 

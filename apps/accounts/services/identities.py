@@ -104,9 +104,7 @@ def _invited(claims: Claims) -> User | None:
 
 
 def _is_welcome(claims: Claims) -> bool:
-    return bool(
-        SignInPolicy.current().admit_everyone or roles_for(claims.groups) or memberships_for(claims.groups)
-    )
+    return bool(SignInPolicy.current().admit_everyone or roles_for(claims.groups) or memberships_for(claims.groups))
 
 
 def _store(user: User, claims: Claims) -> None:

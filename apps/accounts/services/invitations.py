@@ -30,9 +30,7 @@ def invite(actor: Actor, *, email: str, name: str = "", roles: Iterable[str] = (
     require(actor, Permission.MANAGE_PEOPLE)
     user = create_person(actor, email=email, name=name, roles=roles)
     record(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=True)
-    alert_security(
-        actor, f"{user.email} is invited with {in_words(user.roles)}", link=user.get_absolute_url()
-    )
+    alert_security(actor, f"{user.email} is invited with {in_words(user.roles)}", link=user.get_absolute_url())
     email_invitation(user, by=actor)
     return Invitation(user, issue_link(user, LinkPurpose.INVITATION, shown_to=actor))
 

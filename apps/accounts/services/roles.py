@@ -28,9 +28,7 @@ def store_roles(actor: Actor, user: User, *, given: Iterable[str], from_groups: 
         return
     user.given_roles, user.group_roles, user.roles = given, from_groups, sorted({*given, *from_groups})
     user.save(update_fields=["given_roles", "group_roles", "roles"])
-    record(
-        actor, Action.ROLES_CHANGED, user, email=user.email, before=before, given=given, groups=from_groups
-    )
+    record(actor, Action.ROLES_CHANGED, user, email=user.email, before=before, given=given, groups=from_groups)
     if user.roles != before:
         subject = f"{user.email} now has {in_words(user.roles)}, and had {in_words(before)}"
         alert_security(actor, subject, link=user.get_absolute_url())

@@ -147,9 +147,7 @@ class ChangeRoles(PersonForm):
 
 
 class Deactivate(PersonForm):
-    intro = (
-        "Their sessions and API tokens end at once, for good. Keys that they made for tenants keep working."
-    )
+    intro = "Their sessions and API tokens end at once, for good. Keys that they made for tenants keep working."
     form_class = ReasonForm
     submit_label = "Deactivate"
     dangerous = True

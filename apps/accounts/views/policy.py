@@ -25,8 +25,7 @@ class Overview(Page):
         return super().get_context_data(
             issuer=settings.OIDC_ISSUER,
             groups_claim=settings.OIDC_GROUPS_CLAIM,
-            redirect_uri=settings.PORTAL_URL
-            + reverse("openid_connect_callback", kwargs={"provider_id": PROVIDER_ID}),
+            redirect_uri=settings.PORTAL_URL + reverse("openid_connect_callback", kwargs={"provider_id": PROVIDER_ID}),
             policy=SignInPolicy.current(),
             mappings=GroupRole.objects.all(),
         )
@@ -55,9 +54,7 @@ class ChangePolicy(SignInSetting):
 
 class MapGroup(SignInSetting):
     title = "Give a group a role"
-    intro = (
-        "People get the role at their next sign-in, and lose it at their first one after leaving the group."
-    )
+    intro = "People get the role at their next sign-in, and lose it at their first one after leaving the group."
     form_class = GroupRoleForm
     submit_label = "Add mapping"
 

@@ -91,16 +91,10 @@ def arrive(request: HttpRequest, login: SocialLogin) -> HttpResponse:
 def fail(request: HttpRequest, error: Exception | None) -> HttpResponse:
     if error is None:
         if request.GET.get("error") == "access_denied":
-            return _refuse(
-                request, "The sign-in was cancelled, or the identity provider refused it.", status=403
-            )
+            return _refuse(request, "The sign-in was cancelled, or the identity provider refused it.", status=403)
         # Anyone can write a link with these parameters, so they are logged and not shown.
-        logger.warning(
-            "A single sign-on came back with no usable code. Its error: %.200r", request.GET.get("error")
-        )
-        return _refuse(
-            request, "The sign-in took too long, or the identity provider could not finish it.", status=400
-        )
+        logger.warning("A single sign-on came back with no usable code. Its error: %.200r", request.GET.get("error"))
+        return _refuse(request, "The sign-in took too long, or the identity provider could not finish it.", status=400)
     logger.warning("The identity provider failed: %r", error)
     reason = "The identity provider gave no valid answer. The portal's log has the cause."
     return _refuse(request, reason, status=502)

@@ -38,9 +38,7 @@ def test_an_invited_auditor_sets_a_password_and_a_second_factor_and_signs_in(liv
         page.get_by_label("Your name").fill("Grace")
         page.get_by_label("Choose a password").fill(PASSWORD)
         press(page, "Save and sign in")
-        expect(page.get_by_alt_text("QR code")).not_to_have_js_property(
-            "naturalWidth", 0, timeout=PATIENCE_MS
-        )
+        expect(page.get_by_alt_text("QR code")).not_to_have_js_property("naturalWidth", 0, timeout=PATIENCE_MS)
         page.get_by_label("Your current password").fill(PASSWORD)
         page.get_by_label("The code that the app shows").fill(code_for(page.locator("#key").inner_text(), 1))
         press(page, "Add second factor")

@@ -102,16 +102,12 @@ def test_ensuring_an_invitation_twice_sends_one(owner, mailbox):
     assert mailbox.recipients == ["grace@example.com"]
 
 
-def test_a_reset_ends_every_old_way_in_and_is_announced(
-    client_for, api_for, administrator, security, auditor
-):
+def test_a_reset_ends_every_old_way_in_and_is_announced(client_for, api_for, administrator, security, auditor):
     user = with_password("lost@example.com", Role.SECURITY)
     add_second_factor(user, "A" * 32)
     session, token = client_for(user), api_for(user)
 
-    response = client_for(administrator).post(
-        reverse("person-reset", args=[user.pk]), {"reason": "Lost phone"}
-    )
+    response = client_for(administrator).post(reverse("person-reset", args=[user.pk]), {"reason": "Lost phone"})
 
     assert [signed_in_as(way) for way in (session, token, sign_in(user.email)[0])] == [None] * 3
     assert "Your sign-in was reset" in subjects(user)

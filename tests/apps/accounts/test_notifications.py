@@ -42,8 +42,7 @@ def self_signed(folder):
     )
     path = folder / "mail.pem"
     path.write_bytes(
-        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        + certificate.public_bytes(Encoding.PEM)
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)
     )
     return path
 
@@ -112,9 +111,7 @@ def test_mail_backs_off_while_the_server_is_down_and_then_goes_once(settings, ma
         ("hang up", EmailState.UNCONFIRMED, 1),
     ],
 )
-def test_only_a_message_that_surely_did_not_go_is_tried_again(
-    mailbox, owner, finance, answer, state, delivered
-):
+def test_only_a_message_that_surely_did_not_go_is_tried_again(mailbox, owner, finance, answer, state, delivered):
     mailbox.start().answers.append(answer)
     notify([owner], "First", link="/")
     notify([finance], "Second", link="/")
@@ -125,9 +122,7 @@ def test_only_a_message_that_surely_did_not_go_is_tried_again(
 
 
 @pytest.mark.parametrize(("scheme", "option"), [("smtp+tls", "tls_context"), ("smtps", "ssl_context")])
-def test_mail_goes_over_tls_only_to_a_trusted_server(
-    settings, monkeypatch, mailbox, tmp_path, owner, scheme, option
-):
+def test_mail_goes_over_tls_only_to_a_trusted_server(settings, monkeypatch, mailbox, tmp_path, owner, scheme, option):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate := self_signed(tmp_path))
     logins = []

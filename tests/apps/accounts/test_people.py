@@ -116,9 +116,7 @@ def test_the_api_invites_and_filters(client, api_for, administrator):
     response = api.post(url, {"email": "new@example.com", "roles": ["auditor"]})
     assert response.status_code == 201
     assert client.get(response.json()["link"]).status_code == 200
-    assert api.get(url, {"role": "auditor", "state": "invited"}).json()["results"] == [
-        response.json()["person"]
-    ]
+    assert api.get(url, {"role": "auditor", "state": "invited"}).json()["results"] == [response.json()["person"]]
     assert api.post(url, {"email": "typo@example.com", "role": "auditor"}).status_code == 400
 
 
@@ -129,9 +127,7 @@ def test_the_list_exports_names_as_text(client_for, administrator):
 
 
 @pytest.mark.parametrize("name", ["people", "api:person-list"])
-def test_the_list_takes_a_constant_number_of_queries(
-    client_for, django_assert_num_queries, administrator, name
-):
+def test_the_list_takes_a_constant_number_of_queries(client_for, django_assert_num_queries, administrator, name):
     client = client_for(administrator)
     with CaptureQueriesContext(connection) as few:
         client.get(reverse(name))

@@ -30,9 +30,7 @@ def grace():
 
 def enrol(client, password=PASSWORD):
     key = shown(client.get(reverse("second-factor-add")), "key")
-    return key, client.post(
-        reverse("second-factor-add"), {"code": code_for(key), "current_password": password}
-    )
+    return key, client.post(reverse("second-factor-add"), {"code": code_for(key), "current_password": password})
 
 
 def sign_in_with_code(user, code):
@@ -51,9 +49,7 @@ def test_sign_ins_and_wrong_passwords_are_audited(grace):
 
 def test_five_wrong_passwords_lock_the_account_from_any_address_or_host(grace):
     for attempt in range(5):
-        sign_in(
-            grace.email, "wrong", REMOTE_ADDR=f"127.0.1.{attempt}", HTTP_HOST=f"testserver:{9000 + attempt}"
-        )
+        sign_in(grace.email, "wrong", REMOTE_ADDR=f"127.0.1.{attempt}", HTTP_HOST=f"testserver:{9000 + attempt}")
     client, response = sign_in(grace.email)
     assert "Too many failed login attempts" in response.text
     assert signed_in_as(client) is None
@@ -145,9 +141,7 @@ def test_removing_the_second_factor_takes_a_code(client_for, grace):
 
 def test_the_policy_holds_staff_on_every_path_until_they_enrol(client_for, api_for, administrator, grace):
     client, token = client_for(grace), api_for(grace)
-    client_for(administrator).post(
-        reverse("sign-in-policy"), {"require_second_factor": "on", "token_lapse_days": 30}
-    )
+    client_for(administrator).post(reverse("sign-in-policy"), {"require_second_factor": "on", "token_lapse_days": 30})
 
     assert client.get(reverse("people")).url == reverse("second-factor-add")
     assert client.post(reverse("token-create"), {"name": "x", "days": 1}).url == reverse("second-factor-add")

@@ -65,9 +65,7 @@ class Provider:
 
     def sign_on(self, start=None, **claims):
         client = Client()
-        return client, client.get(
-            self.authorize(client.post(reverse("single-sign-on-start"), start), **claims)
-        )
+        return client, client.get(self.authorize(client.post(reverse("single-sign-on-start"), start), **claims))
 
 
 def use_issuer(settings, url):

@@ -76,9 +76,7 @@ def test_revoking_a_token_revokes_those_that_it_made(api_for, owner):
     assert len(entries(Action.TOKEN_REVOKED)) == 3
 
 
-def test_only_its_owner_and_administrators_revoke_a_token(
-    client_for, owner, finance, security, administrator
-):
+def test_only_its_owner_and_administrators_revoke_a_token(client_for, owner, finance, security, administrator):
     token, secret = create_token(owner, name="mine")
     url = reverse("token-revoke", args=[token.pk])
     assert [client_for(user).post(url).status_code for user in (finance, security)] == [404, 403]

@@ -156,9 +156,7 @@ def test_one_tenants_group_is_not_removed_through_another(client_for, tenant, ow
 
 
 @pytest.mark.parametrize("name", ["tenant-members", "api:tenant-members"])
-def test_the_list_takes_a_constant_number_of_queries(
-    client_for, django_assert_num_queries, tenant, owner, name
-):
+def test_the_list_takes_a_constant_number_of_queries(client_for, django_assert_num_queries, tenant, owner, name):
     client = client_for(owner)
     with CaptureQueriesContext(connection) as few:
         client.get(url(name))

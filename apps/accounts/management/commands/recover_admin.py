@@ -28,7 +28,5 @@ class Command(BaseCommand):
             self.stdout.write(json.dumps({"email": invitation.user.email, "link": invitation.link}))
         else:
             lifetime = LinkPurpose.RESET.lifetime_in_words
-            self.stdout.write(
-                f"{invitation.user.email} is an administrator. This link works once, for {lifetime}:"
-            )
+            self.stdout.write(f"{invitation.user.email} is an administrator. This link works once, for {lifetime}:")
             self.stdout.write(invitation.link)
