@@ -1,5 +1,8 @@
 from django.urls import path
+from rest_framework.routers import SimpleRouter
 
+from apps.catalog.api.accelerators import Accelerators
+from apps.catalog.api.rates import Rates
 from apps.catalog.views import accelerators, data_classes, models, pools
 
 urlpatterns = [
@@ -14,4 +17,12 @@ urlpatterns = [
     path("accelerators/", accelerators.AcceleratorList.as_view(), name="accelerators"),
     path("accelerators/new/", accelerators.AddAccelerator.as_view(), name="accelerator-add"),
     path("accelerators/<int:pk>/edit/", accelerators.EditAccelerator.as_view(), name="accelerator-edit"),
+]
+
+# Routes that can put tenants in breach are in apps.tenants.
+router = SimpleRouter(use_regex_path=False)
+router.register("accelerators", Accelerators, basename="accelerator")
+api_patterns = [
+    *router.urls,
+    path("pools/<slug:slug>/rates/", Rates.as_view({"get": "list", "post": "create"}), name="pool-rates"),
 ]

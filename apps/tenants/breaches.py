@@ -62,6 +62,10 @@ def find_breaches(*, upcoming: bool = False) -> list[Breach]:
     return list(found.values())
 
 
+def find_breach(key: str) -> Breach | None:
+    return next((breach for breach in find_breaches(upcoming=True) if breach.key == key), None)
+
+
 def new_or_worse(before: Iterable[Breach], after: Iterable[Breach]) -> list[Breach]:
     known = {breach.identity: breach for breach in before}
     return [each for each in after if each.identity not in known or each.is_worse_than(known[each.identity])]

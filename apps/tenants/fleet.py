@@ -59,7 +59,7 @@ class Fleet:
         for first, second, kind in Separation.objects.values_list("first__slug", "second__slug", "kind"):
             self._kept_from[first][second] = self._kept_from[second][first] = kind
 
-        standing = PolicyException.objects.standing().select_related("granted_by")
+        standing = PolicyException.objects.standing().select_related("tenant", "granted_by")
         self._exceptions = {exception.breach: exception for exception in standing}
 
     def reasons(self, slug: str, terms: Terms, model: ServedModel, pool: Pool) -> list[Reason]:

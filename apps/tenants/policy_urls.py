@@ -1,5 +1,10 @@
 from django.urls import path
+from rest_framework.routers import SimpleRouter
 
+from apps.tenants.api.breaches import Breaches, Exceptions
+from apps.tenants.api.catalog import DataClasses, Models, Pools
+from apps.tenants.api.separations import Separations
+from apps.tenants.api.sharing import SharingGroups
 from apps.tenants.views import breaches, catalog, separations, sharing
 
 urlpatterns = [
@@ -21,3 +26,13 @@ urlpatterns = [
     path("sharing-groups/<int:pk>/tenants/<slug:slug>/consent/", sharing.GiveConsent.as_view(), name="sharing-consent"),
     path("sharing-groups/<int:pk>/tenants/<slug:slug>/leave/", sharing.Leave.as_view(), name="sharing-leave"),
 ]
+
+router = SimpleRouter(use_regex_path=False)
+router.register("data-classes", DataClasses, basename="data-class")
+router.register("models", Models, basename="model")
+router.register("pools", Pools, basename="pool")
+router.register("breaches", Breaches, basename="breach")
+router.register("exceptions", Exceptions, basename="exception")
+router.register("separations", Separations, basename="separation")
+router.register("sharing-groups", SharingGroups, basename="sharing-group")
+api_patterns = router.urls

@@ -1,10 +1,12 @@
+from typing import Any
+
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass
 from apps.catalog.services.policy import save_data_class
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 
-_CLASSES = {
+_CLASSES: dict[str, dict[str, Any]] = {
     "public": {
         "description": "Published, or fit to be.",
         "examples": "Published documents or open-source code",

@@ -12,7 +12,7 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
-from apps.tenants.breaches import Breach, find_breaches
+from apps.tenants.breaches import Breach, find_breach
 from apps.tenants.models import PolicyException, Tenant
 
 MAX_DAYS = 180
@@ -35,7 +35,7 @@ def grant(actor: User, breach: Breach, *, until: date, reason: str) -> PolicyExc
         raise ValidationError({"until": f"Choose a day after today, and no later than {latest}."})
     if breach.starts_on and until < breach.starts_on:
         raise ValidationError({"until": f"The breach begins only on {breach.starts_on}."})
-    if all(each.key != breach.key for each in find_breaches(upcoming=True)):
+    if not find_breach(breach.key):
         raise ValidationError("This breach has changed or gone. Look at the list again.")
 
     PolicyException.objects.standing().filter(breach=breach.identity).update(withdrawn_at=timezone.now())

@@ -12,17 +12,10 @@ from apps.common.lists import BadgeColumn, ListPage
 from apps.common.permissions import Permission
 from apps.common.templatetags.ui import badge
 from apps.common.views import Crumb, FormPage
-from apps.tenants.breaches import Breach, BreachState, find_breaches, search
+from apps.tenants.breaches import Breach, BreachState, find_breach, find_breaches, search
 from apps.tenants.forms import ExceptionForm
 from apps.tenants.models import PolicyException, Tenant
 from apps.tenants.services import exceptions
-
-
-def breach_or_404(key: str) -> Breach:
-    for breach in find_breaches(upcoming=True):
-        if breach.key == key:
-            return breach
-    raise Http404("This breach has changed or gone.")
 
 
 class BreachTable(tables.Table):
@@ -84,7 +77,9 @@ class GrantException(ExceptionPage):
 
     @cached_property
     def breach(self) -> Breach:
-        return breach_or_404(self.kwargs["key"])
+        if breach := find_breach(self.kwargs["key"]):
+            return breach
+        raise Http404("This breach has changed or gone.")
 
     def check_access(self) -> None:
         super().check_access()

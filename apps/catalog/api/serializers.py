@@ -1,0 +1,86 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from apps.catalog.api.base import named
+from apps.catalog.models import Accelerator, DataClass, Pool, ServedModel
+from apps.common.permissions import Permission
+
+
+class DataClassSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = DataClass
+        fields = ["slug", *DataClass.EDITABLE]
+
+
+class ServedModelSerializer(serializers.ModelSerializer):
+    cleared_for = named(DataClass.objects.all(), "slug", allow_null=True)
+    pools: Any = serializers.SlugRelatedField(slug_field="slug", many=True, read_only=True)
+
+    class Meta:
+        model = ServedModel
+        fields = ["id", "name", "revision", "licence", "cleared_for", "retires_on", "pools"]
+        read_only_fields = ["name"]
+
+
+class EngineFindingSerializer(serializers.Serializer):
+    code = serializers.CharField()
+    blocking = serializers.BooleanField()
+    message = serializers.CharField()
+    remedy = serializers.CharField()
+
+
+class EngineSerializer(serializers.Serializer):
+    url = serializers.CharField()
+    version = serializers.CharField(source="engine.version")
+    block_size = serializers.IntegerField(source="engine.block_size", allow_null=True)
+    prefix_caching = serializers.BooleanField(source="engine.prefix_caching", allow_null=True)
+    token_details = serializers.BooleanField(source="engine.token_details", allow_null=True)
+    read_at = serializers.DateTimeField()
+    error = serializers.CharField()
+    findings = EngineFindingSerializer(many=True)
+
+
+class PoolTermsSerializer(serializers.ModelSerializer):
+    """What an operator states about a pool."""
+
+    accelerators = named(Accelerator.objects.all(), many=True, required=False)
+
+    class Meta:
+        model = Pool
+        fields = ["name", "boundary", "tee", "accelerators", "extra_fields"]
+
+
+class PoolSerializer(PoolTermsSerializer):
+    readiness = serializers.CharField()
+    engine_version = serializers.CharField()
+    models = named(ServedModel.objects.all(), source="served_models", many=True)
+    endpoints = EngineSerializer(many=True, required=False, help_text="Left out for finance.")
+
+    class Meta(PoolTermsSerializer.Meta):
+        fields = [
+            *("slug", *PoolTermsSerializer.Meta.fields),
+            *("readiness", "engine_version", "models", "endpoints", "engine_key_version"),
+        ]
+
+    def to_representation(self, pool: Pool) -> dict[str, Any]:
+        shown = super().to_representation(pool)
+        if not self.context["request"].user.can(Permission.VIEW_INFRASTRUCTURE):
+            del shown["endpoints"], shown["engine_key_version"]
+        return shown
+
+
+class EndpointsSerializer(serializers.Serializer):
+    urls = serializers.ListField(child=serializers.CharField(max_length=300))
+    api_key = serializers.CharField(
+        default="",
+        allow_blank=True,
+        max_length=1000,
+        write_only=True,
+        help_text="It goes to Vault and cannot be read back. Empty or left out, the engines have no key.",
+    )
+
+
+class NewPoolSerializer(EndpointsSerializer, PoolTermsSerializer):
+    class Meta(PoolTermsSerializer.Meta):
+        fields = [*PoolTermsSerializer.Meta.fields, "urls", "api_key"]
