@@ -28,7 +28,7 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
 
     def get_queryset(self) -> QuerySet[AccessRequest]:
         requests = super().get_queryset()
-        return requests.none() if getattr(self, "swagger_fake_view", False) else requests.visible_to(self.user)  # type: ignore[attr-defined]
+        return requests.none() if self.describing else requests.visible_to(self.user)  # type: ignore[attr-defined]
 
     def show(self, access_request: AccessRequest, code: int = status.HTTP_200_OK) -> Response:
         return Response(shapes.RequestSerializer(access_request).data, code)

@@ -33,11 +33,16 @@ class Endpoint:
     """Mixed into DRF's views."""
 
     permission: Permission | None = None
-    request: Request
+    request: Any
 
     @property
     def user(self) -> "User":
-        return self.request.user  # type: ignore[return-value]
+        return self.request.user
+
+    @property
+    def describing(self) -> bool:
+        """The schema is being made, so there is no caller to restrict a queryset to."""
+        return getattr(self, "swagger_fake_view", False)
 
     def parse(self, serializer_class: type[serializers.Serializer], **options: Any) -> dict[str, Any]:
         serializer = serializer_class(data=self.request.data, context={"request": self.request}, **options)

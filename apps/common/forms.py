@@ -27,7 +27,7 @@ def service_fields(model: type[models.Model], *names: str) -> dict[str, forms.Fi
         models.TextField: forms.Textarea({"rows": 3}),
     }
     fields = [model._meta.get_field(name) for name in names]
-    chosen = {field.name: widgets[type(field)] for field in fields if type(field) in widgets}  # type: ignore[index]
+    chosen: dict[str, Any] = {field.name: widgets[type(field)] for field in fields if type(field) in widgets}  # type: ignore[index]
     return forms.fields_for_model(model, names, widgets=chosen)
 
 

@@ -58,4 +58,4 @@ def _write_xlsx(response: HttpResponse, rows: Rows) -> None:
 
     for row in rows:
         sheet.append([cell(value) for value in row])
-    book.save(response)  # type: ignore[arg-type]
+    book.save(response)

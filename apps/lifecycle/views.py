@@ -1,4 +1,3 @@
-from functools import cached_property
 from typing import Any
 
 from django.conf import settings
@@ -102,9 +101,9 @@ class Offboard(Stop):
     form_class = OffboardForm
     submit_label = "Offboard"
 
-    @cached_property
+    @property
     def intro(self) -> str:
-        return f"The keys of {self.tenant.slug} are revoked and its salt is destroyed, for good. Its history and costs are kept."
+        return f"The keys and the salt of {self.tenant.slug} are gone for good. Its history and costs are kept."
 
     def perform(self, form: OffboardForm) -> HttpResponse:
         offboard(self.user, self.tenant, **form.cleaned_data)

@@ -8,6 +8,7 @@ MANAGE = "manage"
 COMMANDS = {
     "rotate-salt": "Give a tenant a new cache salt.",
     "audit-verify": "Check that the audit log has not been altered.",
+    "recover-admin": "Print a one-time link that gives a person administrator access.",
     MANAGE: "Run any Django management command.",
 }
 
@@ -17,9 +18,7 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
     from django.core import management
     from django.db import OperationalError
 
-    wants_help = bool({"-h", "--help"} & set(arguments)) or (
-        name == MANAGE and arguments[:1] in ([], ["help"])
-    )
+    wants_help = bool({"-h", "--help"} & set(arguments)) or (name == MANAGE and arguments[:1] in ([], ["help"]))
     select_django_settings(offline=wants_help)
     try:
         if name == MANAGE:

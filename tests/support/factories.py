@@ -6,6 +6,7 @@ from decimal import Decimal
 from apps.accounts.models import User
 from apps.accounts.roles import Role
 from apps.accounts.services.people import add_person
+from apps.approvals.services import reviewing
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.catalog.services import engines
@@ -79,6 +80,20 @@ def make_tenant(slug="alpha", *, owner=None, pool=None, sensitivity="internal", 
             open_grant(SYSTEM, grant, evidence="None")
         tenant.refresh_from_db()
     return tenant
+
+
+def answers(**changes):
+    """Enough to submit a request, once there is a pool."""
+    needed = {"name": "Help desk", "purpose": "Drafts replies.", "data_description": "Tickets."}
+    return needed | {"data_class": data_class("internal"), "served_models": [model()]} | changes
+
+
+def approve(reviewer, request, pool, **terms):
+    """Every requested model of the latest revision, on one pool."""
+    request.refresh_from_db()
+    placements = dict.fromkeys(request.current.served_models.all(), pool)
+    terms = {"revision": request.current.number, "placements": placements, "text": "It fits."} | terms
+    return reviewing.approve(reviewer, request, **terms)
 
 
 def run_jobs(*kinds):

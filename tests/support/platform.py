@@ -16,7 +16,7 @@ from apps.gateways.models import BUILTIN
 from apps.gateways.services.keys import apply_now, create_key
 from tenancy_gateway import routes
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
-from tests.gateway.rig import Rig
+from tests.gateway.rig import Rig, local_session
 from tests.support.engines import simulated_engine
 from tests.support.factories import data_class, make_tenant, make_user, run_jobs
 
@@ -77,6 +77,13 @@ class Platform:
         response = self.call(key, prompt, **options)
         assert response.status_code == 200, response.text
         return response.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    def cached_in_engine(self, prompt, **fields):
+        """The same, going round the gateway."""
+        body = {"model": self.engine.model, "prompt": prompt, "max_tokens": 1} | fields
+        with local_session() as session:
+            usage = session.post(self.engine.url + routes.COMPLETIONS, json=body, timeout=30).json()["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"]
 
     def vault_versions(self, scope):
         """Whether each version is destroyed, by number, as Vault has it."""

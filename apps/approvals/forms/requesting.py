@@ -69,7 +69,7 @@ class RequestForm(forms.ModelForm):
         help_texts = {
             "kind": "External customers are kept on hardware apart from other tenants.",
             "cost_centre": "Where finance books the cost.",
-            "cache_mode": "Callers in one cache can tell each other's prompts by timing. A finer split gets fewer hits.",
+            "cache_mode": "Callers in one cache can guess each other's prompts by timing. Finer gets fewer hits.",
             "requests_per_day": "Rough figures will do.",
             "typical_input_tokens": "About 1.3 a word.",
             "typical_output_tokens": "The length of a reply.",

@@ -47,7 +47,7 @@ class ReviewForm(RemarkForm):
 
         approvals = standing_approvals(access_request)
         earlier = max(approvals, key=lambda approval: approval.pk, default=None)
-        self.initial |= (earlier or revision).terms() | {"revision": revision.number}
+        self.initial.update((earlier or revision).terms(), revision=revision.number)
         self.comparisons = compare_pools(access_request, revision, self._terms_so_far())
         for comparison in self.comparisons:
             name = _field_name(comparison.model)

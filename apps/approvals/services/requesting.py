@@ -11,7 +11,7 @@ from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
 from apps.audit.actions import Action
 from apps.audit.services import record
-from apps.catalog.models import ServedModel
+from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.slugs import first_free, slug_for
@@ -53,6 +53,9 @@ def starting_answers(source: Tenant | Revision) -> dict[str, Any]:
 def save_draft(actor: User, request: AccessRequest, **answers: Any) -> Revision:
     """Answers that are left out stay as they were. Reviewers go on seeing the submitted revision."""
     _require_editor(actor, request)
+    known = {kind for data_class in DataClass.objects.all() for kind in data_class.kinds}
+    if not known.issuperset(answers.get("data_kinds", ())):
+        raise ValidationError({"data_kinds": f"Choose among: {'; '.join(sorted(known))}."})
     draft = request.draft or Revision(request=request, number=request.revisions.count() + 1)
     earlier = draft if draft.pk else request.revision or request.tenant
     values = (starting_answers(earlier) if earlier else {}) | answers

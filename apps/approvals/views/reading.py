@@ -36,19 +36,22 @@ class RequestFilter(django_filters.FilterSet):
     )
 
 
-class RequestList(ListPage):
-    title = "Requests"
-    template_name = "approvals/list.html"
+class Requests(ListPage):
     table_class = RequestTable
     filterset_class = RequestFilter
-    empty = "No requests yet. Choose “Request access” to make the first."
 
     def get_queryset(self) -> QuerySet[AccessRequest]:
         requests = AccessRequest.objects.visible_to(self.user)
         return requests.select_related("revision__data_class", "requester").prefetch_related("revision__served_models")
 
 
-class TenantRequests(OneTenant, RequestList):
+class RequestList(Requests):
+    title = "Requests"
+    template_name = "approvals/list.html"
+    empty = "No requests yet. Choose “Request access” to make the first."
+
+
+class TenantRequests(OneTenant, Requests):
     template_name = "approvals/of_tenant.html"
     empty = "There are no requests here that you may see."
 

@@ -75,7 +75,7 @@ class Review(OneRequest, FormPage):
         except ValidationError:
             # The page that shows the refusal shows the latest revision, so a second try is about that one.
             form.data = form.data.copy()  # type: ignore[attr-defined]
-            form.data["revision"] = request.current.number  # type: ignore[index]
+            form.data["revision"] = request.current.number
             raise
 
         outcomes: dict[str, str] = {

@@ -22,8 +22,8 @@ class GrantSerializer(serializers.ModelSerializer):
 
 class TenantSerializer(serializers.ModelSerializer):
     data_class = serializers.CharField(source="data_class.slug")
-    owners = serializers.SlugRelatedField("email", many=True, read_only=True)
-    approvers = serializers.SlugRelatedField("email", many=True, read_only=True)
+    owners = serializers.SerializerMethodField()
+    approvers = serializers.SerializerMethodField()
     grants = GrantSerializer(source="current_grants", many=True)
     salt_since = serializers.DateTimeField(allow_null=True)
     last_verdict = serializers.CharField(allow_null=True)
@@ -37,6 +37,12 @@ class TenantSerializer(serializers.ModelSerializer):
             *("salt_since", "last_verdict", "last_checked_at", "created_at"),
         ]
 
+    def get_owners(self, tenant: Tenant) -> list[str]:
+        return [owner.email for owner in tenant.owners]
+
+    def get_approvers(self, tenant: Tenant) -> list[str]:
+        return [approver.email for approver in tenant.approvers.all()]
+
 
 class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
     """A tenant is made and changed by an approved request."""
@@ -46,7 +52,7 @@ class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
     lookup_field = "slug"
 
     def get_queryset(self) -> QuerySet[Tenant]:
-        return Tenant.objects.none() if getattr(self, "swagger_fake_view", False) else inventory(self.user)
+        return Tenant.objects.none() if self.describing else inventory(self.user)
 
 
 class SaltVersionSerializer(serializers.ModelSerializer):
@@ -67,6 +73,6 @@ class SaltVersions(TenantEndpoint, generics.ListAPIView):
     serializer_class = SaltVersionSerializer
 
     def get_queryset(self) -> QuerySet[SaltVersion]:
-        if getattr(self, "swagger_fake_view", False):
+        if self.describing:
             return SaltVersion.objects.none()
         return versions_of(self.tenant)

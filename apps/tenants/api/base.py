@@ -32,7 +32,8 @@ class VisibleTenant(serializers.SlugRelatedField):
     """A tenant by slug. Someone else's does not exist."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**{"slug_field": "slug", "queryset": Tenant.objects.none()} | options)
+        options |= {"slug_field": "slug", "queryset": Tenant.objects.none()}
+        super().__init__(**options)
 
     def get_queryset(self) -> QuerySet[Tenant]:
         return Tenant.objects.visible_to(self.context["request"].user)

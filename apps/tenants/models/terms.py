@@ -10,7 +10,7 @@ from apps.catalog.models import DataClass
 from apps.common.templatetags.ui import money
 
 
-def optional_count(label: str) -> models.PositiveIntegerField:
+def optional_count(label: str) -> "models.PositiveIntegerField[int | None, int | None]":
     return models.PositiveIntegerField(label, null=True, blank=True, validators=[MinValueValidator(1)])
 
 

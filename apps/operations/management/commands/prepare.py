@@ -42,7 +42,7 @@ class Command(BaseCommand):
         files = (storage.path(path) for finder in finders.get_finders() for path, storage in finder.list([]))
         stamps = sorted((path, (stat := os.stat(path)).st_mtime_ns, stat.st_size) for path in files)  # noqa: PTH116
         fingerprint = hashlib.sha256(repr(stamps).encode()).hexdigest()
-        marker = Path(settings.STATIC_ROOT) / ".collected"
+        marker = Path(str(settings.STATIC_ROOT)) / ".collected"
         if not marker.exists() or marker.read_text() != fingerprint:
             call_command("collectstatic", verbosity=0, interactive=False, clear=marker.exists())
             marker.write_text(fingerprint)

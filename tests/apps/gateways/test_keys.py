@@ -1,0 +1,113 @@
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.gateways.models import Key
+from apps.gateways.services import keys
+from apps.usage.services import ingest
+from tests.support.factories import make_tenant, make_user
+
+KEYS = "/api/v1/tenants/alpha/keys/"
+
+
+def test_a_key_works_when_it_is_shown_and_is_never_shown_again(platform, api_for, owner):
+    platform.provision(owner=owner)
+    api = api_for(owner)
+
+    reply = api.post(KEYS, {"name": "production"})
+
+    secret = reply.json()["key"]
+    assert (reply.status_code, reply.json()["applied"], reply["Cache-Control"]) == (201, True, "no-store")
+    ingest([platform.gateway.record(platform.call(secret))])
+    (listed,) = api.get(KEYS).json()["results"]
+    assert (listed["state"], listed["last_four"]) == ("active", secret[-4:])
+    assert listed["last_used_at"]
+    assert secret not in str(listed) + str(Key.objects.values())
+
+
+def test_revocation_is_confirmed_by_every_replica_before_the_reply(platform, api_for, security):
+    secret = platform.key(platform.provision())
+    replicas = [platform.gateway, platform.add_replica()]
+
+    reply = api_for(security).post(f"{KEYS}{Key.objects.get().pk}/revoke/").json()
+
+    assert (reply["state"], reply["applied"]) == ("revoked", True)
+    assert [platform.call(secret, replica=replica).status_code for replica in replicas] == [401, 401]
+
+
+@pytest.mark.parametrize(("hours", "status"), [(1, 200), (0, 401)])
+def test_a_rotated_key_works_until_its_overlap_ends(platform, api_for, owner, hours, status):
+    old = platform.key(platform.provision(owner=owner), name="production", requests_per_minute=50)
+    url = f"{KEYS}{Key.objects.get().pk}/rotate/"
+
+    new = api_for(owner).post(url, {"overlap_hours": hours}).json()
+
+    assert (new["name"], new["requests_per_minute"]) == ("production", 50)
+    assert (platform.call(old).status_code, platform.call(new["key"]).status_code) == (status, 200)
+    assert api_for(owner).post(url).status_code == 400
+
+
+def test_a_keys_own_limit_reaches_the_gateway(platform):
+    tenant = platform.provision()
+    tight, free = platform.key(tenant, requests_per_minute=1), platform.key(tenant)
+
+    assert [platform.call(key).status_code for key in (tight, tight, free)] == [200, 429, 200]
+
+
+def test_a_key_lasts_no_longer_than_its_class_allows(db, owner):
+    tenant = make_tenant(owner=owner, sensitivity="confidential")
+
+    lifetime = keys.create_key(owner, tenant, name="default").key.expires_at - timezone.now()
+
+    assert timedelta(days=179) < lifetime <= timedelta(days=180)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"days": 366}, "from 1 to 365 days"),
+        ({"days": 0}, "from 1 to 365 days"),
+        ({"name": "FIRST"}, "already"),
+        ({"monthly_budget": Decimal(11)}, "can only be tighter"),
+        ({"requests_per_minute": 0}, "greater than or equal to 1"),
+    ],
+)
+def test_a_faulty_key_is_refused(db, owner, options, message):
+    tenant = make_tenant(owner=owner, monthly_budget=Decimal(10))
+    keys.create_key(owner, tenant, name="first")
+
+    with pytest.raises(ValidationError, match=message):
+        keys.create_key(owner, tenant, **{"name": "second"} | options)
+
+
+def test_neither_members_nor_security_can_make_themselves_a_key(db, security):
+    tenant, member = make_tenant(), make_user("member@example.com")
+    tenant.memberships.create(user=member, role="member")
+
+    for actor in (member, security):
+        with pytest.raises(PermissionDenied):
+            keys.create_key(actor, tenant, name="mine")
+
+
+def test_a_key_is_still_shown_when_redis_is_down(client_for, owner, settings, redis_server):
+    make_tenant(owner=owner)
+    settings.REDIS_URL = redis_server.url.replace("@", "wrong@")
+
+    reply = client_for(owner).post(reverse("key-create", args=["alpha"]), {"name": "production"})
+
+    assert "has not confirmed this key yet" in reply.text
+    assert reply.context["new"].secret in reply.text
+    assert "no-store" in reply["Cache-Control"]
+
+
+def test_another_tenants_key_cannot_be_reached_through_ones_own_tenant(db, api_for, client_for, owner):
+    make_tenant(owner=owner)
+    other = make_tenant("beta")
+    key = keys.create_key(other.owners[0], other, name="theirs").key
+
+    assert api_for(owner).post(f"{KEYS}{key.pk}/revoke/").status_code == 404
+    assert client_for(owner).post(reverse("key-revoke", args=["alpha", key.pk])).status_code == 404

@@ -1,0 +1,146 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from threading import Event
+
+import pytest
+from django.core.exceptions import ValidationError
+from django.db import connection, transaction
+from django.utils import timezone
+
+from apps.common.errors import Unavailable
+from apps.jobs import registry, services, tasks
+from apps.jobs.broker import app
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.registry import JobFailed, Schedule, Step
+from apps.jobs.runner import run_job
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    messages = []
+    monkeypatch.setattr(app, "send_task", lambda name, arguments, **_: messages.append((name, *arguments)))
+    return messages
+
+
+@pytest.fixture
+def job_of(monkeypatch):
+    def define(*functions):
+        steps = tuple(Step(f"Step {number}", function) for number, function in enumerate(functions, 1))
+        monkeypatch.setitem(registry.STEPS, JobKind.PROVISION, steps)
+        return services.enqueue(JobKind.PROVISION, "something")
+
+    return define
+
+
+def raising(*errors):
+    """Raises each error in turn, and then works."""
+    remaining = list(errors)
+
+    def step(job):
+        if remaining:
+            raise remaining.pop(0)
+        return "worked"
+
+    return step
+
+
+def after_a_turn(job):
+    run_job(job.pk)
+    job.refresh_from_db()
+    return [step.state for step in job.steps], job.error
+
+
+def test_every_kind_of_job_has_steps():
+    assert set(registry.STEPS) == set(JobKind)
+
+
+def test_a_job_resumes_at_the_step_that_had_to_wait(job_of):
+    calls = []
+    job = job_of(lambda job: calls.append(1) or "", raising(Unavailable("Vault is sealed.")), raising())
+
+    assert after_a_turn(job) == (["done", "retrying", "waiting"], "Vault is sealed.")
+    assert after_a_turn(job) == (["done", "done", "done"], "")
+    assert after_a_turn(job) == (["done", "done", "done"], "")
+    assert calls == [1]
+
+
+def test_a_failed_job_waits_for_a_person(job_of, operator):
+    job = job_of(raising(JobFailed("Turn caching on.")))
+
+    assert after_a_turn(job) == after_a_turn(job) == (["failed"], "Turn caching on.")
+    assert operator.notifications.get().body == "Turn caching on."
+    services.retry(operator, job)
+    assert after_a_turn(job) == (["done"], "")
+    with pytest.raises(ValidationError, match="nothing to retry"):
+        services.retry(operator, job)
+
+
+def test_an_unexpected_error_shows_its_type_and_not_its_text(job_of):
+    states, error = after_a_turn(job_of(raising(KeyError("a secret"))))
+
+    assert states == ["failed"]
+    assert "KeyError" in error
+    assert "a secret" not in error
+
+
+def test_an_equal_job_that_has_not_begun_stands_in_for_a_new_one(job_of):
+    first = job_of(raising())
+    assert job_of(raising()) == first
+
+    run_job(first.pk)
+
+    assert job_of(raising()) != first
+
+
+@pytest.mark.django_db(transaction=True)
+def test_only_the_id_is_sent_and_only_after_the_commit(job_of, sent):
+    with transaction.atomic():
+        job_of(raising())
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        job = job_of(raising())
+        assert sent == []
+
+    assert (sent, Job.objects.count()) == ([("jobs.run", job.pk)], 1)
+
+
+def test_the_sweeper_resends_a_lost_job_once_however_many_beats_run(job_of, sent, monkeypatch):
+    monkeypatch.setattr(tasks, "SCHEDULES", {"hourly": Schedule(timedelta(hours=1), print)})
+    monkeypatch.setattr(services, "RESEND_AFTER", timedelta(hours=1))
+    job = job_of(raising())
+    Job.objects.update(due_at=timezone.now())
+
+    tasks.sweep()
+    tasks.sweep()
+
+    assert sent == [("jobs.run", job.pk), ("jobs.run_schedule", "hourly")]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_job_that_is_delivered_twice_runs_once_and_the_next_on_its_subject_follows(job_of, sent):
+    started, may_finish, runs = Event(), Event(), []
+
+    def slow(job):
+        runs.append(job.pk)
+        started.set()
+        assert may_finish.wait(60)
+        return ""
+
+    def worker(job):
+        run_job(job.pk)
+        connection.close()
+
+    first = job_of(slow)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(worker, first)
+        assert started.wait(60)
+        following = job_of(slow)
+        run_job(first.pk)
+        run_job(following.pk)
+        assert runs == [first.pk]
+        may_finish.set()
+
+    assert runs == [first.pk, following.pk]

@@ -1,0 +1,190 @@
+import re
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import IntegrityError
+from django.urls import reverse
+from hvac.exceptions import Forbidden
+
+from apps.accounts.roles import Role
+from apps.audit.models import Entry
+from apps.catalog.models import ServedModel
+from apps.gateways import reconciler
+from apps.gateways.models import ProbeKey
+from apps.gateways.services.keys import create_key
+from apps.isolation import services as isolation
+from apps.isolation.models import CheckRun
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.services import retry
+from tenancy_gateway.vault_paths import salt_path
+from tests.support.engines import simulated_engine
+from tests.support.factories import data_class, make_tenant, make_user, run_jobs
+from tests.support.platform import fresh_prompt
+from tests.support.servers import free_port, own_vault
+
+
+def job_of(tenant):
+    return Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
+
+
+def state_of(tenant):
+    tenant.refresh_from_db()
+    return tenant.state
+
+
+def test_an_approved_tenant_gets_a_salt_is_checked_and_only_then_goes_live(platform):
+    tenant = platform.provision()
+
+    assert tenant.state == "live"
+    assert re.fullmatch(r"[0-9a-f]{64}", platform.salt(tenant.own_scope))
+    assert not ProbeKey.objects.exists()
+    assert list(Entry.objects.filter(tenant="alpha").order_by("number").values_list("action", flat=True)) == [
+        "tenant.created",
+        "salt.requested",
+        "salt.written",
+        "gateway.config_applied",
+        "tenant.verifying",
+        "check.run",
+        "grant.opened",
+        "tenant.live",
+    ]
+
+
+def test_a_tenant_hits_its_own_cache_and_never_its_neighbours(platform):
+    alpha, beta = platform.provision("alpha"), platform.provision("beta")
+    alpha_key, beta_key, prompt = platform.key(alpha), platform.key(beta), fresh_prompt()
+
+    assert platform.cached(alpha_key, prompt) == 0
+    assert platform.cached(beta_key, prompt, cache_salt=platform.salt(alpha.own_scope)) == 0
+    assert platform.cached(alpha_key, prompt) > 0
+
+
+@pytest.mark.parametrize("role", ["portal", "worker"])
+def test_neither_the_portal_nor_a_worker_can_read_a_salt(platform, role):
+    path = salt_path(str(platform.provision().own_scope.pk))
+    client = platform.rig.vault
+    client.auth.approle.login(*platform.vault.approle(role))
+
+    with pytest.raises(Forbidden):
+        client.secrets.kv.v2.read_secret(path, platform.vault.mount, raise_on_deleted_version=True)
+
+
+def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
+    tenant = platform.provision(pool=platform.add_pool("leaky", platform.start_engine("--ignore-salt").url))
+    run = CheckRun.objects.get()
+
+    assert (tenant.state, run.verdict, job_of(tenant).state) == ("verifying", "fail", "failed")
+    assert security.notifications.filter(subject="Alpha failed its isolation check on Leaky").exists()
+    with pytest.raises(ValidationError, match="only while it is live"):
+        create_key(tenant.owners[0], tenant, name="early")
+    with pytest.raises(ValidationError, match="Only an inconclusive check"):
+        isolation.accept(security, run, "We are in a hurry.")
+    with pytest.raises(IntegrityError, match="only_inconclusive_is_accepted"):
+        CheckRun.objects.update(accepted_by=security)
+
+
+def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platform, security, operator):
+    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prompt-tokens-details").url)
+    owner = make_user("both@example.com", Role.SECURITY)
+    tenant = platform.provision(pool=blind, owner=owner)
+    run = CheckRun.objects.get()
+    assert (tenant.state, run.verdict) == ("verifying", "inconclusive")
+    assert "--enable-prompt-tokens-details" in job_of(tenant).error
+    for actor in (operator, owner):
+        with pytest.raises(PermissionDenied):
+            isolation.accept(actor, run, "Fine by me.")
+
+    isolation.accept(security, run, "Only public data goes there.")
+    run_jobs()
+
+    assert (state_of(tenant), job_of(tenant).state, CheckRun.objects.count()) == ("live", "done", 1)
+    assert Entry.objects.get(action="check.accepted").details == {"reason": "Only public data goes there."}
+
+
+def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, security):
+    port = free_port()
+    with simulated_engine("--ignore-salt", port=port) as engine:
+        tenant = platform.provision(pool=platform.add_pool("leaky", engine.url))
+    platform.start_engine("--ignore-salt", "--no-enable-prompt-tokens-details", port=port)
+    retry(security, job_of(tenant))
+    run_jobs()
+
+    with pytest.raises(ValidationError, match="only a pass can clear that"):
+        isolation.accept(security, CheckRun.objects.get(verdict="inconclusive"), "It looks fine now.")
+
+
+def test_one_leaking_endpoint_fails_the_whole_pool(platform):
+    pool = platform.add_pool("mixed", platform.start_engine().url, platform.start_engine("--ignore-salt").url)
+
+    assert platform.provision(pool=pool).state == "verifying"
+    assert [each.report.verdict for each in CheckRun.objects.get().endpoints] == ["pass", "fail"]
+
+
+def test_a_live_tenant_stays_on_its_pool_while_the_new_one_fails_its_check(platform):
+    tenant = platform.provision(sensitivity="confidential")
+    key = platform.key(tenant)
+
+    platform.provision(
+        sensitivity="confidential", pool=platform.add_pool("leaky", platform.start_engine("--ignore-salt").url)
+    )
+
+    assert state_of(tenant) == "live"
+    assert platform.gateway.record(platform.call(key)).pool == "shared"
+
+
+def test_a_policy_change_after_the_approval_stops_the_tenant_at_the_gate(platform):
+    tenant = make_tenant(pool=platform.pool, live=False)
+    ServedModel.objects.update(cleared_for=data_class("public"))
+    run_jobs()
+
+    assert state_of(tenant) == "verifying"
+    assert "smol is cleared up to Public, not Internal" in job_of(tenant).error
+
+
+def test_a_sealed_vault_shows_its_cause_and_the_job_resumes(make_platform, tmp_path, client_for):
+    with own_vault(tmp_path) as vault:
+        platform = make_platform(vault=vault)
+        vault.seal()
+        tenant = platform.provision()
+        page = client_for(tenant.owners[0]).get(tenant.get_absolute_url()).text
+        assert (tenant.state, job_of(tenant).state) == ("provisioning", "retrying")
+        assert "Vault is sealed" in page
+        assert "tries again by itself" in page
+
+        vault.unseal()
+        run_jobs()
+
+        assert state_of(tenant) == "live"
+        assert platform.vault_versions(tenant.own_scope) == {1: False}
+
+
+def test_an_unreachable_engine_shows_its_cause_and_the_job_resumes(platform, client_for, operator):
+    port = free_port()
+    with simulated_engine(port=port) as engine:
+        pool = platform.add_pool("flaky", engine.url)
+    tenant = platform.provision(pool=pool)
+
+    assert (job_of(tenant).state, CheckRun.objects.count()) == ("retrying", 0)
+    assert f"cannot reach the engine at {engine.url}" in client_for(operator).get(tenant.get_absolute_url()).text
+    for name in ("tenant", "tenant-isolation"):
+        assert f":{port}" not in client_for(tenant.owners[0]).get(reverse(name, args=[tenant.slug])).text
+
+    platform.start_engine(port=port)
+    run_jobs()
+    assert state_of(tenant) == "live"
+
+
+def test_nothing_counts_as_applied_while_no_replica_runs(platform, monkeypatch):
+    monkeypatch.setattr(reconciler, "READ_BACK_SECONDS", 0)
+    platform.gateway.stop()
+
+    tenant = platform.provision()
+
+    assert (tenant.state, job_of(tenant).error) == ("provisioning", "No gateway replica is running.")
+
+
+def test_an_engine_with_its_own_key_is_checked_and_served(platform):
+    pool = platform.add_pool("keyed", platform.start_engine(api_key="engine-key").url, api_key="engine-key")
+
+    assert platform.call(platform.key(platform.provision(pool=pool))).status_code == 200

@@ -1,0 +1,201 @@
+import signal
+import subprocess
+import sys
+from datetime import timedelta
+from functools import partial
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.management import CommandError, call_command
+from django.db import connection
+from django.urls import reverse
+from django.utils import timezone
+from psycopg.conninfo import make_conninfo
+
+from apps.gateways import reconciler
+from apps.jobs.models import Job
+from apps.jobs.runner import run_job
+from apps.lifecycle import rotation, scheduled_rotation
+from apps.salts.models import CacheScope, SaltVersion
+from apps.salts.services import set_window
+from tests.support.engines import simulated_engine
+from tests.support.factories import make_tenant, run_jobs
+from tests.support.installation import clean_environment, eventually
+from tests.support.load import under_load
+from tests.support.platform import fresh_prompt
+from tests.support.servers import free_port
+
+
+def states(tenant):
+    return list(tenant.own_scope.versions.order_by("number").values_list("number", "state"))
+
+
+def test_a_rotation_is_recorded_makes_the_cache_cold_and_destroys_the_old_salt(platform, security):
+    tenant = platform.provision()
+    key, prompt = platform.key(tenant), fresh_prompt()
+    platform.cached(key, prompt)
+
+    rotation.rotate_tenant(security, tenant, "A laptop was lost.", "SEC-7")
+    run_jobs()
+
+    assert platform.cached(key, prompt) == 0
+    assert platform.vault_versions(tenant.own_scope) == {1: True, 2: False}
+    record = tenant.own_scope.versions.values_list("number", "requested_by", "reason", "ticket").first()
+    assert record == (2, security.email, "A laptop was lost.", "SEC-7")
+    assert tenant.grants.get().checks.values_list("verdict", "salt_version").first() == ("pass", 2)
+
+
+def test_a_double_click_makes_one_new_version(platform, security):
+    tenant = platform.provision()
+
+    assert rotation.rotate_tenant(security, tenant, "Once.") == rotation.rotate_tenant(security, tenant, "Twice.")
+    run_jobs()
+
+    assert states(tenant) == [(1, "destroyed"), (2, "in_use")]
+
+
+def test_only_security_rotates_and_only_what_exists(platform, security):
+    tenant = platform.provision()
+
+    with pytest.raises(PermissionDenied):
+        rotation.rotate_tenant(tenant.owners[0], tenant, "Mine.")
+    with pytest.raises(ValidationError, match="has no salt to rotate"):
+        rotation.rotate_tenant(security, make_tenant("beta", live=False), "Early.")
+    with pytest.raises(CommandError, match="No tenant has the short name 'nobody'") as refusal:
+        call_command("rotate_salt", "nobody")
+    assert refusal.value.returncode == 2
+
+
+def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, security):
+    on_it = [platform.provision(slug) for slug in ("alpha", "beta")]
+    elsewhere = platform.provision("gamma", pool=platform.add_pool("other", platform.start_engine().url))
+
+    reply = api_for(security).post(reverse("api:pool-rotate", args=["shared"]), {"reason": "A host was breached."})
+    run_jobs()
+
+    assert (reply.status_code, len(reply.json())) == (202, 2)
+    assert [len(states(tenant)) for tenant in (*on_it, elsewhere)] == [2, 2, 1]
+
+
+@pytest.mark.parametrize(("sensitivity", "state"), [("internal", "live"), ("confidential", "suspended")])
+def test_a_leak_found_by_a_rotation_suspends_the_classes_that_say_so(platform, security, sensitivity, state):
+    port = free_port()
+    with simulated_engine(port=port) as engine:
+        tenant = platform.provision(pool=platform.add_pool("soured", engine.url), sensitivity=sensitivity)
+    platform.start_engine("--ignore-salt", port=port)
+
+    rotation.rotate_tenant(security, tenant, "Routine.")
+    run_jobs()
+
+    tenant.refresh_from_db()
+    assert tenant.state == state
+    assert security.notifications.filter(subject__contains="failed its isolation check").exists()
+
+
+def test_the_old_salt_outlives_a_stuck_replica_until_its_lease_lapses(platform, security, monkeypatch):
+    tenant, stuck = platform.provision(), platform.add_replica("--lease-seconds=6")
+    stuck.process.send_signal(signal.SIGSTOP)
+    job = rotation.rotate_tenant(security, tenant, "Routine.")
+    with monkeypatch.context() as hurried:
+        hurried.setattr(reconciler, "READ_BACK_SECONDS", 0)
+        run_job(job.pk)
+    assert platform.vault_versions(tenant.own_scope) == {1: False, 2: False}
+
+    eventually(lambda: run_job(job.pk) or Job.objects.get(pk=job.pk).finished)
+
+    assert platform.vault_versions(tenant.own_scope) == {1: True, 2: False}
+
+
+KILL_POINTS = [
+    ("apps.salts.store", "write"),
+    ("apps.salts.services", "write_salt"),
+    ("tenancy_gateway.channel", "publish"),
+    ("apps.gateways.reconciler", "read_back"),
+    ("apps.isolation.checking", "check_cache"),
+    ("apps.salts.store", "destroy"),
+]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_worker_killed_at_each_step_resumes_with_one_new_version_and_no_call_harmed(
+    platform, security, postgres, settings, tmp_path
+):
+    tenant = platform.provision()
+    key, replicas = platform.key(tenant), [platform.gateway, platform.add_replica()]
+    names = ("redis_url", "vault_url", "vault_role_id", "vault_secret_id", "portal_url", "gateway_url")
+    environment = clean_environment(
+        **{f"TENANCY_{name.upper()}": getattr(settings, name.upper()) for name in (*names, "internal_gateway_url")},
+        TENANCY_DATABASE_URL=make_conninfo(postgres.url, dbname=connection.settings_dict["NAME"]),
+        TENANCY_SECRET_KEY=settings.SECRET_KEY,
+        TENANCY_STATE_DIR=str(tmp_path),
+        DJANGO_SETTINGS_MODULE="tenancy_admin.settings.installed",
+    )
+
+    def unsalted_hits(replica):
+        """Sends a prompt through the gateway, and looks for it in the engine's common cache."""
+        prompt = fresh_prompt()
+        platform.cached(key, prompt, replica=replica)
+        return platform.cached_in_engine(prompt)
+
+    with under_load(*(partial(unsalted_hits, replica) for replica in replicas)) as load:
+        for version, point in enumerate(KILL_POINTS, start=2):
+            job = rotation.rotate_tenant(security, tenant, "Routine.")
+            command = [sys.executable, "-m", "tests.apps.lifecycle.dying_worker", str(job.pk), *point]
+            assert subprocess.run(command, env=environment, check=False).returncode == -signal.SIGKILL
+
+            eventually(lambda job=job: run_job(job.pk) or Job.objects.get(pk=job.pk).state == "done")
+
+            assert platform.vault_versions(tenant.own_scope) == {n: n < version for n in range(1, version + 1)}
+            assert states(tenant)[-2:] == [(version - 1, "destroyed"), (version, "in_use")]
+
+    assert (load.failures, set(load.results)) == ([], {0})
+    for replica in replicas:
+        prompt = fresh_prompt()
+        platform.cached(key, prompt, replica=replica)
+        assert platform.cached_in_engine(prompt, cache_salt=platform.salt(tenant.own_scope)) > 0
+
+
+def age_salts(days):
+    SaltVersion.objects.update(written_at=timezone.now() - timedelta(days=days))
+
+
+def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
+    alpha, beta = (platform.provision(slug) for slug in ("alpha", "beta"))
+    for tenant in (alpha, beta):
+        set_window(tenant.owners[0], tenant, window_day=6, window_hour=9)
+    age_salts(70)
+    scheduled_rotation.plan_rotations()
+    assert not CacheScope.objects.exclude(rotates_at=None).exists()
+
+    age_salts(80.01)
+    scheduled_rotation.plan_rotations()
+    scheduled_rotation.plan_rotations()
+    scheduled_rotation.start_due_rotations()
+
+    first, second = (CacheScope.objects.get(tenant=tenant).rotates_at for tenant in (alpha, beta))
+    assert all(slot.weekday() == 6 and 9 <= slot.hour < 13 for slot in (first, second))
+    assert abs(first - second) >= timedelta(hours=1)
+    assert "starts cold" in alpha.owners[0].notifications.get(subject__contains="rotates on").body
+    assert states(alpha) == [(1, "in_use")]
+
+    CacheScope.objects.filter(tenant=alpha).update(rotates_at=timezone.now())
+    scheduled_rotation.start_due_rotations()
+    scheduled_rotation.start_due_rotations()
+    run_jobs()
+    scheduled_rotation.start_due_rotations()
+
+    assert (states(alpha), states(beta)) == ([(1, "destroyed"), (2, "in_use")], [(1, "in_use")])
+
+
+def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(platform, client_for, security):
+    tenant = platform.provision()
+    age_salts(91)
+    CacheScope.objects.update(rotates_at=timezone.now() - timedelta(days=1))
+
+    scheduled_rotation.start_due_rotations()
+    scheduled_rotation.plan_rotations()
+
+    assert len(states(tenant)) == 1
+    assert CacheScope.objects.get(tenant=tenant).rotates_at > timezone.now()
+    assert "The salt of Alpha is overdue" in client_for(security).get("/").text
+    assert "Overdue" in client_for(security).get(reverse("tenant-isolation", args=["alpha"])).text

@@ -1,0 +1,193 @@
+"""`up --demo`, as people and scripts use it, and with its services failing."""
+
+import base64
+import os
+import re
+import signal
+import stat
+import subprocess
+from contextlib import contextmanager
+from decimal import Decimal
+
+import psutil
+import pytest
+import redis
+import requests
+
+from tenancy_admin.stack.packages import install_servers
+from tests.support.crawl import crawl, demo_session
+from tests.support.installation import Installation, eventually
+from tests.support.load import under_load
+from tests.support.platform import fresh_prompt
+
+ROLES = ("owner", "security", "finance", "operator", "auditor", "administrator")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("demo"), "--demo") as installation:
+        yield installation
+
+
+@pytest.fixture(scope="module")
+def pages(demo):
+    """Every kind of page that each role has a link to."""
+    return {role: list(crawl(demo_session(demo.portal_url, role), f"{demo.portal_url}/")) for role in ROLES}
+
+
+def staff_get(demo, path, role="auditor"):
+    headers = {"Authorization": f"Bearer {demo.demo['tokens'][role]}"}
+    return requests.get(f"{demo.portal_url}/api/v1/{path}", headers=headers, timeout=60)
+
+
+def test_demo_json_gives_scripts_two_separate_live_tenants(demo, alice, bob):
+    assert stat.S_IMODE((demo.data_dir / "demo.json").stat().st_mode) == 0o600
+    assert set(demo.demo["tokens"]) == {"security", "finance", "operator", "auditor"}
+    assert demo.demo["gateway_url"].endswith("/v1")
+    for caller, other in ((alice, bob), (bob, alice)):
+        tenant = caller.api(f"tenants/{caller.slug}/").json()
+        assert (tenant["state"], tenant["grants"][0]["boundary"]) == ("live", "shared_process")
+        assert tenant["requests_per_minute"] >= 600
+        assert caller.api(f"tenants/{other.slug}/").status_code == 404
+        assert caller.api(f"tenants/{other.slug}/usage/").status_code == 404
+
+    prompt = fresh_prompt()
+    alice.cached(prompt)
+    assert alice.cached(prompt) > bob.cached(prompt) == 0
+
+
+def test_the_sample_organisation_has_variety_and_history(demo, alice):
+    tenants = staff_get(demo, "tenants/").json()["results"]
+    usage = alice.usage()
+
+    assert len(tenants) == 12
+    assert {tenant["state"] for tenant in tenants} == {"live", "suspended", "offboarded"}
+    assert {tenant["data_class"] for tenant in tenants} == {"public", "internal", "confidential", "restricted"}
+    assert {tenant["last_verdict"] for tenant in tenants} == {"pass"}
+    assert staff_get(demo, "requests/?state=submitted").json()["count"] == 2
+    assert usage["requests"] > usage["ttft_ms"]["samples"] > 1000
+    assert Decimal(usage["cost"]) > 0
+
+
+def test_no_role_is_given_a_link_that_fails(pages):
+    assert all(len(replies) > 5 for replies in pages.values())
+    assert [(role, reply.url, reply.status_code) for role in ROLES for reply in pages[role] if not reply.ok] == []
+    assert "The engine and the history are simulated." in pages["owner"][0].text
+
+
+def api_replies(demo, slug):
+    paths = staff_get(demo, "schema/?format=json").json()["paths"]
+    for path in (path.removeprefix("/api/v1/") for path, methods in paths.items() if "get" in methods):
+        filled = re.sub(r"\{\w+\}", "1", path.replace("tenants/{slug}", f"tenants/{slug}").replace("{slug}", "shared"))
+        yield staff_get(demo, f"{filled}?page_size=1000").content
+
+
+def database_dump(demo):
+    command = [install_servers() / "bin" / "pg_dump", demo.settings["database_url"]]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def redis_dump(demo):
+    """Every key as it is now, uncompressed, and the journal of all that was ever written."""
+    with redis.Redis.from_url(demo.settings["redis_url"]) as client:
+        readers = {
+            b"string": client.get,
+            b"hash": client.hgetall,
+            b"set": client.smembers,
+            b"stream": client.xrange,
+            b"list": lambda key: client.lrange(key, 0, -1),
+            b"zset": lambda key: client.zrange(key, 0, -1),
+            b"none": lambda key: None,
+        }
+        now = repr({key: readers[client.type(key)](key) for key in client.scan_iter()}).encode()
+    return now + b"".join(path.read_bytes() for path in demo.data_dir.rglob("appendonly.aof*"))
+
+
+def test_the_real_salts_and_keys_are_found_nowhere_else(demo, alice, pages):
+    salts = set(demo.salts().values())
+    assert demo.cli("rotate-salt", alice.slug, "--wait").returncode == 0
+    salts |= set(demo.salts().values())
+    assert len(salts) >= 13
+    before = alice.usage()["requests"]
+    alice.cached(fresh_prompt())
+    eventually(lambda: alice.usage()["requests"] > before)
+    headers = {"Authorization": f"Bearer {alice.entry['key']}"}
+    url, model = f"{demo.demo['gateway_url']}/chat/completions", demo.demo["model"]
+    errors = [requests.post(url, json={"model": model, "messages": each}, headers=headers) for each in (None, [], [{}])]
+
+    places = {
+        "database": database_dump(demo),
+        "redis": redis_dump(demo),
+        "logs": b"".join(path.read_bytes() for path in demo.logs if path.exists()),
+        "pages": b"".join(reply.content for replies in pages.values() for reply in replies),
+        "api": b"".join([*api_replies(demo, alice.slug), *(reply.content for reply in errors)]),
+    }
+
+    secrets = [tenant["key"].encode() for tenant in demo.demo["tenants"]]
+    for salt in salts:
+        raw = bytes.fromhex(salt)
+        secrets += [salt.encode(), salt.upper().encode(), raw, base64.b64encode(raw), base64.b64encode(salt.encode())]
+    for place, content in places.items():
+        assert alice.slug.encode() in content, f"The search would not have seen into the {place}."
+        assert not any(secret in content for secret in secrets), f"A secret is in the {place}."
+
+
+@contextmanager
+def frozen(demo, *services):
+    """Down for as long as the block lasts. A killed service would be back within a second."""
+    parents = [psutil.Process(demo.pids[name]) for name in services]
+    for parent in parents:
+        parent.suspend()
+    processes = [*parents, *(child for parent in parents for child in parent.children(recursive=True))]
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def test_inference_goes_on_while_postgresql_and_the_portal_are_down_and_is_counted_once(demo, bob):
+    def quiet():
+        return not list((demo.data_dir / "gateway").rglob("usage-*"))
+
+    eventually(quiet)
+    before = bob.usage()["requests"]
+    with under_load(lambda: bob.cached("Hello")) as load:
+        with frozen(demo, "postgres", "portal", "worker", "consumer"):
+            load.go_on()
+            load.go_on()
+        for name in ("postgres", "portal", "worker", "consumer"):
+            os.kill(demo.pids[name], signal.SIGKILL)
+        eventually(lambda: demo.status()["healthy"])
+
+    assert load.failures == []
+    eventually(quiet)
+    assert bob.usage()["requests"] == before + len(load.results)
+
+
+def test_a_rotation_whose_message_is_lost_with_its_worker_still_happens_once(demo, bob):
+    def versions():
+        return [each["state"] for each in bob.api(f"tenants/{bob.slug}/salts/").json()["results"]]
+
+    with frozen(demo, "worker"), redis.Redis.from_url(demo.settings["redis_url"]) as client:
+        late = demo.cli("rotate-salt", bob.slug, "--wait", "--timeout=0.1")
+        client.delete("celery")
+        doomed = demo.pids["worker"]
+    os.kill(doomed, signal.SIGKILL)
+
+    assert late.returncode == 1
+    assert "goes on trying" in late.stderr
+    eventually(lambda: versions() == ["in_use", "destroyed"])
+
+
+def test_a_restart_keeps_the_demo_and_its_keys(demo, alice):
+    before, history = demo.demo, alice.usage()
+
+    demo.stop()
+    demo.start()
+
+    assert demo.demo == before
+    assert alice.usage()["requests"] == history["requests"]
+    assert alice.cached(fresh_prompt()) == 0

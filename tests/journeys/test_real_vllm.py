@@ -1,0 +1,43 @@
+"""`up --demo --vllm URL`, in front of real vLLM."""
+
+import pytest
+
+from tests.support.crawl import demo_session
+from tests.support.installation import Installation, eventually
+from tests.support.platform import fresh_prompt
+
+pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, real_vllm):
+    with Installation(tmp_path_factory.mktemp("demo"), "--demo", "--vllm", real_vllm.url) as installation:
+        yield installation
+
+
+def test_a_repeat_hits_the_cache_and_a_neighbours_copy_does_not_even_with_the_salt(demo, alice, bob, real_vllm):
+    prompt = fresh_prompt()
+    assert alice.cached(prompt) == 0
+    # Straight to the engine, the right salt does hit. So this is Alice's, and it is worth stealing.
+    stolen = next(
+        salt for salt in demo.salts().values() if alice.cached(prompt, engine_url=real_vllm.url, cache_salt=salt)
+    )
+
+    assert bob.cached(prompt, cache_salt=stolen) == 0
+    assert alice.cached(prompt) > 0
+
+
+def test_the_call_after_a_rotation_is_cold_and_calls_are_metered(demo, bob):
+    prompt, before = fresh_prompt(), bob.usage()
+    bob.cached(prompt)
+    hit = bob.cached(prompt)
+
+    assert demo.cli("rotate-salt", bob.slug, "--wait").returncode == 0
+
+    assert hit > bob.cached(prompt) == 0
+    eventually(lambda: bob.usage()["requests"] >= before["requests"] + 3)
+    assert bob.usage()["cached_tokens"] == before["cached_tokens"] + hit
+
+
+def test_the_banner_says_which_engine_is_real(demo):
+    assert "The shared pool is your vLLM." in demo_session(demo.portal_url, "owner").get(demo.portal_url).text
