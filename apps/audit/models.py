@@ -3,7 +3,10 @@ import json
 from collections.abc import Iterator
 from datetime import UTC
 
+from django.contrib.postgres.indexes import GinIndex, OpClass
 from django.db import models
+from django.db.models import OuterRef, Subquery, Value
+from django.db.models.functions import Cast, Coalesce, Concat, Upper
 from django.urls import reverse
 
 from apps.audit.actions import Action
@@ -12,8 +15,19 @@ FIRST_HASH = "0" * 64
 BATCH_SIZE = 2000
 _LABELS = dict(Action.choices)
 
+_SPACE = Value(" ")
+SEARCHED_TEXT = Concat(
+    *("actor", _SPACE, "action", _SPACE, "target", _SPACE, "tenant", _SPACE),
+    Cast("details", models.TextField()),
+    output_field=models.TextField(),
+)
+
 
 class EntryQuerySet(models.QuerySet["Entry"]):
+    def with_previous_hash(self) -> "EntryQuerySet":
+        previous = Entry.objects.filter(number=OuterRef("number") - 1).order_by().values("hash")
+        return self.annotate(previous_hash=Coalesce(Subquery(previous), Value(FIRST_HASH)))
+
     def oldest_first(self) -> Iterator["Entry"]:
         """In batches, so that a log of any length takes little memory and holds no transaction open."""
         rest = ordered = self.order_by("number")
@@ -42,11 +56,17 @@ class Entry(models.Model):
     details = models.JSONField(default=dict)
     hash = models.CharField(max_length=64)
 
+    # Added by `with_previous_hash`.
+    previous_hash: str
+
     objects = EntryQuerySet.as_manager()
 
     class Meta:
         ordering = ["-number"]
-        indexes = [models.Index(fields=["target_type", "target_id"])]
+        indexes = [
+            models.Index(fields=["target_type", "target_id"]),
+            GinIndex(OpClass(Upper(SEARCHED_TEXT), name="gin_trgm_ops"), name="audit_entry_search"),
+        ]
         verbose_name_plural = "entries"
 
     def __str__(self) -> str:

@@ -1,30 +1,70 @@
-import django_filters
-import django_tables2 as tables
-from django.db.models import QuerySet
+import json
+from typing import Any
 
+from django import forms
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from apps.audit import exports
+from apps.audit.filters import EntryFilter
 from apps.audit.models import Entry
-from apps.common.lists import ListPage, Search
+from apps.audit.paging import window
+from apps.audit.verification import check_head
 from apps.common.permissions import Permission
+from apps.common.views import Crumb, Page
 
 
-class EntryTable(tables.Table):
-    number = tables.Column()
-    time = tables.DateTimeColumn()
-    actor = tables.Column("Who")
-    summary = tables.Column("What", order_by="action")
-    target = tables.Column("To what")
-    tenant = tables.Column()
+class Position(forms.Form):
+    before = forms.IntegerField(required=False, min_value=0)
+    after = forms.IntegerField(required=False, min_value=0)
 
 
-class EntryFilter(django_filters.FilterSet):
-    q = Search("actor", "action", "target", "tenant")
-
-
-class AuditLog(ListPage):
+class AuditLog(Page):
     title = "Audit log"
+    template_name = "audit/log.html"
     permission = Permission.VIEW_AUDIT
-    table_class = EntryTable
-    filterset_class = EntryFilter
 
-    def get_queryset(self) -> QuerySet[Entry]:
-        return Entry.objects.all()
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        filters, position = EntryFilter(request.GET, Entry.objects.all()), Position(request.GET)
+        # A filter that was not understood must not pass for one that matched everything.
+        entries = filters.qs if filters.is_valid() else Entry.objects.none()
+        refusal = ""
+        if filters.is_valid() and (kind := request.GET.get("export")):
+            try:
+                return exports.download(entries, kind)
+            except ValidationError as error:
+                refusal = " ".join(error.messages)
+        head, finding = check_head()
+        context = self.get_context_data(
+            filters=filters.form,
+            page=window(entries, **position.cleaned_data if position.is_valid() else {}),
+            refusal=refusal,
+            head=head,
+            finding=finding,
+        )
+        return self.render_to_response(context)
+
+
+class EntryDetail(Page):
+    template_name = "audit/entry.html"
+    permission = Permission.VIEW_AUDIT
+
+    @property
+    def title(self) -> str:
+        return f"Entry {self.kwargs['number']}"
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [("Audit log", reverse("audit"))]
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        entry = get_object_or_404(Entry.objects.with_previous_hash(), number=self.kwargs["number"])
+        return super().get_context_data(
+            entry=entry,
+            details=json.dumps(entry.details, indent=2, ensure_ascii=False, sort_keys=True) if entry.details else "",
+            sound=entry.hash == entry.hash_after(entry.previous_hash),
+            earlier=Entry.objects.filter(number__lt=entry.number).first(),
+            later=Entry.objects.filter(number__gt=entry.number).last(),
+        )

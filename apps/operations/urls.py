@@ -2,9 +2,11 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.operations.api import tenants as tenants_api
+from apps.operations.reach import urls as reach
 from apps.operations.views import home, tenants
 
 urlpatterns = [
+    *reach.urlpatterns,
     path("", home.Home.as_view(), name="home"),
     path("tenants/", tenants.TenantList.as_view(), name="tenants"),
     path("tenants/<slug:slug>/", tenants.Overview.as_view(), name="tenant"),
@@ -15,5 +17,6 @@ router = SimpleRouter()
 router.register("tenants", tenants_api.Tenants, basename="tenant")
 api_patterns = [
     *router.urls,
+    *reach.api_patterns,
     path("tenants/<slug:slug>/salts/", tenants_api.SaltVersions.as_view(), name="salts"),
 ]

@@ -7,6 +7,7 @@ from tenancy_admin.stack.errors import StackError
 MANAGE = "manage"
 COMMANDS = {
     "rotate-salt": "Give a tenant a new cache salt.",
+    "import-tenants": "Turn a spreadsheet of tenants into requests.",
     "audit-verify": "Check that the audit log has not been altered.",
     "recover-admin": "Print a one-time link that gives a person administrator access.",
     MANAGE: "Run any Django management command.",

@@ -1,0 +1,1 @@
+"""Turns the spreadsheet that teams already keep into requests. Nothing here approves anything."""

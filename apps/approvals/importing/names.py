@@ -1,0 +1,111 @@
+"""What the words in a row refer to, in a fixed number of queries."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from apps.approvals.importing.reading.grid import quoted
+from apps.approvals.models import AccessRequest, RequestState, Revision
+from apps.catalog.models import DataClass, ServedModel
+from apps.common.slugs import first_free, slug_for
+from apps.tenants.fleet import Fleet
+from apps.tenants.models import Tenant
+
+
+def name_key(name: str) -> str:
+    """Data Science and data-science are one tenant. C++ and C# are two, though their slugs would be one."""
+    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+
+
+class Catalogue:
+    def __init__(self, fleet: Fleet) -> None:
+        self.classes = list(DataClass.objects.all())
+        self.models = list(ServedModel.objects.select_related("cleared_for"))
+        self.on_offer = [each for each in self.models if fleet.serving(each) and not each.retired(fleet.today)]
+
+    def data_class(self, text: str) -> DataClass:
+        key = name_key(text)
+        found = [each for each in self.classes if name_key(each.name) == key]
+        if found := found or [each for each in self.classes if name_key(each.slug) == key]:
+            return found[0]
+        # Never the nearest one: a guess could put the data in a weaker class than was meant.
+        problem = f"{quoted(text)} is not a data class." if text else "Give a data class."
+        raise ValueError(f"{problem} Choose from: {_listed(self.classes)}.")
+
+    def named_models(self, text: str) -> list[ServedModel]:
+        """A model's name may have a slash or a space in it, so those separate only where that names models."""
+        found, unknown = [], []
+        for part in filter(None, (each.strip() for each in re.split(r"[,;|\n]", text))):
+            splits = ([part], re.split(r" (?:[/&+]|and) ", part), part.split(), part.split("/"))
+            tries = ([self._model(name) for name in names] for names in splits)
+            if models := next((each for each in tries if all(each)), None):
+                found += [model for model in models if model]
+            else:
+                unknown.append(part)
+        if unknown:
+            raise ValueError(f"No pool serves {', '.join(map(quoted, unknown[:5]))}. {self.offer}")
+        return list(dict.fromkeys(found))
+
+    @property
+    def offer(self) -> str:
+        if not self.on_offer:
+            return "No model is on offer until an operator registers a pool."
+        return f"The models on offer are: {_listed(self.on_offer)}."
+
+    def _model(self, name: str) -> ServedModel | None:
+        alike = [each for each in self.models if each.name.casefold() == name.casefold()]
+        exact = [each for each in alike if each.name == name]
+        if len(alike) > 1 and not exact:
+            raise ValueError(f"{quoted(name)} could be any of {_listed(alike)}. Use the exact letter case.")
+        return next(iter(exact or alike), None)
+
+
+def _listed(things: Iterable[object]) -> str:
+    return ", ".join(map(str, things))
+
+
+Known = Tenant | AccessRequest
+
+
+@dataclass(frozen=True)
+class Register:
+    """Every tenant, and every request for one that was ever submitted, under each name that it has had."""
+
+    by_name: dict[str, Known]
+    by_slug: dict[str, Known]
+
+    @classmethod
+    def load(cls) -> "Register":
+        tenants = Tenant.objects.select_related("data_class").prefetch_related("memberships__user", "grants__model")
+        by_pk = tenants.in_bulk()
+        requests = (
+            AccessRequest.objects.exclude(state=RequestState.DRAFT)
+            .filter(tenant=None)
+            .select_related("owner", "revision__data_class")
+            .prefetch_related("revision__served_models")
+            .in_bulk()
+        )
+        # Weakest claim first, so that the stronger replace it: former names, then what is over, then what stands.
+        revisions = Revision.objects.exclude(submitted_at=None).order_by("pk")
+        by_name: dict[str, Known] = {
+            name_key(name): known
+            for name, request, tenant in revisions.values_list("name", "request", "request__tenant")
+            if (known := by_pk.get(tenant) or requests.get(request))
+        }
+        by_slug: dict[str, Known] = {}
+        everything: list[Known] = [*requests.values(), *by_pk.values()]
+        for each in sorted(everything, key=lambda each: (_stands(each), isinstance(each, Tenant), each.pk)):
+            by_name[name_key(each.name if isinstance(each, Tenant) else each.current.name)] = each
+            by_slug[each.slug] = each
+        return cls(by_name, by_slug)
+
+    def find(self, name: str, slug: str) -> Known | None:
+        key = name_key(name)
+        return self.by_slug.get(slug) or self.by_name.get(key) or self.by_slug.get(key.replace(" ", "-"))
+
+    def free_slug(self, name: str, also_taken: set[str]) -> str:
+        return first_free(slug_for(name, "tenant"), self.by_slug.keys() | also_taken)
+
+
+def _stands(known: Known) -> bool:
+    return not known.offboarded if isinstance(known, Tenant) else known.under_review

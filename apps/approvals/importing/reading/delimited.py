@@ -1,0 +1,54 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from apps.approvals.importing.reading.grid import Cell, Remark, Row, Sheet, Unreadable, tidy
+
+SEPARATORS = ",;\t|"
+MAX_COLUMNS = 16_384
+
+_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
+_QUOTE_FAULT = "A quotation mark in this row is never closed, or a cell is far too long."
+
+
+def readings(text: str) -> list[Sheet]:
+    """One for each separator that the file could have. The header settles which it is."""
+    separators = SEPARATORS
+    if (hint := _HINT.match(text)) and hint[1] not in '" \r':
+        # Excel obeys this line and does not show it, so it has no row number.
+        separators, text = hint[1], text[hint.end() :]
+    return [Sheet(_rows(text, each), separator=each) for each in separators]
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    well_formed = _is_well_formed(text, separator)
+    number = 0
+    try:
+        for number, values in enumerate(_reader(text, separator, strict=False), 1):
+            # A stray quotation mark is harmless until it swallows the rows below it.
+            if not well_formed and any("\n" in value or "\r" in value for value in values):
+                raise Unreadable(Remark(_QUOTE_FAULT, number))
+            if len(values) > MAX_COLUMNS:
+                raise Unreadable(Remark("This row has more columns than a spreadsheet can.", number))
+            if any(values) and any(cells := [Cell(tidy(value)) for value in values]):
+                yield Row(number, cells)
+    except csv.Error:
+        raise Unreadable(Remark(_QUOTE_FAULT, number + 1)) from None
+
+
+def _is_well_formed(text: str, separator: str) -> bool:
+    try:
+        for _ in _reader(text, separator, strict=True):
+            pass
+    except csv.Error:
+        return False
+    return True
+
+
+def _reader(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
+    # Text mode on Windows turns CR LF into CR CR LF.
+    lines = io.StringIO(text.replace("\r\r\n", "\n"), newline="")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

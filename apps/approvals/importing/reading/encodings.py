@@ -1,0 +1,76 @@
+"""Text files do not say how they are encoded, and statistical detectors fail on a few accented names."""
+
+import codecs
+import re
+
+from apps.approvals.importing.reading.grid import Unreadable
+
+NOT_A_TABLE = "This is not a CSV, TSV or XLSX file. Save the spreadsheet as one of those."
+
+# UTF-32 first, since its little-endian mark begins with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_WESTERN = "àáâãäåæçèéêëìíîïñòóôõöøùúûüßœ"
+# What Excel's plain CSV formats write, likeliest first, with the letters that each is used for.
+_LEGACY = {
+    "cp1252": ("Western European (Windows)", _WESTERN),
+    "mac_roman": ("Western European (Macintosh)", _WESTERN),
+    "cp850": ("Western European (MS-DOS)", _WESTERN),
+    "cp1250": ("Central European (Windows)", "áâäăąćčçďđéęěíîĺľłńňóôöőŕřśşšţťúůüűýźżžß"),
+    "cp1251": ("Cyrillic (Windows)", "".join(map(chr, range(0x430, 0x460)))),
+}
+_SIGNS = "\xa0€£¥\u2013\u2014\u2018\u2019“”„«»…•·°§©®™"
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """The text, and the name of its encoding if that was a guess."""
+    marked = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
+    try:
+        text, guess = content.decode(marked or _unmarked_unicode(content)), ""
+    except UnicodeDecodeError:
+        if marked or b"\0" in content:
+            raise Unreadable(f"{NOT_A_TABLE} If it is one, it is damaged.") from None
+        text, guess = _decode_legacy(content)
+    # Old programs end a file with Ctrl-Z, or pad it.
+    text = text.rstrip("\x1a\0")
+    if _BINARY.search(text):
+        raise Unreadable(NOT_A_TABLE)
+    return text, guess
+
+
+def _unmarked_unicode(content: bytes) -> str:
+    even, odd = content[0:200:2], content[1:200:2]
+    if odd.count(0) > len(odd) / 2:
+        return "utf-16-le"
+    return "utf-16-be" if even.count(0) > len(even) / 2 else "utf-8"
+
+
+def _decode_legacy(content: bytes) -> tuple[str, str]:
+    texts = {name: content.decode(name, "replace") for name in _LEGACY}
+    oddness = {name: _oddness(texts[name], letters) for name, (_, letters) in _LEGACY.items()}
+    best = min(oddness, key=oddness.__getitem__)
+    if _BINARY.search(texts[best].rstrip("\x1a")):
+        raise Unreadable(NOT_A_TABLE)
+    if oddness[best] > 0.25 or "\ufffd" in texts[best]:
+        raise Unreadable("The file's encoding is not clear. Save it as “CSV UTF-8” or as XLSX.")
+    return texts[best], _LEGACY[best][0]
+
+
+def _oddness(text: str, letters: str) -> float:
+    """The share of its words beyond ASCII that nobody would have typed."""
+    words = sorted({word for word in re.findall(r"[A-Za-z\x80-\U0010ffff]+", text) if not word.isascii()})[:2000]
+    return sum(_is_odd(word, letters) for word in words) / len(words)
+
+
+def _is_odd(word: str, letters: str) -> bool:
+    if any(not char.isascii() and char.lower() not in letters and char not in _SIGNS for char in word):
+        return True
+    # A sign inside a word, a capital after a small letter, or a run of accents.
+    patterns = [rf"[^\W\d][{_SIGNS[1:4]}{_SIGNS[8:]}][^\W\d]", r"[a-z][À-ÞŒ]", r"[À-ž]{4}", r"(?i)[a-z][\u0430-\u045f]"]
+    return any(re.search(pattern, word) for pattern in patterns)

@@ -1,0 +1,116 @@
+"""A table's rows as values, with every error that can be found without the database."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+
+from apps.approvals.importing.reading.amounts import NOTHING, check_unit, decimal_marks, parse_amount
+from apps.approvals.importing.reading.grid import MAX_CELL_LENGTH, Cell, Remark, Row, quoted
+from apps.approvals.importing.reading.headers import Field, budget_units
+from apps.approvals.importing.reading.table import Table
+
+CENT = Decimal("0.01")
+MAX_BUDGET = Decimal(10**10) - CENT
+
+_WORD = re.compile(r'[^\s<>()\[\],;"]+')
+# Our own exports put an apostrophe before text that a spreadsheet would run, and ="007" keeps leading zeros.
+_GUARDED = re.compile(r"""'([=+\-@].*)|="(.*)\"""")
+
+
+@dataclass(frozen=True)
+class Record:
+    row: int
+    # By field, for the columns that the file has. A cell with an error is left out.
+    values: dict[Field, Any]
+
+
+class RecordReader:
+    def __init__(self, table: Table, currency: str) -> None:
+        self.table, self.currency = table, currency
+        self.errors: list[Remark] = []
+        self.warnings: list[Remark] = []
+        self._marks = decimal_marks(table.cell(row, Field.BUDGET) for row in table.rows)
+        self._parsers: dict[Field, Callable[[Cell], Any]] = {
+            Field.TENANT: lambda cell: _text(cell, 100),
+            Field.OWNER: _addresses,
+            Field.DATA_CLASS: lambda cell: _text(cell, 100),
+            Field.MODELS: lambda cell: "" if cell.text.casefold() in NOTHING else cell.text,
+            Field.BUDGET: self._budget,
+            Field.COST_CENTRE: lambda cell: "" if cell.text.casefold() in NOTHING - {"na"} else _text(cell, 50),
+            Field.SLUG: lambda cell: _text(cell, 44).lower(),
+        }
+
+    def read(self) -> list[Record]:
+        heading = self.table.heading(Field.BUDGET)
+        try:
+            for unit in budget_units(heading):
+                check_unit(unit, self.currency)
+        except ValueError as error:
+            self.errors.append(Remark(str(error), self.table.header.number, heading))
+        return [self._record(row) for row in self.table.rows if self._lines_up(row)]
+
+    def _lines_up(self, row: Row) -> bool:
+        """In a text file, a cell beyond the header means that the cells before it have shifted."""
+        separator, header = self.table.sheet.separator, self.table.header.cells
+        if separator and any(row.cells[len(header) :]):
+            message = f"This row has more cells than the header. Put a value that contains {separator!r} in quotes."
+            self.errors.append(Remark(message, row.number, header[-1].text or None))
+            return False
+        return True
+
+    def _record(self, row: Row) -> Record:
+        values = {}
+        for which in self.table.columns:
+            cell = self.table.cell(row, which)
+            try:
+                if cell.fault or len(cell.text) > MAX_CELL_LENGTH:
+                    raise ValueError(cell.fault or f"This is longer than {MAX_CELL_LENGTH:,} characters.")
+                values[which] = self._parsers[which](cell)
+            except ValueError as error:
+                self.errors.append(Remark(str(error), row.number, self.table.heading(which)))
+        if exact := values.get(Field.BUDGET):
+            values[Field.BUDGET] = rounded = exact.quantize(CENT, ROUND_HALF_UP)
+            if rounded != exact:
+                self.warnings.append(Remark(f"Rounded to {rounded}.", row.number, self.table.heading(Field.BUDGET)))
+        return Record(row.number, values)
+
+    def _budget(self, cell: Cell) -> Decimal | None:
+        if cell.merged and cell.text:
+            raise ValueError("This budget is merged with the row above. Give each tenant its own.")
+        amount = parse_amount(cell, self.currency, self._marks, comma_separated=self.table.sheet.separator == ",")
+        if amount is not None and amount < CENT:
+            raise ValueError("A budget of nothing could mean no limit or no use. Leave it empty, or give an amount.")
+        if amount is not None and amount > MAX_BUDGET:
+            raise ValueError(f"A budget can be {MAX_BUDGET:,} at most.")
+        return amount
+
+
+def _text(cell: Cell, longest: int) -> str:
+    text = cell.text.replace("\n", " ")
+    if guarded := _GUARDED.fullmatch(text):
+        text = guarded[1] or guarded[2].strip()
+    if len(text) > longest:
+        raise ValueError(f"This has {len(text):,} characters, and {longest} is the most.")
+    return text
+
+
+def _addresses(cell: Cell) -> list[str]:
+    """Whatever stands around them, as in `Ada Lovelace <ada@example.com>`, is passed over."""
+    words = (word.strip("'.").lower().removeprefix("mailto:") for word in _WORD.findall(cell.text))
+    addresses = list(dict.fromkeys(word for word in words if "@" in word))
+    if cell.text and not addresses:
+        raise ValueError(f"{quoted(cell.text)} has no e-mail address. Write it like Ada <ada@example.com>.")
+    for address in addresses:
+        try:
+            validate_email(address if len(address) <= 254 else "")
+        except ValidationError:
+            raise ValueError(f"{quoted(address)} is not a valid e-mail address.") from None
+    # In "ada lovelace@example.com", the last word is an address too, but not hers.
+    if re.search(r"(^|[,;\n<] ?)[^\s@,;<>]+ [^\s@<(\[]+@", cell.text) and not re.search(r"[:\-] \S+@", cell.text):
+        raise ValueError(f"{quoted(cell.text)} has a space in its address. Write it like Ada <ada@example.com>.")
+    return addresses

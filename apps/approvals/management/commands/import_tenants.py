@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from apps.accounts.models import User
+from apps.accounts.services.people import find_person
+from apps.approvals.importing import services
+from apps.approvals.importing.plans import Plan, Upload
+from apps.approvals.importing.reading.grid import Remark
+from apps.approvals.importing.requester import command_line_requester
+from apps.approvals.importing.serializers import ImportResultSerializer
+from apps.common.permissions import Permission, command_line
+
+FAILED, WRONG_CALL = 1, 2
+
+
+class Command(BaseCommand):
+    help = "Submit a request for each new row of a CSV, TSV or XLSX file. With any error, nothing is stored."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--dry-run", action="store_true", help="show what would happen, and store nothing")
+        parser.add_argument("--as", metavar="EMAIL", help="the requester, who then cannot approve the requests")
+        parser.add_argument("--sheet", default="", metavar="NAME", help="if several sheets hold tenants")
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        code = FAILED
+        try:
+            plan = self.run(options)
+        except CommandError as error:
+            plan, code = Plan(errors=[Remark(str(error))]), error.returncode
+        if options["json"]:
+            self.stdout.write(json.dumps(ImportResultSerializer(plan).data))
+        else:
+            self.describe(plan)
+        if plan.errors:
+            raise CommandError("\n".join(["Nothing was stored.", *map(str, plan.errors)]), returncode=code)
+
+    def run(self, options: dict[str, Any]) -> Plan:
+        requester, path = self.requester(options["as"]), options["file"]
+        try:
+            with path.open("rb") as file:
+                upload = Upload.of(file, path.name, options["sheet"])
+        except OSError as error:
+            raise CommandError(f"{path} cannot be read: {error.strerror}.", returncode=WRONG_CALL) from error
+        if options["dry_run"]:
+            return services.preview(requester, upload)
+        try:
+            return services.import_tenants(requester, upload, through=command_line())
+        except ValidationError as error:
+            raise CommandError(" ".join(error.messages)) from error
+
+    def requester(self, email: str | None) -> User:
+        if email is None:
+            return command_line_requester()
+        if (user := find_person(email)) and user.can(Permission.IMPORT_TENANTS):
+            return user
+        raise CommandError(f"{email} is not someone whose roles let them import tenants.", returncode=WRONG_CALL)
+
+    def describe(self, plan: Plan) -> None:
+        if plan.ignored_columns:
+            self.stdout.write(f"Ignored columns: {', '.join(plan.ignored_columns)}")
+        for warning in plan.warnings:
+            self.stdout.write(f"Warning: {warning}")
+        if not plan.errors:
+            for line in plan.lines:
+                self.stdout.write(f"Row {line.row}: {line.slug}, {line.outcome}")
+            submitted = f"Requests {'submitted' if plan.created else 'to submit'}: {len(plan.new)}."
+            self.stdout.write(f"{submitted} Unchanged: {len(plan.unchanged)}. Differing: {len(plan.differing)}.")
