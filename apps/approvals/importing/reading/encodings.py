@@ -22,9 +22,18 @@ _LEGACY = {
     "mac_roman": ("Western European (Macintosh)", _WESTERN),
     "cp850": ("Western European (MS-DOS)", _WESTERN),
     "cp1250": ("Central European (Windows)", "áâäăąćčçďđéęěíîĺľłńňóôöőŕřśşšţťúůüűýźżžß"),
-    "cp1251": ("Cyrillic (Windows)", "".join(map(chr, range(0x430, 0x460)))),
+    "cp1251": ("Cyrillic (Windows)", "".join(map(chr, [*range(0x430, 0x450), 0x451, 0x454, 0x456, 0x457]))),
 }
 _SIGNS = "\xa0€£¥\u2013\u2014\u2018\u2019“”„«»…•·°§©®™"
+_ODD = re.compile(
+    r"""
+    [£¥•·§©®™][^\W\d] | [^\W\d][€«»…°][^\W\d]  # a sign where a letter should be
+    | [a-z][À-ÞŒ] | [\u0430-\u044f][\u0410-\u042f]  # a capital after a small letter
+    | [À-ž]{4}  # a run of accents
+    | [A-Za-z][\u0400-\u045f] | [\u0400-\u045f][A-Za-z]  # two alphabets
+    """,
+    re.VERBOSE,
+)
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
@@ -71,6 +80,4 @@ def _oddness(text: str, letters: str) -> float:
 def _is_odd(word: str, letters: str) -> bool:
     if any(not char.isascii() and char.lower() not in letters and char not in _SIGNS for char in word):
         return True
-    # A sign inside a word, a capital after a small letter, or a run of accents.
-    patterns = [rf"[^\W\d][{_SIGNS[1:4]}{_SIGNS[8:]}][^\W\d]", r"[a-z][À-ÞŒ]", r"[À-ž]{4}", r"(?i)[a-z][\u0430-\u045f]"]
-    return any(re.search(pattern, word) for pattern in patterns)
+    return bool(_ODD.search(word))

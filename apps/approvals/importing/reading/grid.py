@@ -24,7 +24,7 @@ class Remark:
     column: str | None = None
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [self.row and f"Row {self.row}", self.column]))
+        place = ", ".join(filter(None, [f"Row {self.row}" if self.row else "", self.column]))
         return f"{place}: {self.message}" if place else self.message
 
 
