@@ -60,9 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in {"up": up, "status": status, "run": run}.items():
         summary = module.SUMMARY
-        command = commands.add_parser(
-            name, parents=[common], help=summary, description=summary, allow_abbrev=False
-        )
+        command = commands.add_parser(name, parents=[common], help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(handler=module.handle)
     for name, summary in management.COMMANDS.items():

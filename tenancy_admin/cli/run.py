@@ -27,9 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         listener.add_argument("--port", type=int, required=True)
     for background in (worker, beat, consumer):
         background.add_argument("--ready-file", type=Path, metavar="FILE", help="made once it has started")
-    portal.add_argument(
-        "--processes", type=int, default=2, metavar="N", help="of 4 threads each (%(default)s)"
-    )
+    portal.add_argument("--processes", type=int, default=2, metavar="N", help="of 4 threads each (%(default)s)")
     worker.add_argument("--threads", type=int, default=4, metavar="N", help="jobs at once (%(default)s)")
     gateway.add_argument("--log-dir", required=True, metavar="FOLDER", help="holds usage until it is stored")
 
@@ -63,9 +61,7 @@ def _portal(options: Namespace) -> None:
 
 
 def _gateway(options: Namespace) -> None:
-    _become(
-        "tenancy_gateway", "--host", options.host, "--port", str(options.port), "--log-dir", options.log_dir
-    )
+    _become("tenancy_gateway", "--host", options.host, "--port", str(options.port), "--log-dir", options.log_dir)
 
 
 def _worker(options: Namespace) -> None:

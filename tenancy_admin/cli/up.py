@@ -10,19 +10,13 @@ SUMMARY = "Run everything in the foreground, installing the servers on first use
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--demo", action="store_true", help="with a sample organisation and one-click sign-in"
-    )
+    parser.add_argument("--demo", action="store_true", help="with a sample organisation and one-click sign-in")
     parser.add_argument(
         "--vllm", metavar="URL", help="the demo's shared pool is this server; its key goes in VLLM_API_KEY"
     )
     network = parser.add_argument_group("network", "Each is also a variable, such as TENANCY_TLS_KEY.")
-    network.add_argument(
-        "--port", metavar="N", help=f"the portal's port ({exposure.DEFAULT_PORT}); tenants call N+1"
-    )
-    network.add_argument(
-        "--listen", metavar="ADDRESS", help="the address of both; beyond loopback, TLS is needed"
-    )
+    network.add_argument("--port", metavar="N", help=f"the portal's port ({exposure.DEFAULT_PORT}); tenants call N+1")
+    network.add_argument("--listen", metavar="ADDRESS", help="the address of both; beyond loopback, TLS is needed")
     network.add_argument("--tls-certificate", metavar="FILE", help="a PEM certificate, followed by its chain")
     network.add_argument("--tls-key", metavar="FILE", help="the certificate's private key")
     network.add_argument("--portal-url", metavar="URL", help="the portal's address in links")
@@ -34,9 +28,7 @@ def handle(options: Namespace) -> int:
     from tenancy_admin.stack.up import up
 
     if options.vllm and not options.demo:
-        raise SettingError(
-            "--vllm goes with --demo. In a real installation, register the pool in the portal."
-        )
+        raise SettingError("--vllm goes with --demo. In a real installation, register the pool in the portal.")
     up(
         named_folder() or DataFolder.default(demo=options.demo),
         exposure.Exposure.resolve(**{name: getattr(options, name) for name in exposure.SETTINGS}),

@@ -26,8 +26,7 @@ class Tls:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.certificate, self.key, password="")
         except OSError as error:
             raise SettingError(
-                f"{self.certificate} and {self.key} must be a PEM certificate and its unencrypted key: "
-                f"{error}"
+                f"{self.certificate} and {self.key} must be a PEM certificate and its unencrypted key: {error}"
             ) from error
 
 

@@ -39,9 +39,7 @@ class Nginx(Service):
             layout = replace(layout, tls=linked)
         (self.folder / "nginx.conf").write_text(render(layout))
         # Relative paths, because root's workers run as a user who cannot walk down to this folder.
-        return Command(
-            [self.programs / "sbin/nginx", "-p", "./", "-c", "nginx.conf", "-e", "stderr"], self.folder
-        )
+        return Command([self.programs / "sbin/nginx", "-p", "./", "-c", "nginx.conf", "-e", "stderr"], self.folder)
 
     def answers(self) -> bool:
         return not http_problem(f"http://{self.layout.internal_listen}/", meanings={404: ""})

@@ -45,9 +45,7 @@ def _refusals() -> dict[Refusal, str]:
     routes = ", ".join(f"{method} {path}" for method, path in ALLOWED)
     megabytes = MAX_BODY_BYTES // 2**20
     return {
-        Refusal(
-            400, "bad_request", "The request is not valid HTTP, or is too long."
-        ): "400 411 414 494 501 505",
+        Refusal(400, "bad_request", "The request is not valid HTTP, or is too long."): "400 411 414 494 501 505",
         Refusal(400, "https_required", "This port speaks HTTPS. Start the URL with https://."): "497",
         Refusal(404, "route_not_allowed", f"This route is not served. These are: {routes}."): "403 404 405",
         Refusal(413, "body_too_large", f"The request body is larger than {megabytes} MB."): "413",
@@ -74,9 +72,7 @@ def render(layout: Layout) -> str:
         internal_listen=layout.internal_listen,
         portals=_upstreams(layout.portals, layout),
         gateways=_upstreams(layout.gateways, layout),
-        allowed=_block(
-            [f'"~^{method} {re.escape(path)}[? ]" "{method} {path}";' for method, path in ALLOWED]
-        ),
+        allowed=_block([f'"~^{method} {re.escape(path)}[? ]" "{method} {path}";' for method, path in ALLOWED]),
         max_body_bytes=MAX_BODY_BYTES,
         refusals=_block([_refusal(refusal, causes) for refusal, causes in _refusals().items()]),
     )
@@ -93,9 +89,7 @@ def _upstreams(addresses: Sequence[str], layout: Layout) -> str:
 
 def _refusal(refusal: Refusal, causes: str) -> str:
     kind = "invalid_request_error" if refusal.status < 500 else "api_error"
-    body = json.dumps(
-        {"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}}
-    )
+    body = json.dumps({"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}})
     page = f"/refusals/{refusal.code}"
     return (
         f"error_page {causes} ={refusal.status} {page};\n"

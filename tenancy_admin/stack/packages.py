@@ -106,9 +106,7 @@ def _locked(line: str) -> rattler.RepoDataRecord:
     path, sha256 = line.split()
     subdir, file_name = path.split("/")
     name, version, build = file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
-    package = rattler.PackageRecord(
-        name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256)
-    )
+    package = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256))
     channel = rattler.Channel(CHANNEL).base_url
     return rattler.RepoDataRecord(package, file_name, channel + path, channel)
 

@@ -20,17 +20,13 @@ PORTS = ("postgres", "redis", "vault", "portal", "gateway", "nginx", "engine-sha
 
 
 class Plan:
-    def __init__(
-        self, folder: DataFolder, installation: Installation, exposure: Exposure, programs: Path
-    ) -> None:
+    def __init__(self, folder: DataFolder, installation: Installation, exposure: Exposure, programs: Path) -> None:
         self.folder = folder
         self.installation = installation
         self.exposure = exposure
         self.programs = programs
         ports, logs = installation.ports, folder.logs
-        self.postgres = Postgres(
-            programs, folder / "postgres", logs, ports["postgres"], installation.postgres_password
-        )
+        self.postgres = Postgres(programs, folder / "postgres", logs, ports["postgres"], installation.postgres_password)
         self.redis = Redis(programs, folder / "redis", logs, ports["redis"], installation.redis_password)
         self.vault = Vault(programs, folder / "vault", logs, ports["vault"], installation.approles)
         self.state = folder / "state"
@@ -100,9 +96,7 @@ class Plan:
             **self._approle_variables("gateway"),
         }
         arguments = ["tenancy_admin", "run", "gateway", *options]
-        return Program(
-            "gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz"
-        )
+        return Program("gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz")
 
     def _django_variables(self, role: str) -> dict[str, str]:
         return {"TENANCY_DATA_DIR": str(self.folder.path), **self._approle_variables(role)}

@@ -33,9 +33,7 @@ def require_free(host: str, port: int, purpose: str) -> None:
             raise StackError(
                 f"Port {port}, for {purpose}, is already in use. Free it, or choose another with --port."
             ) from error
-        raise StackError(
-            f"Cannot listen on {address(host, port)} for {purpose}: {error.strerror}."
-        ) from error
+        raise StackError(f"Cannot listen on {address(host, port)} for {purpose}: {error.strerror}.") from error
 
 
 def address(host: str, port: int) -> str:

@@ -78,9 +78,7 @@ class Postgres(Service):
         # inside the folder, it reaches it as its own working directory, and nothing has to be opened up.
         data = OWN_FOLDER if account and OWN_FOLDER.exists() else folder
         mode = ["--single"] if single_user else []
-        return Command(
-            [self.programs / "bin" / program, *mode, "-D", data, *options], folder, account=account
-        )
+        return Command([self.programs / "bin" / program, *mode, "-D", data, *options], folder, account=account)
 
 
 def _run(command: Command, statements: str = "") -> None:

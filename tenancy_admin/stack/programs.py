@@ -81,6 +81,4 @@ class Task(Program):
                 self.output = stdout.read().decode(errors="replace")
 
     def failure(self, what_happened: str) -> StackError:
-        return StackError(
-            f"{self.name} {what_happened}, for the reason above. The logs are in {self.log.parent}."
-        )
+        return StackError(f"{self.name} {what_happened}, for the reason above. The logs are in {self.log.parent}.")

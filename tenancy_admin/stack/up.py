@@ -79,6 +79,4 @@ def _announce(plan: Plan, setup_url: str | None) -> None:
         say("This is a demo: anyone who can reach the portal can sign in, in any role.")
     if setup_url:
         print(f"Create the first administrator with this one-time link: {setup_url}")
-    print(
-        f"Ready at {exposure.portal_url} (tenants call {exposure.gateway_url}). Ctrl-C stops it.", flush=True
-    )
+    print(f"Ready at {exposure.portal_url} (tenants call {exposure.gateway_url}). Ctrl-C stops it.", flush=True)

@@ -94,9 +94,7 @@ class Keyholder:
 class Vault(Service):
     name = "vault"
 
-    def __init__(
-        self, programs: Path, folder: Path, logs: Path, port: int, approles: Mapping[str, AppRole]
-    ) -> None:
+    def __init__(self, programs: Path, folder: Path, logs: Path, port: int, approles: Mapping[str, AppRole]) -> None:
         super().__init__(logs)
         self.programs = programs
         self.folder = folder

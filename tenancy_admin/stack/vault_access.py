@@ -50,9 +50,7 @@ def provision(root: hvac.Client, approles: Mapping[str, AppRole]) -> None:
     for role, credentials in approles.items():
         name = f"tenancy-{role}"
         root.sys.create_or_update_policy(name, policy(role))
-        root.auth.approle.create_or_update_approle(
-            name, token_policies=[name], token_ttl="1h", token_max_ttl="24h"
-        )
+        root.auth.approle.create_or_update_approle(name, token_policies=[name], token_ttl="1h", token_max_ttl="24h")
         root.auth.approle.update_role_id(name, credentials.role_id)
         if not _knows(root, name, credentials.secret_id):
             root.auth.approle.create_custom_secret_id(name, credentials.secret_id)

@@ -97,12 +97,8 @@ def test_json_is_one_document_even_with_no_installation(cli):
 def test_status_checks_external_servers(cli, postgres, redis_server, vault):
     nowhere = f"http://127.0.0.1:{free_port()}"
     servers = {"DATABASE": postgres.url, "REDIS": redis_server.url, "VAULT": vault.url}
-    urls = {
-        f"TENANCY_{name}_URL": url for name, url in {**servers, "PORTAL": nowhere, "GATEWAY": nowhere}.items()
-    }
-    rest = {
-        f"TENANCY_{name}": "x" for name in ("SECRET_KEY", "VAULT_ROLE_ID", "VAULT_SECRET_ID", "STATE_DIR")
-    }
+    urls = {f"TENANCY_{name}_URL": url for name, url in {**servers, "PORTAL": nowhere, "GATEWAY": nowhere}.items()}
+    rest = {f"TENANCY_{name}": "x" for name in ("SECRET_KEY", "VAULT_ROLE_ID", "VAULT_SECRET_ID", "STATE_DIR")}
 
     result = cli("status", "--json", **urls, **rest)
 

@@ -102,9 +102,7 @@ def test_the_keyholder_initialises_vault_and_opens_it_again_after_a_restart(tmp_
             eventually(lambda: not ready.exists())
             vault.start()
             eventually(ready.exists)
-            assert (
-                "tenancy-gateway" in hvac.Client(vault.url).auth.approle.login(*gateway)["auth"]["policies"]
-            )
+            assert "tenancy-gateway" in hvac.Client(vault.url).auth.approle.login(*gateway)["auth"]["policies"]
         finally:
             keyholder.kill()
             keyholder.wait()

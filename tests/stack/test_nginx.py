@@ -130,9 +130,7 @@ def test_a_stream_is_passed_on_before_it_ends(layout):
 
 def test_requests_spread_over_replicas_on_connections_that_are_kept(layout):
     with requests.Session() as session:
-        ports = [
-            tuple(session.post(f"http://{layout.gateway_listen}{CHAT}").json()["ports"]) for _ in range(12)
-        ]
+        ports = [tuple(session.post(f"http://{layout.gateway_listen}{CHAT}").json()["ports"]) for _ in range(12)]
 
     assert len({replica for replica, _ in ports}) == 2
     assert len(set(ports)) < len(ports)

@@ -102,9 +102,7 @@ def test_every_killed_child_comes_back_and_vault_stays_sealed_only_on_purpose(in
         for name in names:
             os.kill(before[name], signal.SIGKILL)
         for name in names:
-            eventually(
-                lambda name=name: (now := installation.services[name]).pid != before[name] and now.started
-            )
+            eventually(lambda name=name: (now := installation.services[name]).pid != before[name] and now.started)
 
     keyholder.client(keyholder.mint_root_token()).sys.seal()
     # Once it has restarted nginx, the supervisor has had every chance to unseal Vault.
@@ -183,16 +181,12 @@ def self_signed(folder, address):
     now = datetime.datetime.now(datetime.UTC)
     day = datetime.timedelta(days=1)
     certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
     certificate_file, key_file = folder / "my $certificate.pem", folder / "key.pem"
     certificate_file.write_bytes(certificate.public_bytes(pem))
-    key_file.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    key_file.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
     return certificate_file, key_file

@@ -48,9 +48,7 @@ class Pages:
 
         context.on("request", check_origin)
         context.on("weberror", lambda thrown: self.problems.append(f"Page error: {thrown.error}"))
-        context.expose_function(
-            "reportViolation", lambda text: self.problems.append(f"CSP violation: {text}")
-        )
+        context.expose_function("reportViolation", lambda text: self.problems.append(f"CSP violation: {text}"))
         context.add_init_script(REPORT_VIOLATIONS)
         return context.new_page()
 
