@@ -27,9 +27,7 @@ LEAST_GAP_SECONDS = 0.02
 
 
 class Follower:
-    def __init__(
-        self, redis: Redis, vault: Vault, folder: Folder, gateway: str, lease_seconds: float
-    ) -> None:
+    def __init__(self, redis: Redis, vault: Vault, folder: Folder, gateway: str, lease_seconds: float) -> None:
         self._redis: Any = redis
         self._folder = folder
         self._names = channel.Names(gateway)

@@ -37,9 +37,7 @@ class Refusal(Exception):
     def body(self, path: str) -> bytes:
         kind = _TYPES.get(self.status, "api_error" if self.status >= 500 else "invalid_request_error")
         error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
-        return orjson.dumps(
-            {"type": "error", "error": error} if path == routes.MESSAGES else {"error": error}
-        )
+        return orjson.dumps({"type": "error", "error": error} if path == routes.MESSAGES else {"error": error})
 
 
 def bad_request(code: str, message: str, param: str | None = None, *, status: int = 400) -> Refusal:
@@ -51,9 +49,7 @@ def denied(status: int, code: str, message: str) -> Refusal:
 
 
 def unavailable(code: str, message: str) -> Refusal:
-    return Refusal(
-        503, Outcome.UNAVAILABLE, code, f"{message} Try again shortly.", headers={"Retry-After": "1"}
-    )
+    return Refusal(503, Outcome.UNAVAILABLE, code, f"{message} Try again shortly.", headers={"Retry-After": "1"})
 
 
 def engine_error(code: str, message: str) -> Refusal:

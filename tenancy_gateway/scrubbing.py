@@ -46,9 +46,7 @@ class Scrubber:
             message = "This model's engine does not serve it on this route."
             return Refusal(404, Outcome.ENGINE_ERROR, "not_served", message)
         if status in (401, 403):
-            return engine_error(
-                "engine_key_refused", "The engine refused the gateway's key. Tell an operator."
-            )
+            return engine_error("engine_key_refused", "The engine refused the gateway's key. Tell an operator.")
         if status in (429, 503):
             return unavailable("engine_busy", "The engine cannot take this request now.")
         return engine_error("engine_error", "The engine failed to answer. Try again, or tell an operator.")

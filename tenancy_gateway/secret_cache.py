@@ -81,11 +81,7 @@ class SecretCache:
                 scopes[salt.scope] = max(salt.version, scopes.get(salt.scope, 0))
         self.salts.want(scopes, keep_old=keep_old_salts)
         self.engine_keys.want(
-            {
-                name: pool.engine_key_version
-                for name, pool in snapshot.pools.items()
-                if pool.engine_key_version
-            }
+            {name: pool.engine_key_version for name, pool in snapshot.pools.items() if pool.engine_key_version}
         )
         self._has_snapshot = True
         self._wake.set()

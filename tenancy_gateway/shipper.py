@@ -101,9 +101,7 @@ class Shipper:
     async def _collect_receipts(self) -> None:
         names = [feed.receipt_name(shipment.receipt) for shipment in self._unconfirmed]
         found = await self._redis.mget(names)
-        self._unconfirmed = [
-            each for each, stored in zip(self._unconfirmed, found, strict=True) if not stored
-        ]
+        self._unconfirmed = [each for each, stored in zip(self._unconfirmed, found, strict=True) if not stored]
         if any(found):
             await self._redis.delete(*(name for name, stored in zip(names, found, strict=True) if stored))
 
@@ -114,6 +112,4 @@ class Shipper:
             if await self._redis.xrange(feed.STREAM, shipment.entry_id, shipment.entry_id):
                 return
             if not await self._redis.exists(feed.receipt_name(shipment.receipt)):
-                await self._send(
-                    shipment, usage_log.read_lines(shipment.segment, shipment.start, shipment.size)
-                )
+                await self._send(shipment, usage_log.read_lines(shipment.segment, shipment.start, shipment.size))

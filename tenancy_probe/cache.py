@@ -66,9 +66,7 @@ def check_cache(
         if not any(each.leaked for each in rounds_of(samples)):
             raise
     rounds = rounds_of(samples)
-    return CacheReport(
-        judge(rounds), samples, trials=samples[-1].trial, leak_rate_bound=leak_rate_bound(rounds)
-    )
+    return CacheReport(judge(rounds), samples, trials=samples[-1].trial, leak_rate_bound=leak_rate_bound(rounds))
 
 
 def _run_round(
@@ -103,9 +101,7 @@ def _client_fields(arm: Arm) -> dict[str, object]:
 
 def _validate(routes: Sequence[str], trials: int, block_size: int | None) -> None:
     if not routes or not set(routes) <= set(ROUTES):
-        raise ValueError(
-            f"The cache check needs one or more of the routes {', '.join(ROUTES)}; got {routes!r}."
-        )
+        raise ValueError(f"The cache check needs one or more of the routes {', '.join(ROUTES)}; got {routes!r}.")
     if trials < 1:
         raise ValueError(f"The cache check needs at least one trial; got {trials}.")
     if block_size is not None and block_size < 1:

@@ -128,9 +128,7 @@ class _Engine:
             problem = "it refused the API key" if self.api_key else "it needs an API key"
             raise self.error(f"{problem}. Enter the key that vLLM was given in --api-key or VLLM_API_KEY.")
         if 300 <= reply.status < 400:
-            raise self.error(
-                f"{path} redirects elsewhere. Enter the final address; redirects are not followed."
-            )
+            raise self.error(f"{path} redirects elsewhere. Enter the final address; redirects are not followed.")
         if reply.status != 200:
             raise self.not_vllm(f"{path} answered HTTP {reply.status}")
         return self.decode(path, reply, shape)

@@ -102,9 +102,7 @@ def _read(response: requests.Response, deadline: float) -> bytes:
     for chunk in response.iter_content(16 * 1024):
         body += chunk
         if len(body) > MAX_REPLY_BYTES:
-            raise TransportError(
-                f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB. Check the address."
-            )
+            raise TransportError(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB. Check the address.")
         if time.monotonic() > deadline:
             raise TimeoutError
     return bytes(body)

@@ -1,4 +1,4 @@
-from typing import Any
+from collections.abc import Callable
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
@@ -10,11 +10,12 @@ from rest_framework.response import Response
 from apps.approvals import serializers as shapes
 from apps.approvals import summary
 from apps.approvals.models import AccessRequest
-from apps.approvals.options import compare_pools
+from apps.approvals.options import compare_pools, models_on_offer, pools_open_to
 from apps.approvals.services import requesting, reviewing
 from apps.approvals.views.reading import RequestFilter
+from apps.catalog.models import DataClass
 from apps.common.api import Endpoint
-from apps.common.permissions import Permission
+from apps.common.permissions import Permission, require
 
 
 class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
@@ -70,20 +71,20 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
         return self.act(requesting.withdraw, shapes.TextSerializer)
 
     @extend_schema(request=shapes.RemarkSerializer)
-    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    @action(methods=["post"], detail=True)
     def ask(self, request: Request, pk: str) -> Response:
-        return self.act(reviewing.ask, shapes.RemarkSerializer)
+        return self.decide(reviewing.ask, shapes.RemarkSerializer)
 
     @extend_schema(request=shapes.RemarkSerializer)
-    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    @action(methods=["post"], detail=True)
     def deny(self, request: Request, pk: str) -> Response:
-        return self.act(reviewing.deny, shapes.RemarkSerializer)
+        return self.decide(reviewing.deny, shapes.RemarkSerializer)
 
     @extend_schema(request=shapes.ApprovalSerializer)
-    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    @action(methods=["post"], detail=True)
     def approve(self, request: Request, pk: str) -> Response:
         """Terms that are left out are as requested. The state stays `submitted` while a second approval is due."""
-        return self.act(reviewing.approve, shapes.ApprovalSerializer)
+        return self.decide(reviewing.approve, shapes.ApprovalSerializer)
 
     @extend_schema(responses=shapes.OptionSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])
@@ -105,7 +106,20 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
     def history(self, request: Request, pk: str) -> Response:
         return Response(shapes.EventSerializer(summary.history(self.get_object()), many=True).data)
 
-    def act(self, service: Any, body: type[serializers.Serializer]) -> Response:
+    @extend_schema(responses=shapes.ChoicesSerializer)
+    @action(detail=False, pagination_class=None, filter_backends=[])
+    def choices(self, request: Request) -> Response:
+        """What the request form offers."""
+        offer = {"data_classes": DataClass.objects.all(), "models": models_on_offer(), "pools": pools_open_to(None)}
+        return Response(shapes.ChoicesSerializer(offer).data)
+
+    def decide(self, service: Callable[..., object], body: type[serializers.Serializer]) -> Response:
+        # In this order, so that someone else's request is 404 and a forbidden decision is 403 whatever its body.
+        self.get_object()
+        require(self.user, Permission.REVIEW_REQUESTS)
+        return self.act(service, body)
+
+    def act(self, service: Callable[..., object], body: type[serializers.Serializer]) -> Response:
         access_request = self.get_object()
         service(self.user, access_request, **self.parse(body))
         return self.show(access_request)

@@ -1,14 +1,17 @@
-"""The pools that could serve a request, side by side."""
+"""What a request can ask for, and the pools that could serve it, side by side."""
 
 from dataclasses import dataclass
 from decimal import Decimal
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from apps.approvals.models import AccessRequest, Revision
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, ServedModel
 from apps.catalog.prices import PriceList
 from apps.tenants.fleet import Fleet
-from apps.tenants.models import Terms
+from apps.tenants.models import Grant, Tenant, Terms
 from apps.tenants.placement import Reason, Rule
 
 DAYS_A_MONTH = 30
@@ -41,6 +44,16 @@ class ModelOptions:
     def for_owner(self) -> list[Option]:
         """Another tenant's dedicated pool is left out, since its name may say whose it is."""
         return [each for each in self.options if all(reason.rule is not Rule.DEDICATED for reason in each.reasons)]
+
+
+def models_on_offer() -> QuerySet[ServedModel]:
+    return ServedModel.objects.exclude(pools=None).exclude(retires_on__lte=timezone.localdate())
+
+
+def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
+    """Not those dedicated to someone else, whose names may say to whom."""
+    taken = Grant.objects.current().exclude(tenant=tenant.pk if tenant else 0).values("pool")
+    return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
 
 
 def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:

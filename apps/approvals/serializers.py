@@ -39,6 +39,23 @@ class RequestSerializer(serializers.ModelSerializer):
         fields = ["id", "state", "is_change", "tenant", "requester", "owner", "revision", "submitted_at", "answers"]
 
 
+class DataClassChoiceSerializer(serializers.ModelSerializer):
+    data_kinds = serializers.ListField(source="kinds", child=serializers.CharField())
+
+    class Meta:
+        model = DataClass
+        fields = ["slug", "name", "description", "data_kinds"]
+
+
+class ChoicesSerializer(serializers.Serializer):
+    data_classes = DataClassChoiceSerializer(many=True)
+    models = serializers.ListField(child=serializers.CharField())
+    pools = serializers.SerializerMethodField()
+
+    def get_pools(self, offer: dict[str, Any]) -> list[str]:
+        return [pool.slug for pool in offer["pools"]]
+
+
 class TextSerializer(serializers.Serializer):
     text = serializers.CharField(max_length=2000, allow_blank=True, default="")
 

@@ -8,7 +8,7 @@ import django_filters
 import django_tables2 as tables
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.utils.text import slugify
+from django.utils.text import capfirst, slugify
 
 from apps.common import spreadsheets
 from apps.common.templatetags.ui import badge, money
@@ -38,7 +38,7 @@ class BadgeColumn(tables.Column):
         return badge(value)
 
     def value(self, value: Any) -> str:
-        return str(value)
+        return capfirst(str(value))
 
 
 class NamesColumn(tables.Column):

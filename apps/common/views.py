@@ -24,6 +24,7 @@ Crumb = tuple[str, str]
 class Guarded(View):
     """Signing in is required by middleware. This adds a permission, checked before anything else runs."""
 
+    http_method_names = ["get", "head", "post"]
     permission: Permission | None = None
 
     @property

@@ -15,7 +15,7 @@ from apps.lifecycle.offboarding import offboard
 from apps.salts.models import CacheScope
 from apps.salts.services import set_window
 from apps.tenants.api.base import TenantEndpoint
-from apps.tenants.models import TopUp
+from apps.tenants.models import Tenant, TopUp
 from apps.tenants.services import budgets, states
 
 
@@ -65,13 +65,21 @@ class RotatePool(Endpoint, APIView):
 
 
 class RotationWindow(TenantEndpoint, APIView):
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user, or_holder_of=Permission.ROTATE_SALTS)
+
     @extend_schema(request=WindowSerializer, responses=WindowSerializer)
     def put(self, request: Request, slug: str) -> Response:
         """Four hours from `window_hour`, in the billing time zone. Monday is day 0, and null is any day."""
         return Response(WindowSerializer(set_window(self.user, self.tenant, **self.parse(WindowSerializer))).data)
 
 
-class Suspend(TenantEndpoint, APIView):
+class Stop(TenantEndpoint, APIView):
+    def check_tenant(self, tenant: Tenant) -> None:
+        tenant.require_owner(self.user, or_holder_of=Permission.CONTROL_TENANTS)
+
+
+class Suspend(Stop):
     @extend_schema(request=ReasonSerializer, responses=StateSerializer)
     def post(self, request: Request, slug: str) -> Response:
         states.suspend(self.user, self.tenant, **self.parse(ReasonSerializer))
@@ -87,7 +95,7 @@ class Resume(TenantEndpoint, APIView):
         return Response({"state": self.tenant.state, "applied": apply_now()})
 
 
-class Offboard(TenantEndpoint, APIView):
+class Offboard(Stop):
     @extend_schema(request=OffboardSerializer, responses={202: JobSerializer})
     def post(self, request: Request, slug: str) -> Response:
         job = offboard(self.user, self.tenant, **self.parse(OffboardSerializer))

@@ -21,9 +21,7 @@ RATE = Rate(Decimal("0.20"), Decimal("0.02"), Decimal("0.80"))
 def populate(rig: Rig, whole: Server, streamed: Server, tenants: int, keys_each: int) -> list[str]:
     """Returns the keys, in an order in which neighbours belong to different tenants."""
     upstreams = {WHOLE_MODEL: whole, STREAMED_MODEL: streamed, HELD_MODEL: streamed}
-    grants = {
-        model: GrantConfig(rig.add_pool(each.url, rates={model: RATE})) for model, each in upstreams.items()
-    }
+    grants = {model: GrantConfig(rig.add_pool(each.url, rates={model: RATE})) for model, each in upstreams.items()}
     added = [rig.add_tenant(grants[WHOLE_MODEL].pool, grants=grants, limits=LIMITS) for _ in range(tenants)]
     more = [rig.add_key(tenant.slug) for _ in range(keys_each - 1) for tenant in added]
     return [tenant.key for tenant in added] + more

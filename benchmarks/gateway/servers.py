@@ -44,9 +44,7 @@ class Nginx(Server):
             action = 'proxy_pass http://engine; proxy_set_header Connection ""; proxy_buffering off;'
         else:
             pool, action = "", f"return 200 '{json.dumps(ANSWER)}';"
-        temporary = " ".join(
-            f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
-        )
+        temporary = " ".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
         (self.folder / "nginx.conf").write_text(f"""
             daemon off; master_process off; pid nginx.pid; events {{}}
             user {self.folder.owner()} {self.folder.group()};
@@ -56,16 +54,12 @@ class Nginx(Server):
                 server {{ listen {LOOPBACK}:{self.port}; location / {{ {action} }} }}
             }}
         """)
-        return Command(
-            [install_servers() / "sbin/nginx", "-p", "./", "-c", "nginx.conf", "-e", "stderr"], self.folder
-        )
+        return Command([install_servers() / "sbin/nginx", "-p", "./", "-c", "nginx.conf", "-e", "stderr"], self.folder)
 
 
 class StreamingEngine(Server):
     def prepare(self) -> Command:
-        return Command(
-            [sys.executable, "-m", "benchmarks.gateway.engine", str(self.port)], Path.cwd(), os.environ
-        )
+        return Command([sys.executable, "-m", "benchmarks.gateway.engine", str(self.port)], Path.cwd(), os.environ)
 
 
 class LiteLLM(Server):

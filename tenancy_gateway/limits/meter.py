@@ -88,9 +88,7 @@ class Meter:
         return self.caps.budget is not None and self.spent >= self.caps.budget
 
     def take_report(self) -> Report:
-        report = Report(
-            self.caps, self.open, self.used_tokens, self.refunds, self.costs, self.counter, self.spent
-        )
+        report = Report(self.caps, self.open, self.used_tokens, self.refunds, self.costs, self.counter, self.spent)
         self.used_tokens, self.refunds, self.costs = 0, {}, {}
         return report
 

@@ -86,11 +86,7 @@ def _end_user(path: str, body: dict[str, Any]) -> str:
 def _check_choices(body: dict[str, Any], extras: frozenset[str]) -> None:
     choices = body.get("n")
     # The type matters: the engine would read "1000" as a number.
-    if (
-        choices is not None
-        and "n" not in extras
-        and not (type(choices) is int and 1 <= choices <= MAX_CHOICES)
-    ):
+    if choices is not None and "n" not in extras and not (type(choices) is int and 1 <= choices <= MAX_CHOICES):
         raise bad_request("invalid_value", f"`n` must be a whole number from 1 to {MAX_CHOICES}.", "n")
 
 
@@ -99,9 +95,7 @@ def _check_template_switches(body: dict[str, Any], extras: frozenset[str]) -> No
     if variables is None or "chat_template_kwargs" in extras:
         return
     if not isinstance(variables, dict):
-        raise bad_request(
-            "invalid_value", "`chat_template_kwargs` must be an object.", "chat_template_kwargs"
-        )
+        raise bad_request("invalid_value", "`chat_template_kwargs` must be an object.", "chat_template_kwargs")
     if others := sorted(variables.keys() - fields.TEMPLATE_SWITCHES):
         raise unsupported([f"chat_template_kwargs.{name}" for name in others])
 

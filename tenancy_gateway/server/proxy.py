@@ -53,18 +53,14 @@ class Proxy:
             # The exception's own text could quote a prompt or a salt.
             frames = "".join(traceback.format_tb(error.__traceback__))
             logger.error("Request %s failed with %s:\n%s", call.id, type(error).__name__, frames)
-            refusal = Refusal(
-                500, Outcome.UNAVAILABLE, "internal_error", "The gateway failed. Tell an operator."
-            )
+            refusal = Refusal(500, Outcome.UNAVAILABLE, "internal_error", "The gateway failed. Tell an operator.")
         # An engine that failed may have done some of the work.
         used = tokens.UNKNOWN if refusal.status in (500, 502) else tokens.NONE_USED
         call.finish(refusal.status, refusal.outcome, used, refusal.code)
         headers |= refusal.headers | {"Content-Type": "application/json"}
         return web.Response(status=refusal.status, body=refusal.body(path), headers=headers)
 
-    async def _serve(
-        self, request: web.BaseRequest, call: Call, headers: dict[str, str]
-    ) -> web.StreamResponse:
+    async def _serve(self, request: web.BaseRequest, call: Call, headers: dict[str, str]) -> web.StreamResponse:
         if call.route == OTHER_ROUTE:
             served = ", ".join(f"{method} {path}" for method, path in routes.ALLOWED)
             raise denied(404, "route_not_allowed", f"This gateway serves only: {served}.")
@@ -72,9 +68,7 @@ class Proxy:
         if call.route == routes.MODELS:
             headers |= await call.admit()
             call.finish(200, Outcome.OK, tokens.NONE_USED)
-            return web.Response(
-                body=_model_list(call.models()), headers=headers, content_type="application/json"
-            )
+            return web.Response(body=_model_list(call.models()), headers=headers, content_type="application/json")
 
         forward = call.prepare(*await bodies.read(request, call.route))
         endpoints = _endpoints(request, call, forward)

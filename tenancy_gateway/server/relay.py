@@ -22,9 +22,7 @@ _STREAM_HEADERS = {
 }
 
 
-async def whole(
-    call: Call, forward: Forward, answer: aiohttp.ClientResponse, headers: dict[str, str]
-) -> web.Response:
+async def whole(call: Call, forward: Forward, answer: aiohttp.ClientResponse, headers: dict[str, str]) -> web.Response:
     try:
         data = await answer.read()
     except aiohttp.ClientError:

@@ -6,9 +6,7 @@ from typing import Any
 
 from tenancy_probe.engine import tokens
 
-PROSE = (
-    "This reply comes from a simulated engine. It runs no model, but its prefix cache and its salts are real."
-)
+PROSE = "This reply comes from a simulated engine. It runs no model, but its prefix cache and its salts are real."
 _SCALARS = {"string": "example", "integer": 1, "number": 1.0, "boolean": True, "null": None}
 _MAX_DEPTH = 6
 

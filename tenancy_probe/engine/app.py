@@ -29,9 +29,7 @@ async def require_key(request: web.Request, handler: Handler) -> web.StreamRespo
     key = request.app[ENGINE].options.api_key
     if key and request.path.startswith(GUARDED_PREFIXES):
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            given.encode(errors="replace"), key.encode()
-        ):
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(errors="replace"), key.encode()):
             return reply({"error": "Unauthorized"}, 401)
     return await handler(request)
 

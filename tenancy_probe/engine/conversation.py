@@ -9,9 +9,7 @@ import msgspec
 from tenancy_probe.engine import tokens
 
 # Longer than a block of 16, as in real templates, so unrelated chats share a cached prefix.
-DEFAULT_SYSTEM_PROMPT = (
-    "You are a helpful assistant that runs on a simulated engine and has no model behind it."
-)
+DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant that runs on a simulated engine and has no model behind it."
 
 Content = str | list[dict[str, Any]] | None
 

@@ -76,9 +76,7 @@ class Engine:
             raise Refusal(message, param="model", kind="NotFoundError", status=404)
         return body.model
 
-    def admit(
-        self, route: str, body: Body, prompt: list[int], answer: list[str], max_tokens: int | None
-    ) -> Run:
+    def admit(self, route: str, body: Body, prompt: list[int], answer: list[str], max_tokens: int | None) -> Run:
         model = self.model_for(body)
         room = self.options.max_model_len - len(prompt)
         self._check_length(len(prompt), 1 if max_tokens is None else max_tokens)

@@ -4,9 +4,7 @@ from typing import Any
 class Refusal(Exception):
     """A request that vLLM would answer with its `error` object."""
 
-    def __init__(
-        self, message: str, *, param: str | None, kind: str = "BadRequestError", status: int = 400
-    ) -> None:
+    def __init__(self, message: str, *, param: str | None, kind: str = "BadRequestError", status: int = 400) -> None:
         super().__init__(message)
         self.status = status
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": status}}

@@ -41,7 +41,5 @@ class PrefixCache:
     def _hashes(self, tokens: Sequence[int], model: str, salt: str | None) -> Iterator[bytes]:
         digest = repr((model, salt)).encode()
         for end in range(self.block_size, len(tokens) + 1, self.block_size):
-            digest = hashlib.sha256(
-                digest + array("L", tokens[end - self.block_size : end]).tobytes()
-            ).digest()
+            digest = hashlib.sha256(digest + array("L", tokens[end - self.block_size : end]).tobytes()).digest()
             yield digest

@@ -72,9 +72,7 @@ def consume_until_logs_are_empty(rig):
 
     def consume():
         batches = feed.read(block_ms=50)
-        records.update(
-            msgspec.json.decode(line, type=UsageRecord) for batch in batches for line in batch.lines
-        )
+        records.update(msgspec.json.decode(line, type=UsageRecord) for batch in batches for line in batch.lines)
         feed.confirm(batches)
         return not any(list(replica.folder.glob("usage-*")) for replica in rig.replicas)
 
@@ -124,9 +122,7 @@ def test_vault_can_be_sealed_and_its_credential_replaced_without_downtime(tmp_pa
             assert all(replica.chat(new.key).ok for replica in replicas)
 
             rig.secret_id_file.write_text("mistyped")
-            all_leases(
-                problem=f"Vault refused the gateway's credential {fingerprint(rig.role_id, 'mistyped')}"
-            )
+            all_leases(problem=f"Vault refused the gateway's credential {fingerprint(rig.role_id, 'mistyped')}")
             all_leases(vault_role=fingerprint(*vault.approle("gateway")))
 
             secret_id = rig.vault.auth.approle.generate_secret_id("tenancy-gateway")["data"]["secret_id"]
@@ -154,9 +150,7 @@ def test_service_goes_on_under_local_limits_while_redis_restarts(site, own_serve
         load.go_on()
         assert [first.chat(limited.key).status_code for _ in range(3)] == [200, 200, 429]
         own_server.start()
-        eventually(
-            lambda: all("shared through Redis again" in each.output.read_text() for each in site.replicas)
-        )
+        eventually(lambda: all("shared through Redis again" in each.output.read_text() for each in site.replicas))
 
     assert set(load.statuses) == {200}
     # The count from before the restart is still there, and a replica that never saw it obeys it.

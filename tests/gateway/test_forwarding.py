@@ -206,9 +206,7 @@ def test_audio_is_served_on_a_dedicated_pool_only_and_under_limits(rig, gateway,
     assert (response.text, response.headers["X-Tenancy-Dropped"]) == ("Good morning", "priority")
     assert (gateway.record(response).route, gateway.record(response).input_tokens) == (path, None)
     (sent,) = upstream.received
-    form = email.message_from_bytes(
-        f"Content-Type: {sent.headers['Content-Type']}\r\n\r\n".encode() + sent.raw
-    )
+    form = email.message_from_bytes(f"Content-Type: {sent.headers['Content-Type']}\r\n\r\n".encode() + sent.raw)
     parts = {
         part.get_param("name", header="Content-Disposition"): part.get_payload(decode=True)
         for part in form.get_payload()
@@ -218,8 +216,6 @@ def test_audio_is_served_on_a_dedicated_pool_only_and_under_limits(rig, gateway,
 
 def test_a_malformed_form_gets_a_clear_error(gateway, tenant):
     for kind in ("application/json", "multipart/form-data", "multipart/form-data; boundary=b"):
-        response = gateway.request(
-            "POST", routes.TRANSCRIPTIONS, tenant.key, {"Content-Type": kind}, data=b"{}"
-        )
+        response = gateway.request("POST", routes.TRANSCRIPTIONS, tenant.key, {"Content-Type": kind}, data=b"{}")
 
         assert error_code(response) == (400, "invalid_form")

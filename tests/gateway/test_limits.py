@@ -39,9 +39,7 @@ def edit_state(rig, tenant, statement):
 
 def age_the_minute(rig, tenant, seconds):
     """Moves the tenant's counts into the past, in place of waiting."""
-    edit_state(
-        rig, tenant, f"for i, second in ipairs(state.seconds) do state.seconds[i] = second - {seconds} end"
-    )
+    edit_state(rig, tenant, f"for i, second in ipairs(state.seconds) do state.seconds[i] = second - {seconds} end")
 
 
 def test_a_burst_over_two_replicas_gets_exactly_the_limit(rig, limited, upstream):
@@ -114,9 +112,7 @@ def test_an_open_request_holds_its_estimate(rig, limited, upstream):
     tenant = limited(tokens_per_minute=1000)
     upstream.respond = answer_when_let_go
     with ThreadPoolExecutor() as threads:
-        threads.submit(
-            rig.replicas[0].chat, tenant.key, messages=[{"role": "user", "content": "word " * 1000}]
-        )
+        threads.submit(rig.replicas[0].chat, tenant.key, messages=[{"role": "user", "content": "word " * 1000}])
         eventually(lambda: upstream.received)
 
         refused = rig.replicas[1].chat(tenant.key)

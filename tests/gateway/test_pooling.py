@@ -10,7 +10,7 @@ import pytest
 
 from tenancy_gateway import routes
 from tests.gateway.rig import MODEL, local_session
-from tests.support.engines import RunningEngine, _serve, simulated_engine, unused_port
+from tests.support.engines import RunningEngine, _serve, free_port, simulated_engine
 
 
 @pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.real_engine)])
@@ -22,7 +22,7 @@ def engine(request):
     command = shlex.split(os.environ.get("VLLM_COMMAND", ""))
     assert command, "Set VLLM_COMMAND to a command that runs vLLM and accepts --port."
     command += ["--runner=pooling", "--convert=embed", f"--served-model-name={MODEL}"]
-    with _serve(command, unused_port(), api_key=None, patience=280) as url:
+    with _serve(command, free_port(), api_key=None, patience=280) as url:
         yield RunningEngine(url, MODEL)
 
 
@@ -38,9 +38,7 @@ def embed(gateway, key, model, text):
 
 
 def rerank(gateway, key, model, text):
-    assert gateway.post(routes.RERANK, key, {"model": model, "query": text, "documents": ["a"]}).json()[
-        "results"
-    ]
+    assert gateway.post(routes.RERANK, key, {"model": model, "query": text, "documents": ["a"]}).json()["results"]
 
 
 @pytest.mark.parametrize("send", [embed, rerank])

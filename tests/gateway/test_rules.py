@@ -179,9 +179,7 @@ def random_value(chance, depth):
         return chance.choice([None, True, False, 0, 1, 1.5, "", "url", "function", IMAGE, ADDRESS])
     if kind == 1:
         return [random_value(chance, depth - 1) for _ in range(chance.randrange(3))]
-    return {
-        name: random_value(chance, depth - 1) for name in chance.sample(NAMES.split(), chance.randrange(4))
-    }
+    return {name: random_value(chance, depth - 1) for name in chance.sample(NAMES.split(), chance.randrange(4))}
 
 
 @pytest.mark.parametrize("path", routes.SALTED_FROM)

@@ -92,9 +92,7 @@ def test_without_a_salt_there_is_no_request(rig, gateway, tenant, upstream):
     for reference in (SaltRef("not-in-vault", 1), SaltRef(f"{tenant.slug}-bad", 1), None):
         rig.change_tenant(tenant, salt=reference)
         rig.apply(secrets_too=False)
-        eventually(
-            lambda: all(bool(lease.problem) == bool(rig.tenants[tenant.slug].salt) for lease in rig.leases())
-        )
+        eventually(lambda: all(bool(lease.problem) == bool(rig.tenants[tenant.slug].salt) for lease in rig.leases()))
 
         assert error_code(gateway.chat(tenant.key)) == (503, "salt_unavailable")
 

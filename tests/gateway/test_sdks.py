@@ -70,9 +70,7 @@ def chat(client, prompt, stream, **options):
 
 
 def completions(client, prompt, stream, **options):
-    return _completion_usage(
-        client.openai.completions.create, stream, model=client.model, prompt=prompt, **options
-    )
+    return _completion_usage(client.openai.completions.create, stream, model=client.model, prompt=prompt, **options)
 
 
 def _completion_usage(create, stream, **options):
@@ -104,9 +102,7 @@ def messages(client, prompt, stream, **options):
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("send", [chat, completions, responses, messages])
-def test_a_repeat_hits_the_cache_and_a_neighbour_with_the_stolen_salt_does_not(
-    gateway, neighbours, send, stream
-):
+def test_a_repeat_hits_the_cache_and_a_neighbour_with_the_stolen_salt_does_not(gateway, neighbours, send, stream):
     first, neighbour = neighbours
     prompt = long_prompt()
 

@@ -41,9 +41,7 @@ STREAMS = {
     routes.MESSAGES: [
         typed("message_start", message={"usage": {"input_tokens": 100, "output_tokens": 0}}),
         typed("content_block_delta", delta={"text": TEXT}),
-        typed(
-            "message_delta", usage={"input_tokens": 36, "cache_read_input_tokens": 64, "output_tokens": 10}
-        ),
+        typed("message_delta", usage={"input_tokens": 36, "cache_read_input_tokens": 64, "output_tokens": 10}),
         typed("message_stop"),
     ],
     routes.RESPONSES: [
@@ -92,9 +90,7 @@ def test_however_a_stream_is_cut_the_result_is_the_same_and_holds_no_salt(path, 
 def test_a_salt_written_in_escapes_is_scrubbed():
     escaped = "".join(f"\\u{ord(character):04x}" for character in SALT)
 
-    assert (
-        stream(routes.CHAT).feed(f'data: {{"a":"{escaped}"}}\n\n'.encode()) == b'data: {"a":"[hidden]"}\n\n'
-    )
+    assert stream(routes.CHAT).feed(f'data: {{"a":"{escaped}"}}\n\n'.encode()) == b'data: {"a":"[hidden]"}\n\n'
 
 
 @pytest.mark.parametrize(

@@ -39,17 +39,13 @@ class Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.received = Received(
-            self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))
-        )
+        self.received = Received(self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"])))
         self.server.received.append(self.received)
         self.server.respond(self)
 
     def reply(self, document, status=200, headers=None):
         body = document if isinstance(document, bytes) else json.dumps(document).encode()
-        self._begin(
-            status, {"Content-Type": "application/json", "Content-Length": len(body), **(headers or {})}
-        )
+        self._begin(status, {"Content-Type": "application/json", "Content-Length": len(body), **(headers or {})})
         self.wfile.write(body)
 
     def begin_stream(self):

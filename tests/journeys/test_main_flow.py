@@ -1,5 +1,6 @@
 """From an empty installation to a salted, metered call and its chart, in Chromium on the real stack."""
 
+import csv
 import os
 import re
 import subprocess
@@ -18,6 +19,21 @@ from tests.support.platform import fresh_prompt
 PASSWORD = "correct horse battery staple"
 # Only ends a wait that would otherwise hang.
 PATIENCE_MS = 90_000
+AUDITED_STEPS = {
+    "request.submitted",
+    "pool.registered",
+    "rate.set",
+    "request.approved",
+    "salt.written",
+    "gateway.config_applied",
+    "check.run",
+    "tenant.live",
+    "key.created",
+    "salt.requested",
+    "salt.destroyed",
+}
+# The SDK marks the completions route as legacy.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @pytest.fixture
@@ -248,9 +264,7 @@ def test_a_tenant_goes_from_a_request_to_a_salted_metered_call(installation, eng
 
     go(security, "Audit log")
     log = security.request.get("/audit/?export=csv").text()
-    for step in ("Submitted a request", "Registered a pool", "Set a rate", "Approved a request", "Wrote a salt to Vault",
-                 "Ran an isolation check", "Made a tenant live", "Created a key", "Destroyed a salt"):  # fmt: skip
-        assert step in log
+    assert AUDITED_STEPS - {row["action"] for row in csv.DictReader(log.splitlines())} == set()
     assert installation.cli("audit-verify").returncode == 0
     security.get_by_role("link", name="API reference").click()
     expect(security.get_by_text("/api/v1/tenants/{slug}/usage/").first).to_be_visible(timeout=PATIENCE_MS)

@@ -56,9 +56,7 @@ def events(response):
     parsed = []
     for block in response.text.removesuffix("\n\n").split("\n\n"):
         lines = dict(line.split(": ", 1) for line in block.split("\n"))
-        parsed.append(
-            (lines.get("event"), "[DONE]" if lines["data"] == "[DONE]" else json.loads(lines["data"]))
-        )
+        parsed.append((lines.get("event"), "[DONE]" if lines["data"] == "[DONE]" else json.loads(lines["data"])))
     return parsed
 
 

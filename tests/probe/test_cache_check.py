@@ -8,7 +8,7 @@ from tenancy_probe.cache import ROUTES, CacheReport, Caller, ProbeUnavailable, c
 from tenancy_probe.verdict import Verdict
 from tests.probe.calls import COMPLETIONS
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
-from tests.support.engines import simulated_engine, unused_port
+from tests.support.engines import free_port, simulated_engine
 
 OTHER, CLIENT, LOST = "Another tenant", "A salt sent by the client", "A lost salt"
 
@@ -173,7 +173,7 @@ def test_a_busy_or_broken_gateway_gives_no_verdict(simulated, status):
 
 
 def test_an_unreachable_engine_gives_no_verdict(simulated):
-    engine = Caller("the engine", f"http://127.0.0.1:{unused_port()}/v1", None)
+    engine = Caller("the engine", f"http://127.0.0.1:{free_port()}/v1", None)
 
     with pytest.raises(ProbeUnavailable, match=r"the engine.*connection was refused"):
         check(SaltingProxy(simulated), engine=engine)

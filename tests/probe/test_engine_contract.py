@@ -97,9 +97,7 @@ def test_the_longest_salt_and_unknown_fields_are_accepted(engine):
 @pytest.mark.parametrize("route", [CHAT, COMPLETIONS])
 def test_a_stream_has_usage_only_on_request_in_a_last_chunk(engine, route):
     *plain, done = events(ask(engine, route, STORY, 3, stream=True))
-    *counted, last, _ = events(
-        ask(engine, route, STORY, 3, stream=True, stream_options={"include_usage": True})
-    )
+    *counted, last, _ = events(ask(engine, route, STORY, 3, stream=True, stream_options={"include_usage": True}))
 
     assert done == (None, "[DONE]")
     assert plain[-1][1]["choices"][0]["finish_reason"] == "length"
@@ -124,8 +122,7 @@ def test_continuous_usage_is_on_every_chunk(engine):
     [
         (
             MESSAGES,
-            "message_start content_block_start content_block_delta content_block_stop "
-            "message_delta message_stop",
+            "message_start content_block_start content_block_delta content_block_stop message_delta message_stop",
         ),
         (
             RESPONSES,

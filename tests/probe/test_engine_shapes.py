@@ -11,9 +11,7 @@ STORY = "Tell me a long story about a"
 
 def keys(value, path=""):
     if isinstance(value, dict):
-        return {
-            key for name, item in value.items() for key in {f"{path}.{name}"} | keys(item, f"{path}.{name}")
-        }
+        return {key for name, item in value.items() for key in {f"{path}.{name}"} | keys(item, f"{path}.{name}")}
     if isinstance(value, list):
         return {key for item in value for key in keys(item, f"{path}[]")}
     return set()

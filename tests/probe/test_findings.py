@@ -7,14 +7,10 @@ SOUND = EngineFacts("0.32.0", (ServedModel("smol", "smol", 2048),), 16, True, Tr
 
 
 def found(*, shared=True, **changes):
-    return [
-        (finding.code, finding.blocking) for finding in findings(replace(SOUND, **changes), shared=shared)
-    ]
+    return [(finding.code, finding.blocking) for finding in findings(replace(SOUND, **changes), shared=shared)]
 
 
-@pytest.mark.parametrize(
-    "version", ["0.30.0", "0.30.0+cpu", "0.30.1.dev4+g1a2b3c", "0.31.0rc1", "0.100.0", "1.0"]
-)
+@pytest.mark.parametrize("version", ["0.30.0", "0.30.0+cpu", "0.30.1.dev4+g1a2b3c", "0.31.0rc1", "0.100.0", "1.0"])
 def test_versions_from_the_floor_on_may_be_shared(version):
     assert found(version=version) == []
 

@@ -5,7 +5,7 @@ import pytest
 from tenancy_probe import preflight, transport
 from tenancy_probe.preflight import EngineError, ServedModel, findings, inspect_engine, normalise_url
 from tests.probe.stubs import serving
-from tests.support.engines import simulated_engine, unused_port
+from tests.support.engines import free_port, simulated_engine
 
 KEY = "engine-key-1234"
 BARE_VLLM = {
@@ -70,9 +70,7 @@ def test_a_bad_url_is_explained_without_being_quoted(text, message):
 
 
 def test_facts_are_read_with_the_key_and_not_without_it():
-    with simulated_engine(
-        "--block-size=64", "--max-model-len=4096", models=["a", "b"], api_key=KEY
-    ) as engine:
+    with simulated_engine("--block-size=64", "--max-model-len=4096", models=["a", "b"], api_key=KEY) as engine:
         facts = inspect_engine(f"{engine.url}/v1/", KEY)
         assert "needs an API key" in failure(engine.url, None)
         assert "refused the API key" in failure(engine.url, f"{KEY}-stale")
@@ -153,7 +151,7 @@ def test_an_oversized_reply_is_refused(monkeypatch):
 
 
 def test_a_closed_port_is_explained():
-    assert "connection was refused" in failure(f"http://127.0.0.1:{unused_port()}")
+    assert "connection was refused" in failure(f"http://127.0.0.1:{free_port()}")
 
 
 def test_a_server_that_never_answers_is_explained(monkeypatch):

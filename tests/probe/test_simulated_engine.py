@@ -38,9 +38,7 @@ def test_a_tool_is_called_whole_or_streamed_and_its_result_is_answered(client):
     with client.chat.completions.stream(model="smol", messages=HELLO, tools=TOOLS) as stream:
         streamed = stream.get_final_completion().choices[0]
     result = {"role": "tool", "tool_call_id": whole.message.tool_calls[0].id, "content": "Rain"}
-    after = client.chat.completions.create(
-        model="smol", messages=[*HELLO, whole.message, result], tools=TOOLS
-    )
+    after = client.chat.completions.create(model="smol", messages=[*HELLO, whole.message, result], tools=TOOLS)
 
     for choice in whole, streamed:
         [call] = choice.message.tool_calls

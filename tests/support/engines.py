@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,8 @@ from dataclasses import dataclass
 
 import pytest
 import requests
+
+from tenancy_admin.stack.ports import free_port
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def simulated_engine(
     *flags: str, models: Sequence[str] = ("smol",), api_key: str | None = None, port: int | None = None
 ) -> Iterator[RunningEngine]:
     command = [sys.executable, "-m", "tenancy_probe.engine", *flags, *(f"--model={name}" for name in models)]
-    with _serve(command, port or unused_port(), api_key=api_key, patience=30) as url:
+    with _serve(command, port or free_port(), api_key=api_key, patience=30) as url:
         yield RunningEngine(url, models[0])
 
 
@@ -36,14 +37,8 @@ def real_vllm() -> Iterator[RunningEngine]:
     command = os.environ.get("VLLM_COMMAND")
     if not command:
         pytest.fail("Set VLLM_COMMAND to a command that runs vLLM and accepts --port.", pytrace=False)
-    with _serve(shlex.split(command), unused_port(), api_key=None, patience=280) as url:
+    with _serve(shlex.split(command), free_port(), api_key=None, patience=280) as url:
         yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"])
-
-
-def unused_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 @contextmanager

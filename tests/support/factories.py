@@ -41,7 +41,7 @@ def engine_facts(models=("smol",), **facts):
         "block_size": 16,
         "prefix_caching": True,
         "token_details": True,
-        "routes": (),
+        "routes": ("POST /v1/completions",),
     }
     return preflight.EngineFacts(models=served, **sound | facts)
 

@@ -2,14 +2,12 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from apps.approvals.models import Revision
-from apps.catalog.boundaries import Boundary
-from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.approvals.options import models_on_offer, pools_open_to
+from apps.catalog.models import DataClass
 from apps.common.forms import paragraph
-from apps.tenants.models import Grant, Tenant
+from apps.tenants.models import Tenant
 
 _SECTIONS = {
     "Team": ["name", "kind", "purpose", "cost_centre"],
@@ -27,12 +25,6 @@ _SECTIONS = {
 ANSWER_FIELDS = [name for names in _SECTIONS.values() for name in names]
 # The service insists on these at submission, while a draft may leave them open.
 _NEEDED_TO_SUBMIT = ("purpose", "data_description")
-
-
-def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
-    """Not those dedicated to someone else, whose names may say to whom."""
-    taken = Grant.objects.current().exclude(tenant=tenant.pk if tenant else 0).values("pool")
-    return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
 
 
 class DataClassChoice(forms.ModelChoiceField):
@@ -88,7 +80,7 @@ class RequestForm(forms.ModelForm):
         fields: dict[str, Any] = self.fields
         kinds = dict.fromkeys(kind for data_class in DataClass.objects.all() for kind in data_class.kinds)
         fields["data_kinds"].choices = [(kind, kind) for kind in kinds]
-        on_offer = ServedModel.objects.exclude(pools=None).exclude(retires_on__lte=timezone.localdate())
+        on_offer = models_on_offer()
         fields["served_models"].queryset = on_offer
         if not on_offer.exists():
             fields[

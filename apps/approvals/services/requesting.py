@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
+from apps.approvals.options import pools_open_to
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
@@ -92,6 +93,8 @@ def check_complete(request: AccessRequest, draft: Revision) -> None:
         problems["served_models"] = "Choose at least one model."
     elif retired := [model.name for model in models if model.retired(timezone.localdate())]:
         problems["served_models"] = f"Leave out what has been retired: {', '.join(retired)}."
+    if draft.preferred_pool and draft.preferred_pool not in pools_open_to(request.tenant):
+        problems["preferred_pool"] = "That pool is not free. Choose another, or let security choose."
     if problems:
         raise ValidationError(problems)
 

@@ -100,12 +100,8 @@ def _answer(body: ChatBody, function: Function | None, longest: int) -> list[str
 
 
 def _message(run: Run, function: Function | None, text: str) -> Json:
-    said: Json = (
-        {"content": None, "tool_calls": [_call(run, function, text)]} if function else {"content": text}
-    )
-    return (
-        {"role": "assistant"} | said | nulls("refusal", "annotations", "audio", "function_call", "reasoning")
-    )
+    said: Json = {"content": None, "tool_calls": [_call(run, function, text)]} if function else {"content": text}
+    return {"role": "assistant"} | said | nulls("refusal", "annotations", "audio", "function_call", "reasoning")
 
 
 def _call(run: Run, function: Function, arguments: str) -> Json:

@@ -63,9 +63,7 @@ async def _create_message(request: web.Request) -> web.StreamResponse:
         block["text"] = text
     elif not run.truncated:
         block["input"] = msgspec.json.decode(text)
-    return reply(
-        _head(run) | {"content": [block], "stop_reason": _stop_reason(run, tool), "usage": _usage(run)}
-    )
+    return reply(_head(run) | {"content": [block], "stop_reason": _stop_reason(run, tool), "usage": _usage(run)})
 
 
 def _tool_to_use(body: MessagesBody) -> Tool | None:

@@ -58,9 +58,7 @@ async def with_usage(chunks: Events, run: Run, body: SamplingBody, head: Json, d
             chunk["system_fingerprint"] = _fingerprint(run)
         yield head | chunk
     if wanted.include_usage:
-        usage = counts(run, run.output_tokens) | (
-            {"prompt_tokens_details": details} if run.reports_cache else {}
-        )
+        usage = counts(run, run.output_tokens) | ({"prompt_tokens_details": details} if run.reports_cache else {})
         yield head | {"choices": [], "usage": usage, "system_fingerprint": _fingerprint(run)}
 
 

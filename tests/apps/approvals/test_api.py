@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.factories import make_tenant
+from tests.support.factories import make_pool, make_tenant
 
 ANSWERS = {"name": "Desk", "purpose": "p", "data_description": "d", "data_class": "internal", "models": ["smol"]}
 APPROVAL = {"revision": 1, "text": "Fine.", "placements": [{"model": "smol", "pool": "shared"}]}
@@ -63,6 +63,15 @@ def test_the_api_keeps_to_the_placement_policy(api_for, security, submitted):
 
     assert reply.status_code == 400
     assert "Restricted data needs" in reply.json()["non_field_errors"][0]
+
+
+def test_an_owner_can_look_up_what_to_ask_for_but_not_a_neighbours_pool(api_for, owner, pool):
+    make_tenant(pool=make_pool("theirs", boundary="own_gpu"))
+
+    choices = api_for(owner).get("/api/v1/requests/choices/").json()
+
+    assert (choices["models"], choices["pools"]) == (["smol"], ["shared"])
+    assert "Health records or payment cards" in choices["data_classes"][-1]["data_kinds"]
 
 
 def test_a_change_starts_from_what_the_tenant_has(api_for, owner, pool):

@@ -46,7 +46,7 @@ def test_a_faulty_approval_stores_nothing(security, submitted, pool, terms, mess
     with pytest.raises(ValidationError, match=message):
         approve(security, submitted, pool, **terms)
 
-    assert not (Approval.objects.exists() or Tenant.objects.exists())
+    assert (Approval.objects.count(), Tenant.objects.count()) == (0, 0)
 
 
 def test_only_security_decides(submitted, pool):

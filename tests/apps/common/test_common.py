@@ -1,0 +1,38 @@
+from decimal import Decimal
+
+import pytest
+from django.core.management import call_command
+
+from apps.common.templatetags.ui import money, price
+
+
+@pytest.mark.parametrize(
+    ("amount", "text"), [("0", "0.00"), ("1234.565", "1,234.57"), ("0.01", "0.01"), ("0.0000456", "0.000046")]
+)
+def test_money_shows_cents_and_never_hides_a_small_amount(amount, text):
+    assert money(Decimal(amount)) == f"{text} USD"
+
+
+@pytest.mark.parametrize(("amount", "text"), [("1200.000000", "1,200.00"), ("0.075000", "0.075")])
+def test_a_price_keeps_every_digit(amount, text):
+    assert price(Decimal(amount)) == text
+
+
+@pytest.mark.parametrize("body", [b"{", b'{"name": "\\ud800"}', b'{"\\u0000": 1}', b"[" * 100_000, b"\xff"], ids=len)
+def test_a_malformed_body_is_a_400_in_json(api_for, owner, body):
+    reply = api_for(owner).post("/api/v1/requests/", body, content_type="application/json")
+
+    assert (reply.status_code, reply["Content-Type"]) == (400, "application/json")
+
+
+@pytest.mark.parametrize(("url", "status"), [("tenants/a%00b/", 400), ("tenants/?q=%00", 400), ("nothing/", 404)])
+def test_a_bad_address_gets_an_error_in_json(api_for, owner, url, status):
+    reply = api_for(owner).get(f"/api/v1/{url}")
+
+    assert (reply.status_code, list(reply.json())) == (status, ["detail"])
+
+
+def test_the_openapi_schema_is_valid_and_complete(tmp_path):
+    call_command("spectacular", validate=True, fail_on_warn=True, file=str(tmp_path / "schema.yml"))
+
+    assert "/api/v1/tenants/{slug}/usage/" in (tmp_path / "schema.yml").read_text()

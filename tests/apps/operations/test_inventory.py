@@ -1,0 +1,127 @@
+import csv
+import io
+
+import openpyxl
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from apps.catalog.boundaries import Boundary
+from apps.gateways.wanted import wanted_snapshot
+from tests.support.factories import make_pool, make_tenant
+
+HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
+QUERIES = {
+    "/": 0,
+    "/tenants/": 0,
+    "/tenants/?q=tenant&pool=shared&sort=salt_since": 0,
+    "/tenants/?export=csv": 0,
+    "/tenants/tenant-0/": 0,
+    "/tenants/tenant-0/keys/": 0,
+    "/tenants/tenant-0/isolation/": 0,
+    "/requests/": 0,
+    "/pools/": 0,
+    "/pools/shared/": 0,
+    "/gateway/": 0,
+    "/jobs/": 0,
+    "/api/v1/tenants/": 0,
+    "/api/v1/requests/": 0,
+    "/api/v1/tenants/tenant-0/keys/": 0,
+}
+
+
+def count_queries(action):
+    with CaptureQueriesContext(connection) as queries:
+        action()
+    return len(queries)
+
+
+def test_pages_take_the_same_queries_for_two_tenants_as_for_a_thousand(crowd, client_for, security, redis_client):
+    client = client_for(security)
+
+    def get(url):
+        assert client.get(url).status_code == 200
+
+    get("/")
+    for more in (2, 998):
+        crowd(more)
+        assert {url: count_queries(lambda url=url: get(url)) for url in QUERIES} == QUERIES
+        assert count_queries(lambda: wanted_snapshot("builtin")) == 0
+
+
+def test_the_export_has_a_full_row_for_each_tenant_beyond_the_first_page(crowd, client_for, auditor):
+    crowd(60)
+
+    rows = list(
+        csv.DictReader(io.StringIO(client_for(auditor).get("/tenants/?export=csv").content.decode("utf-8-sig")))
+    )
+
+    assert len(rows) == 60
+    assert rows[0].pop("Checked at")
+    assert rows[0] == {
+        "Tenant": "tenant-0",
+        "Short name": "tenant-0",
+        "State": "Live",
+        "Data class": "Internal",
+        "Models": "smol",
+        "Pool": "Shared",
+        "Boundary": "Shared process",
+        "Owner": "owner@example.com",
+        "Approver": "security@example.com",
+        "Salt age, days": "12",
+        "Last check": "Pass",
+        "Cost centre": "",
+        "Monthly budget": "",
+    }
+
+
+def test_what_people_typed_stays_text(client_for, auditor):
+    make_tenant(name=HOSTILE, purpose=HOSTILE)
+    client = client_for(auditor)
+
+    cell = openpyxl.load_workbook(io.BytesIO(client.get("/tenants/?export=xlsx").content)).active["A2"]
+    first_row = list(csv.reader(io.StringIO(client.get("/tenants/?export=csv").text)))[1]
+
+    assert (cell.data_type, cell.value) == ("s", HOSTILE.removesuffix("\x07"))
+    assert first_row[0] == f"'{HOSTILE}"
+    for url in ("/tenants/", "/tenants/alpha/", "/pools/shared/", "/audit/"):
+        page = client.get(url).text
+        assert "&lt;script&gt;alert" in page
+        assert "<script>alert" not in page
+
+
+@pytest.mark.parametrize(
+    ("query", "slugs"),
+    [
+        ("q=beta-owner", ["beta"]),
+        ("data_class=restricted", ["beta"]),
+        ("boundary=shared_process", ["alpha"]),
+        ("pool=own&model=smol", ["beta"]),
+        ("state=provisioning", ["beta"]),
+    ],
+)
+def test_the_page_and_the_api_filter_alike(client_for, api_for, auditor, query, slugs):
+    make_tenant()
+    make_tenant("beta", pool=make_pool("own", boundary=Boundary.OWN_GPU), sensitivity="restricted", live=False)
+
+    table = client_for(auditor).get(f"/tenants/?{query}").context["table"]
+
+    assert [row.record.slug for row in table.rows] == slugs
+    assert [each["slug"] for each in api_for(auditor).get(f"/api/v1/tenants/?{query}").json()["results"]] == slugs
+
+
+def test_an_owner_sees_no_other_tenant_or_pool(client_for, api_for, owner):
+    make_tenant(owner=owner)
+    make_tenant("rival", pool=make_pool("rivals-gpus", boundary=Boundary.OWN_GPU))
+
+    seen = [client_for(owner).get(url).text for url in ("/", "/tenants/", "/tenants/?export=csv")]
+    seen.append(api_for(owner).get("/api/v1/tenants/").text)
+
+    assert all("Alpha" in text and "rival" not in text.lower() for text in seen)
+
+
+@pytest.mark.parametrize("query", ["page=999", "page=x", "sort=nothing", "sort=-models", "state=x", "export=pdf"])
+def test_an_odd_address_still_gives_the_list(client_for, auditor, query):
+    make_tenant()
+
+    assert "Alpha" in client_for(auditor).get(f"/tenants/?{query}").text
