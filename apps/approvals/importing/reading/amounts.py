@@ -1,6 +1,7 @@
 """Money as people write it. What could be read in two ways is refused."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
@@ -48,7 +49,7 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
     """Those that a column shows beyond doubt, as 99.50 and 1,200,000 both do."""
     marks = set()
     for cell in cells:
-        if not cell.is_number and (parts := _PARTS.fullmatch(cell.text)):
+        if not cell.is_number and (parts := _PARTS.fullmatch(_bare(cell))):
             fitting = [mark for mark, shape in _SHAPES.items() if shape.fullmatch(parts["digits"].strip())]
             if len(fitting) == 1:
                 marks.add(fitting[0])
@@ -57,7 +58,7 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
 
 def parse_amount(cell: Cell, currency: str, marks: set[str], *, comma_separated: bool = False) -> Decimal | None:
     """`marks` are the column's decimal marks. The result is not rounded."""
-    text = _PER_MONTH.sub("", cell.text)
+    text = _bare(cell)
     if text.casefold() in NOTHING:
         return None
     if _SCIENTIFIC.fullmatch(text):
@@ -90,3 +91,8 @@ def parse_amount(cell: Cell, currency: str, marks: set[str], *, comma_separated:
                 f"Write {whole}, or give two decimals."
             )
     return Decimal(re.sub(rf"[^0-9{possible[0]}]", "", digits).replace(",", "."))
+
+
+def _bare(cell: Cell) -> str:
+    """East Asian keyboards type digits at full width."""
+    return _PER_MONTH.sub("", unicodedata.normalize("NFKC", cell.text))

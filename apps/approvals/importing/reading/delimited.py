@@ -11,6 +11,7 @@ SEPARATORS = ",;\t|"
 MAX_COLUMNS = 16_384
 
 _HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
+_FORMULA_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
 _QUOTE_FAULT = "A quotation mark in this row is never closed, or a cell is far too long."
 
 
@@ -33,10 +34,14 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
                 raise Unreadable(Remark(_QUOTE_FAULT, number))
             if len(values) > MAX_COLUMNS:
                 raise Unreadable(Remark("This row has more columns than a spreadsheet can.", number))
-            if any(values) and any(cells := [Cell(tidy(value)) for value in values]):
+            if any(values) and any(cells := [_cell(tidy(value)) for value in values]):
                 yield Row(number, cells)
     except csv.Error:
         raise Unreadable(Remark(_QUOTE_FAULT, number + 1)) from None
+
+
+def _cell(text: str) -> Cell:
+    return Cell.of_error(text) if _FORMULA_ERROR.fullmatch(text) else Cell(text)
 
 
 def _is_well_formed(text: str, separator: str) -> bool:

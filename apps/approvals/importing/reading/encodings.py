@@ -34,7 +34,8 @@ _ODD = re.compile(
     """,
     re.VERBOSE,
 )
-_BINARY = re.compile(r"[\x00-\x08\x0e-\x1b]")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
 def decode(content: bytes) -> tuple[str, str]:
@@ -47,10 +48,16 @@ def decode(content: bytes) -> tuple[str, str]:
             raise Unreadable(f"{NOT_A_TABLE} If it is one, it is damaged.") from None
         text, guess = _decode_legacy(content)
     # Old programs end a file with Ctrl-Z, or pad it.
-    text = text.rstrip("\x1a\0")
-    if _BINARY.search(text):
-        raise Unreadable(NOT_A_TABLE)
+    text = _COLOUR_CODE.sub("", text.rstrip("\x1a\0"))
+    _check_is_text(text)
     return text, guess
+
+
+def _check_is_text(text: str) -> None:
+    """A stray control character may be pasted into a cell. Binary data is full of them."""
+    start = text[:10_000]
+    if len(_CONTROL.findall(start)) > len(start) / 50:
+        raise Unreadable(NOT_A_TABLE)
 
 
 def _unmarked_unicode(content: bytes) -> str:
@@ -64,8 +71,7 @@ def _decode_legacy(content: bytes) -> tuple[str, str]:
     texts = {name: content.decode(name, "replace") for name in _LEGACY}
     oddness = {name: _oddness(texts[name], letters) for name, (_, letters) in _LEGACY.items()}
     best = min(oddness, key=oddness.__getitem__)
-    if _BINARY.search(texts[best].rstrip("\x1a")):
-        raise Unreadable(NOT_A_TABLE)
+    _check_is_text(texts[best])
     if oddness[best] > 0.25 or "\ufffd" in texts[best]:
         raise Unreadable("The file's encoding is not clear. Save it as “CSV UTF-8” or as XLSX.")
     return texts[best], _LEGACY[best][0]

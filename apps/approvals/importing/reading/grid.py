@@ -48,6 +48,10 @@ class Cell:
     # It repeats the value of a merged cell above it.
     merged: bool = False
 
+    @classmethod
+    def of_error(cls, code: str) -> "Cell":
+        return cls(fault=f"The cell shows the error {code}.")
+
     def __bool__(self) -> bool:
         return bool(self.text or self.fault)
 

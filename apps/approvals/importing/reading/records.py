@@ -18,6 +18,7 @@ CENT = Decimal("0.01")
 MAX_BUDGET = Decimal(10**10) - CENT
 
 _WORD = re.compile(r'[^\s<>()\[\],;"]+')
+_SPLIT_AMOUNT = re.compile(r"[^0-9]*[0-9]{1,3},[0-9]{3}(\.[0-9]+)?")
 # Our own exports put an apostrophe before text that a spreadsheet would run, and ="007" keeps leading zeros.
 _GUARDED = re.compile(r"""'([=+\-@].*)|="(.*)\"""")
 
@@ -57,11 +58,18 @@ class RecordReader:
     def _lines_up(self, row: Row) -> bool:
         """In a text file, a cell beyond the header means that the cells before it have shifted."""
         separator, header = self.table.sheet.separator, self.table.header.cells
-        if separator and any(row.cells[len(header) :]):
+        if separator and (any(row.cells[len(header) :]) or self._budget_is_split(row)):
             message = f"This row has more cells than the header. Put a value that contains {separator!r} in quotes."
             self.errors.append(Remark(message, row.number, header[-1].text or None))
             return False
         return True
+
+    def _budget_is_split(self, row: Row) -> bool:
+        """An unquoted 1,200 before an empty last cell would pass for a budget of 1 and a cost centre of 200."""
+        table, index = self.table, self.table.columns.get(Field.BUDGET)
+        if index is None or table.sheet.separator != "," or len(row.cells) <= len(table.header.cells):
+            return False
+        return bool(_SPLIT_AMOUNT.fullmatch(f"{row.at(index).text},{row.at(index + 1).text}"))
 
     def _record(self, row: Row) -> Record:
         values = {}

@@ -155,7 +155,7 @@ def _not_a_tenant(table: Table, row: Row) -> str:
     filled = [cell.text for cell in row.cells if cell]
     if filled[0].startswith("#") and len(filled) == 1:
         return "it is a comment"
-    if all(re.fullmatch("[-=: ]+", text) for text in filled):
+    if all(re.fullmatch("[-=: ]+|```[a-z]*", text) for text in filled):
         return "it is a ruled line"
     described = [text for each in REQUIRED[1:] if (text := table.cell(row, each).text)]
     if any("@" in text or not (text.isdigit() or _TOTAL.match(text)) for text in described):

@@ -101,7 +101,7 @@ def _cell(cell: Any, raw: Any) -> Cell:
         # A formula whose result is empty text has the type "str".
         return Cell(fault=_UNCALCULATED) if raw.data_type == "f" and cell.data_type == "n" else Cell()
     if cell.data_type == "e":
-        return Cell(fault=f"The cell shows the error {value}.")
+        return Cell.of_error(value)
     if cell.data_type == "d":
         return Cell(fault="The spreadsheet program has taken this for a date. Format it as text, and type it again.")
     if cell.data_type == "n":

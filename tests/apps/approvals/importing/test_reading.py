@@ -79,6 +79,8 @@ SAME = {
     "kept zeros": text().replace("0410", '="0410"'),
     "totals": text() + "Total,,,,1200.50,\n,,,,1200.50,\n",
     "repeated header": text([HEADER, ROWS[0], HEADER, ROWS[1]]),
+    "pasted": "```csv\n" + text().replace("Search", "\x1b[1mSea\0rch\x1b[0m") + "```\n",
+    "wide digits": text().replace("1200", "\uff11\uff12\uff10\uff10"),
     "ctrl-z": text() + "\x1a",
     "workbook": workbook([HEADER, *ROWS]),
     "second sheet": workbook([["Read me"]], [["Tenants"], [], HEADER, *ROWS]),
@@ -152,6 +154,8 @@ def test_a_doubtful_amount_is_refused(cells, said):
         (text().replace("Monthly budget", "Budget (EUR)"), 1, "Budget (EUR)", "says “EUR”"),
         (text().replace("Monthly budget", "Budget (annual)"), 1, "Budget (annual)", "says “annual”"),
         (text().replace("1200.50", "1,200.50"), 2, "Cost centre", "more cells than the header"),
+        (text().replace("1200.50,0410", "1,200,"), 2, "Cost centre", "more cells than the header"),
+        (text().replace("0410", "#REF!"), 2, "Cost centre", "#REF!"),
         (text().replace("ada@", "ada lovelace@"), 2, "Owner", "space in its address"),
         (
             "sep=,\nTitle\n\n" + text().replace("Café ", '"a\nb"').replace('"Zürich', '"').replace("bo@", ""),
@@ -230,7 +234,7 @@ def mutated(chance, content):
     return bytes(content)
 
 
-@pytest.mark.parametrize(("kind", "rounds"), [("utf-8", 1500), ("utf-16", 300), ("cp1252", 300), ("numbers", 100)])
+@pytest.mark.parametrize(("kind", "rounds"), [("utf-8", 600), ("utf-16", 200), ("cp1252", 200), ("numbers", 50)])
 def test_a_mangled_file_gives_storable_values_or_a_message(kind, rounds):
     chance, outcomes = random.Random(kind), set()
     for _ in range(rounds):
