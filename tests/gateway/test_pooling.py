@@ -1,16 +1,14 @@
 """Embeddings and rerank report no cached tokens, so the engine's own counter is the witness."""
 
-import os
 import re
 import secrets
-import shlex
 
 import openai
 import pytest
 
 from tenancy_gateway import routes
 from tests.gateway.rig import MODEL, local_session
-from tests.support.engines import RunningEngine, _serve, free_port, simulated_engine
+from tests.support.engines import real_engine, simulated_engine
 
 
 @pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.real_engine)])
@@ -19,11 +17,8 @@ def engine(request):
         with simulated_engine("--runner=pooling") as engine:
             yield engine
         return
-    command = shlex.split(os.environ.get("VLLM_COMMAND", ""))
-    assert command, "Set VLLM_COMMAND to a command that runs vLLM and accepts --port."
-    command += ["--runner=pooling", "--convert=embed", f"--served-model-name={MODEL}"]
-    with _serve(command, free_port(), api_key=None, patience=280) as url:
-        yield RunningEngine(url, MODEL)
+    with real_engine("--runner=pooling", "--convert=embed", f"--served-model-name={MODEL}") as engine:
+        yield engine
 
 
 def cache_hits(engine):

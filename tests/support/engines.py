@@ -32,13 +32,19 @@ def simulated_engine(
         yield RunningEngine(url, models[0])
 
 
-@pytest.fixture(scope="session")
-def real_vllm() -> Iterator[RunningEngine]:
+@contextmanager
+def real_engine(*flags: str) -> Iterator[RunningEngine]:
     command = os.environ.get("VLLM_COMMAND")
     if not command:
         pytest.fail("Set VLLM_COMMAND to a command that runs vLLM and accepts --port.", pytrace=False)
-    with _serve(shlex.split(command), free_port(), api_key=None, patience=280) as url:
+    with _serve([*shlex.split(command), *flags], free_port(), api_key=None, patience=280) as url:
         yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"])
+
+
+@pytest.fixture(scope="session")
+def real_vllm() -> Iterator[RunningEngine]:
+    with real_engine() as engine:
+        yield engine
 
 
 @contextmanager
