@@ -87,7 +87,7 @@ class ServedModelForm(forms.Form):
         cleared_for: Any = self.fields["cleared_for"]
         cleared_for.empty_label = "Not cleared"
         cleared_for.help_text = "Tenants of this class, and of less sensitive ones, may be granted the model."
-        self.fields["retires_on"].help_text = "From this day it is granted to nobody, and who has it is in breach."
+        self.fields["retires_on"].help_text = "From this day nobody is granted it, and its tenants are in breach."
 
 
 class DataClassForm(forms.Form):

@@ -34,6 +34,8 @@ def _consent(group: SharingGroup, sharer: Sharer, reader: User) -> Consent:
     owns = reader in tenant.owners
     known = reader.can(Permission.VIEW_TENANTS) or any(each.user == reader for each in tenant.memberships.all())
     awaited = group.state == GroupState.PROPOSED and not sharer.consented_by
+    # Security refuses a proposal as a whole.
+    may_remove = group.state == GroupState.ACTIVE and reader.can(Permission.CONTROL_TENANTS)
     return Consent(
         slug=tenant.slug,
         name=tenant.name if known or sharer.consented_by else None,
@@ -42,7 +44,7 @@ def _consent(group: SharingGroup, sharer: Sharer, reader: User) -> Consent:
         joined_at=sharer.joined_at,
         left_at=sharer.left_at,
         can_consent=awaited and owns and reader != group.approved_by,
-        can_leave=not sharer.left_at and (owns or reader.can(Permission.CONTROL_TENANTS)),
+        can_leave=not sharer.left_at and (owns or may_remove),
     )
 
 

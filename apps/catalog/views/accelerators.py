@@ -25,7 +25,7 @@ class AcceleratorTable(tables.Table):
     memory_gb = NumberColumn("Memory of each, GB")
     mig_profile = tables.Column("MIG profile")
     slices_per_gpu = NumberColumn("Slices a GPU", orderable=False)
-    pools = NamesColumn()
+    pools = NamesColumn("Pools")
     actions = tables.TemplateColumn(
         template_name="catalog/accelerator_actions.html", orderable=False, exclude_from_export=True
     )

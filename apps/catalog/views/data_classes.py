@@ -27,7 +27,7 @@ class DataClassTable(tables.Table):
     max_key_age_days = NumberColumn("Key, days")
     grant_term_days = NumberColumn("Grant, days")
     approvers = tables.Column("Approvers")
-    suspend_on_failed_check = YesNoColumn("Failed check suspends")
+    suspend_on_failed_check = YesNoColumn("Fail suspends")
     actions = tables.TemplateColumn(
         template_name="catalog/data_class_actions.html", orderable=False, exclude_from_export=True
     )

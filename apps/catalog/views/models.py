@@ -13,7 +13,7 @@ class ModelTable(tables.Table):
     licence = tables.Column()
     cleared_for = tables.Column("Cleared up to", order_by="cleared_for__rank", default="Not cleared")
     retires_on = tables.DateColumn()
-    pools = NamesColumn()
+    pools = NamesColumn("Pools")
     tenants = NumberColumn()
     actions = tables.TemplateColumn(
         template_name="catalog/model_actions.html", orderable=False, exclude_from_export=True

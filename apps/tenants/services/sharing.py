@@ -149,10 +149,11 @@ def _start_if_agreed(actor: User, group: SharingGroup) -> None:
 
 
 def _end(actor: User, group: SharingGroup) -> None:
+    for tenant in _tenants(group):
+        record(actor, Action.SHARING_ENDED, group, tenant=tenant.slug)
     group.sharers.filter(left_at=None).update(left_at=timezone.now())
     group.state = GroupState.ENDED
     group.save()
-    record(actor, Action.SHARING_ENDED, group)
 
 
 def _sync(actor: User, group: SharingGroup, left: str = "") -> None:

@@ -22,7 +22,7 @@ class BreachTable(tables.Table):
     tenant = tables.Column(linkify=True, order_by="tenant__name")
     state = BadgeColumn()
     where = tables.Column()
-    reason = tables.Column("Why", accessor="reason__with_neighbours")
+    reason = tables.Column("Why", accessor="reason__with_neighbours", attrs={"td": {"class": "sentence"}})
     until = tables.DateColumn(verbose_name="Excepted until", accessor="exception__until", orderable=False)
     granted_by = tables.Column("By", accessor="exception__granted_by", orderable=False)
     justification = tables.Column("Because", accessor="exception__reason", orderable=False)
@@ -50,6 +50,7 @@ class BreachList(ListPage):
         "Where the policy, as it is now, objects to what was approved earlier. "
         "Access goes on, and a breach stays here until the tenant is moved or the cause is undone."
     )
+    template_name = "tenants/breaches.html"
     permission = Permission.VIEW_ISOLATION
     filterset_class = BreachFilter
     empty = "Every tenant is where the policy permits."

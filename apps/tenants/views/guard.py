@@ -16,6 +16,10 @@ class GuardedFormPage(FormPage):
     def acknowledgement(self) -> str:
         return self.request.POST.get("acknowledgement", "")
 
+    @property
+    def left_unticked(self) -> bool:
+        return "previewed" in self.request.POST and not self.acknowledgement
+
     def values(self, form: forms.BaseForm) -> dict[str, Any]:
         return form.cleaned_data | {"acknowledgement": self.acknowledgement}
 

@@ -13,7 +13,7 @@ from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.tenants.breaches import find_breaches
-from tests.support.engines import simulated_engine, unused_port
+from tests.support.engines import free_port, simulated_engine
 from tests.support.factories import data_class, make_pool, make_tenant, run_jobs
 
 pytestmark = pytest.mark.django_db
@@ -105,7 +105,7 @@ def test_what_an_engine_does_not_say_shows_as_unknown(client_for, operator):
 
 
 def test_an_unreachable_engine_stores_nothing_and_the_form_keeps_what_was_typed(client_for, operator):
-    url = f"http://127.0.0.1:{unused_port()}"
+    url = f"http://127.0.0.1:{free_port()}"
     form = {"name": "Main pool", "boundary": "own_process", "urls": url, "tee": "on", "api_key": KEY}
 
     page = client_for(operator).post("/pools/new/", form)
@@ -200,7 +200,7 @@ def test_reading_again_finds_a_downgrade_and_its_breach(api_for, operator, unsou
 
 def test_an_endpoint_that_stops_answering_keeps_its_facts():
     make_pool()
-    Endpoint.objects.update(url=f"http://127.0.0.1:{unused_port()}")
+    Endpoint.objects.update(url=f"http://127.0.0.1:{free_port()}")
 
     with pytest.raises(Unavailable, match="Cannot use the engine"):
         engines.read_again(Pool.objects.get())

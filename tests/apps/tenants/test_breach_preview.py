@@ -70,6 +70,8 @@ def test_the_page_shows_who_is_affected_and_asks_again_if_the_list_changes(clien
     assert "This change would put 1 tenant in breach. Nothing was saved." in first.text
     assert "Edit Internal" in first.text
     assert 'value="Staff"' in first.text
+    assert "Tick the box" not in first.text
+    assert "Tick the box" in client.post(url, form | {"previewed": "1"}).text
 
     make_tenant("beta")
     second = client.post(url, form | {"acknowledgement": first.context["preview"].acknowledgement})

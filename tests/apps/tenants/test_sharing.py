@@ -3,6 +3,7 @@ from itertools import permutations
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
+from apps.audit.models import Entry
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.tenants.models import Sharer, SharingGroup, Tenant
@@ -71,6 +72,7 @@ def test_a_group_from_proposal_to_end_through_the_api(api_for, security, alpha, 
     assert api_for(beta.owners[0]).post(f"{url}tenants/beta/consent/").json()["state"] == "active"
     assert [each["state"] for each in officer.post(f"{url}end/").json()["tenants"]] == ["left", "left"]
     assert officer.post(f"{url}end/").status_code == 400
+    assert {entry.tenant for entry in Entry.objects.filter(action="sharing.ended")} == {"alpha", "beta"}
 
 
 def test_an_owner_learns_a_tenants_name_only_with_its_consent_and_never_its_people(api_for, client_for, alpha, beta):
