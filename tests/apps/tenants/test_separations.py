@@ -26,7 +26,9 @@ def test_a_pair_binds_placement_both_ways_until_it_is_lifted(client_for, securit
         with pytest.raises(ValidationError, match="must be kept apart"):
             make_tenant(mover.slug, pool=host.grants.get().pool)
 
-    client.post(f"/separations/{Separation.objects.get().pk}/lift/", {"reason": "The deal is done."})
+    url = f"/separations/{Separation.objects.get().pk}/lift/"
+    assert "Never share a process: Two sides of a deal." in client.get(url).text
+    client.post(url, {"reason": "The deal is done."})
     assert make_tenant("beta").grants.live().get().pool.slug == "shared"
     assert {entry.tenant for entry in Entry.objects.filter(action="separation.lifted")} == {"alpha", "beta"}
 
