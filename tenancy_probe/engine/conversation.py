@@ -8,9 +8,6 @@ import msgspec
 
 from tenancy_probe.engine import tokens
 
-# Longer than a block of 16, as in real templates, so unrelated chats share a cached prefix.
-DEFAULT_SYSTEM_PROMPT = "You are a helpful assistant that runs on a simulated engine and has no model behind it."
-
 Content = str | list[dict[str, Any]] | None
 
 
@@ -21,10 +18,8 @@ class Message(msgspec.Struct):
 
 def render(messages: Sequence[Message], tools: Sequence[object] | None = None) -> list[int]:
     turns = [(message.role, _text(message.content)) for message in messages]
-    if not turns or turns[0][0] != "system":
-        turns.insert(0, ("system", DEFAULT_SYSTEM_PROMPT))
     if tools:
-        turns.insert(1, ("tools", msgspec.json.encode(tools).decode()))
+        turns.insert(0, ("tools", msgspec.json.encode(tools).decode()))
     return tokens.encode("".join(f"<{role}\n{text}>\n" for role, text in turns) + "<assistant\n")
 
 

@@ -24,8 +24,8 @@ class Caller:
         headers = {"Authorization": f"Bearer {self.entry['owner_token']}"}
         return requests.get(f"{self.demo['portal_url']}/api/v1/{path}", headers=headers, timeout=60)
 
-    def usage(self):
-        return self.api(f"tenants/{self.slug}/usage/?from=2020-01-01&to=2099-01-01").json()
+    def usage(self, since="2020-01-01"):
+        return self.api(f"tenants/{self.slug}/usage/?from={since}&to=2099-01-01").json()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import psutil
@@ -149,11 +150,7 @@ def frozen(demo, *services):
 
 
 def test_inference_goes_on_while_postgresql_and_the_portal_are_down_and_is_counted_once(demo, bob):
-    def quiet():
-        return not list((demo.data_dir / "gateway").rglob("usage-*"))
-
-    eventually(quiet)
-    before = bob.usage()["requests"]
+    since = datetime.now(UTC).isoformat()
     with under_load(lambda: bob.cached("Hello")) as load:
         with frozen(demo, "postgres", "portal", "worker", "consumer"):
             load.go_on()
@@ -163,8 +160,9 @@ def test_inference_goes_on_while_postgresql_and_the_portal_are_down_and_is_count
         eventually(lambda: demo.status()["healthy"])
 
     assert load.failures == []
-    eventually(quiet)
-    assert bob.usage()["requests"] == before + len(load.results)
+    # The gateway deletes its log once all of it is stored, so no repeat can arrive after that.
+    eventually(lambda: not list((demo.data_dir / "gateway").rglob("usage-*")))
+    assert bob.usage(since)["requests"] == len(load.results)
 
 
 def test_a_rotation_whose_message_is_lost_with_its_worker_still_happens_once(demo, bob):

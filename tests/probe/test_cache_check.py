@@ -96,8 +96,10 @@ def test_a_leak_is_seen_on_a_release_that_gives_no_count_on_a_miss():
     assert report.verdict is Verdict.FAIL
 
 
-def test_the_chat_template_in_a_callers_own_cache_is_not_a_leak(simulated):
-    report = check(SaltingProxy(simulated))
+def test_the_chat_template_in_a_callers_own_cache_is_not_a_leak():
+    # Blocks shorter than the template, as they are for a real model with a default system prompt.
+    with simulated_engine("--block-size=2") as engine:
+        report = check(SaltingProxy(engine))
 
     assert any(sample.cached_tokens for sample in report.samples if sample.step == "try")
     assert report.verdict is Verdict.PASS

@@ -103,7 +103,7 @@ def test_an_old_release_echoes_the_salt_and_ignores_it_on_messages():
     with simulated_engine("--engine-version=0.26.0") as engine:
         assert "the-salt" in post(engine, CHAT, {"cache_salt": "the-salt"}).text
         ask(engine, MESSAGES, prompt, cache_salt="one")
-        assert cached(ask(engine, MESSAGES, prompt, cache_salt="two")) > 40
+        assert cached(ask(engine, MESSAGES, prompt, cache_salt="two")) >= 32
         assert cached(ask(engine, CHAT, prompt, cache_salt="two")) == 0
 
 
