@@ -1,5 +1,6 @@
 """When a scheduled rotation happens. It does no I/O."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
@@ -40,9 +41,12 @@ def plan(window: Window, *, now: datetime, deadline: datetime, taken: Collection
         or list(window.slots(now + SHORTEST_NOTICE, now + timedelta(days=8)))[: WINDOW // SLOT]
     )
 
+    booked = sorted(taken)
+
     def merit(slot: datetime) -> tuple[int, timedelta, datetime]:
-        distances = [abs(slot - other) for other in taken]
+        first, last = bisect_left(booked, slot), bisect_right(booked, slot)
+        distances = [abs(slot - other) for other in booked[max(first - 1, 0) : first + 1]]
         # An hour apart is as good as any more, and then the latest slot gets the most out of the salt.
-        return -distances.count(timedelta(0)), min([timedelta(hours=1), *distances]), slot
+        return first - last, min([timedelta(hours=1), *distances]), slot
 
     return max(slots, key=merit)

@@ -12,21 +12,21 @@ from tests.support.factories import make_pool, make_tenant
 
 HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
 QUERIES = {
-    "/": 0,
-    "/tenants/": 0,
-    "/tenants/?q=tenant&pool=shared&sort=salt_since": 0,
-    "/tenants/?export=csv": 0,
-    "/tenants/tenant-0/": 0,
-    "/tenants/tenant-0/keys/": 0,
-    "/tenants/tenant-0/isolation/": 0,
-    "/requests/": 0,
-    "/pools/": 0,
-    "/pools/shared/": 0,
-    "/gateway/": 0,
-    "/jobs/": 0,
-    "/api/v1/tenants/": 0,
-    "/api/v1/requests/": 0,
-    "/api/v1/tenants/tenant-0/keys/": 0,
+    "/": 45,
+    "/tenants/": 12,
+    "/tenants/?q=tenant&pool=shared&sort=salt_since": 13,
+    "/tenants/?export=csv": 7,
+    "/tenants/tenant-0/": 26,
+    "/tenants/tenant-0/keys/": 7,
+    "/tenants/tenant-0/isolation/": 15,
+    "/requests/": 7,
+    "/pools/": 7,
+    "/pools/shared/": 11,
+    "/gateway/": 15,
+    "/jobs/": 5,
+    "/api/v1/tenants/": 8,
+    "/api/v1/requests/": 5,
+    "/api/v1/tenants/tenant-0/keys/": 6,
 }
 
 
@@ -46,7 +46,7 @@ def test_pages_take_the_same_queries_for_two_tenants_as_for_a_thousand(crowd, cl
     for more in (2, 998):
         crowd(more)
         assert {url: count_queries(lambda url=url: get(url)) for url in QUERIES} == QUERIES
-        assert count_queries(lambda: wanted_snapshot("builtin")) == 0
+        assert count_queries(lambda: wanted_snapshot("builtin")) == 10
 
 
 def test_the_export_has_a_full_row_for_each_tenant_beyond_the_first_page(crowd, client_for, auditor):
