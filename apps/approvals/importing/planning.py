@@ -42,7 +42,8 @@ class Planner:
         plan = self.plan
         plan.lines = [line for record in self.records if (line := self._line(record))]
         plan.invitees = sorted({line.owner for line in plan.new} - self.active.keys())
-        plan.errors.sort(key=lambda error: error.row or 0)
+        places = {self.table.heading(which): index for which, index in self.table.columns.items()}
+        plan.errors.sort(key=lambda error: (error.row or 0, places.get(error.column or "", 0)))
         self._check_approvers()
         return plan
 

@@ -1,4 +1,5 @@
 from datetime import date
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -22,7 +23,7 @@ class Question(forms.Form):
         required=False, widget=DateInput, initial=timezone.localdate, validators=[MinValueValidator(date(1970, 1, 1))]
     )
 
-    def clean_date(self) -> object:
+    def clean_date(self) -> Any:
         today = timezone.localdate()
         day = self.cleaned_data["date"] or today
         if day > today:

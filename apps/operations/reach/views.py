@@ -22,7 +22,7 @@ class WhoCouldReach(Page):
     permission = Permission.VIEW_AUDIT
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        form = Question(request.GET or None)
+        form = Question({"date": timezone.localdate()} | request.GET.dict() if request.GET else None)
         if not form.is_valid():
             return self.render_to_response(self.get_context_data(form=form))
         model, day = form.cleaned_data["model"], form.cleaned_data["date"]

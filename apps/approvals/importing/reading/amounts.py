@@ -27,6 +27,8 @@ _SIGNS = {
     "NOK": "kr",
     "DKK": "kr",
 }
+# The patterns below backtrack, which would be slow on a long text.
+_LONGEST = 60
 _PER_MONTH = re.compile(r" ?(/ ?|per |a )(month|mo)\.?$", re.IGNORECASE)
 _PARTS = re.compile(r"(?P<before>[^0-9.,]*(?<=[A-Za-z])\.|[^0-9.,]*) ?(?P<digits>[0-9.,'\u2019 ]*[0-9])(?P<after>.*)")
 _SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+?[0-9]{1,2}")
@@ -49,7 +51,7 @@ def decimal_marks(cells: Iterable[Cell]) -> set[str]:
     """Those that a column shows beyond doubt, as 99.50 and 1,200,000 both do."""
     marks = set()
     for cell in cells:
-        if not cell.is_number and (parts := _PARTS.fullmatch(_bare(cell))):
+        if not cell.is_number and len(cell.text) <= _LONGEST and (parts := _PARTS.fullmatch(_bare(cell))):
             fitting = [mark for mark, shape in _SHAPES.items() if shape.fullmatch(parts["digits"].strip())]
             if len(fitting) == 1:
                 marks.add(fitting[0])
@@ -64,7 +66,7 @@ def parse_amount(cell: Cell, currency: str, marks: set[str], *, comma_separated:
     if _SCIENTIFIC.fullmatch(text):
         return Decimal(text.replace(",", "."))
     not_an_amount = ValueError(f"{quoted(cell.text)} is not an amount. Write it like 1200.50, or leave it empty.")
-    if not (parts := _PARTS.fullmatch(text)):
+    if len(text) > _LONGEST or not (parts := _PARTS.fullmatch(text)):
         raise not_an_amount
     # Germans write a round amount as 500,-
     before, digits, after = parts["before"].strip(), parts["digits"].strip(), re.sub(r"^[.,]-*", "", parts["after"])

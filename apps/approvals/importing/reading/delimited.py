@@ -5,10 +5,9 @@ import io
 import re
 from collections.abc import Iterator
 
-from apps.approvals.importing.reading.grid import Cell, Remark, Row, Sheet, Unreadable, tidy
+from apps.approvals.importing.reading.grid import MAX_CELLS, Cell, Remark, Row, Sheet, Unreadable, tidy
 
 SEPARATORS = ",;\t|"
-MAX_COLUMNS = 16_384
 
 _HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
@@ -26,14 +25,16 @@ def readings(text: str) -> list[Sheet]:
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
     well_formed = _is_well_formed(text, separator)
-    number = 0
+    number = seen = 0
     try:
         for number, values in enumerate(_reader(text, separator, strict=False), 1):
             # A stray quotation mark is harmless until it swallows the rows below it.
             if not well_formed and any("\n" in value or "\r" in value for value in values):
                 raise Unreadable(Remark(_QUOTE_FAULT, number))
-            if len(values) > MAX_COLUMNS:
-                raise Unreadable(Remark("This row has more columns than a spreadsheet can.", number))
+            if any(values) and (seen := seen + len(values)) > MAX_CELLS:
+                raise Unreadable(
+                    Remark(f"The file has more than {MAX_CELLS:,} cells. Leave out other columns.", number)
+                )
             if any(values) and any(cells := [_cell(tidy(value)) for value in values]):
                 yield Row(number, cells)
     except csv.Error:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 MAX_BYTES = 1_500_000
 MAX_UNPACKED_BYTES = 10_000_000
 MAX_ROWS = 1000
+MAX_CELLS = 200_000
 MAX_CELL_LENGTH = 2000
 
 # Control characters, and those that take no room: soft hyphens, direction marks, stray byte order marks.

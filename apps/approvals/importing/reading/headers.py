@@ -64,7 +64,7 @@ _KNOWN = {
 
 def recognise(heading: str) -> tuple[Field, int] | None:
     """The field, and how sure that is: 0 is surest."""
-    if len(heading) > 100:
+    if not 0 < len(heading) <= 100:
         return None
     bare = _BRACKETS.sub(" ", heading)
     without_currency = re.sub(r"(?i)\bin\b", "", _CURRENCY.sub(" ", bare))

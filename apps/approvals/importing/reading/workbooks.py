@@ -11,11 +11,10 @@ from itertools import islice
 from typing import Any
 
 from apps.approvals.importing.reading.encodings import NOT_A_TABLE
-from apps.approvals.importing.reading.grid import MAX_UNPACKED_BYTES, Cell, Row, Sheet, Unreadable, tidy
+from apps.approvals.importing.reading.grid import MAX_CELLS, MAX_UNPACKED_BYTES, Cell, Row, Sheet, Unreadable, tidy
 
 # The last row that a sheet can have.
 LAST_ROW = 1_048_576
-MAX_CELLS = 500_000
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 _UNCALCULATED = "This formula has no saved result. Open the file in a spreadsheet program, and save it again."

@@ -196,6 +196,7 @@ REFUSED = {
     "Columns B and G both": text([[*HEADER, "owner"], *ROWS]),
     "never closed": text([[*HEADER, "Notes"], [*ROWS[0], '"oops'], ROWS[1]]),
     "1,000 rows at most": text([HEADER, *[ROWS[1]] * 1001]),
+    "more than 200,000 cells": text([HEADER, *[[*ROWS[1], "," * 300]] * 700]),
     "larger than 1.5 MB": b"x" * (grid.MAX_BYTES + 1),
     "unpacks to more than 10 MB": repacked(workbook([HEADER]), lambda _, part: part + b" " * 2_000_000),
     r"\(.xls\)": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(100),
