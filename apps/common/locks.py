@@ -3,8 +3,11 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from django.db import Error, connection, transaction
+
+_in_serial = ContextVar("in_serial", default=False)
 
 
 def _number(name: str) -> int:
@@ -19,10 +22,17 @@ def serial() -> Iterator[None]:
     reads stays true until it commits, across tenants too, and that services cannot deadlock.
     An object loaded before the lock may be stale, so a service refreshes it.
     """
-    with transaction.atomic():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_number("serial")])
-        yield
+    nested = _in_serial.get()
+    # A service that calls another fails with it, so the inner one needs no savepoint.
+    with transaction.atomic(savepoint=not nested):
+        if not nested:
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_number("serial")])
+        outer = _in_serial.set(True)
+        try:
+            yield
+        finally:
+            _in_serial.reset(outer)
 
 
 @contextmanager

@@ -132,7 +132,7 @@ def _request(team: Team) -> AccessRequest:
         requests_per_minute=6000 if team in sample.TEAMS[:2] else 300,
         monthly_budget=Decimal(team.budget),
     )
-    requesting.submit(owner, request, quietly=team.fate is not Fate.SUBMITTED)
+    requesting.submit(owner, request)
     return request
 
 

@@ -90,7 +90,7 @@ class TenantCostSerializer(serializers.Serializer):
     tenant = serializers.CharField(source="tenant.slug")
     name = serializers.CharField(source="tenant.name")
     cost_centre = serializers.CharField(source="tenant.cost_centre")
-    monthly_budget = serializers.DecimalField(12, 2, source="tenant.monthly_budget", allow_null=True)
+    monthly_budget = serializers.DecimalField(None, 2, source="budget", allow_null=True, help_text="With top-ups.")
     budget_used_percent = serializers.DecimalField(None, 2, source="budget_used", allow_null=True)
     usage = UsageCountsSerializer()
 

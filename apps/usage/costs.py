@@ -5,26 +5,29 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from apps.tenants.models import Tenant
+from apps.tenants.models import Tenant, TopUp
 from apps.usage import queries
 from apps.usage.totals import Summary
 
 
-def budget_used(usage: Summary, tenant: Tenant) -> Decimal | None:
-    """In per cent. None without a budget or a known cost."""
-    if tenant.monthly_budget is None or usage.known_cost is None:
-        return None
-    return usage.cost * 100 / tenant.monthly_budget
-
-
 @dataclass(frozen=True)
 class TenantCost:
+    """One tenant's month."""
+
     tenant: Tenant
     usage: Summary
+    top_up: Decimal | None
+
+    @property
+    def budget(self) -> Decimal | None:
+        return self.tenant.monthly_budget and self.tenant.monthly_budget + (self.top_up or 0)
 
     @property
     def budget_used(self) -> Decimal | None:
-        return budget_used(self.usage, self.tenant)
+        """In per cent. None without a budget or a known cost."""
+        if self.budget is None or self.usage.known_cost is None:
+            return None
+        return self.usage.cost * 100 / self.budget
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,9 @@ class MonthCosts:
 
 def month_costs(month: date, tenants: Iterable[Tenant]) -> MonthCosts:
     """An offboarded tenant is listed only for months in which it made calls."""
-    usage = queries.month_by_tenant(month)
+    usage, top_ups = queries.month_by_tenant(month), TopUp.objects.in_month(month)
     rows = [
-        TenantCost(tenant, usage.get(tenant.slug, Summary()))
+        TenantCost(tenant, usage.get(tenant.slug, Summary()), top_ups.get(tenant.slug))
         for tenant in tenants
         if tenant.slug in usage or not tenant.offboarded
     ]

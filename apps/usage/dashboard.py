@@ -1,7 +1,6 @@
 """The figures behind a tenant's Usage tab."""
 
 from datetime import datetime
-from decimal import Decimal
 from functools import cached_property
 
 from django.utils import timezone
@@ -9,7 +8,7 @@ from django.utils import timezone
 from apps.catalog.prices import PriceList
 from apps.tenants.models import Tenant
 from apps.usage import clock, queries
-from apps.usage.costs import budget_used
+from apps.usage.costs import TenantCost
 from apps.usage.periods import Period, Window
 from apps.usage.totals import Summary
 
@@ -49,9 +48,10 @@ class Dashboard:
     def month_total(self) -> Summary:
         return Summary.of(*filter(None, self.month_steps))
 
-    @property
-    def budget_used(self) -> Decimal | None:
-        return budget_used(self.month_total, self.tenant)
+    @cached_property
+    def spend(self) -> TenantCost:
+        top_ups = self.tenant.top_ups.in_month(clock.day_of(self.month.start))
+        return TenantCost(self.tenant, self.month_total, top_ups.get(self.tenant.slug))
 
     @property
     def misses_objective(self) -> bool:

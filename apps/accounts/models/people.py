@@ -12,6 +12,10 @@ from django.utils.crypto import salted_hmac
 from apps.accounts.roles import PERMISSIONS, Role, roles_with
 from apps.common.permissions import Permission
 
+# The requester of imports made in nobody's name. It is no e-mail address, so nobody can be invited under it, and a
+# trigger keeps the account deactivated.
+COMMAND_LINE = "command line"
+
 
 class PersonState(models.TextChoices):
     INVITED = "invited"
@@ -24,7 +28,7 @@ class UserManager(BaseUserManager["User"]):
         return self.filter(is_active=True, roles__overlap=roles_with(permission))
 
     def for_listing(self) -> models.QuerySet["User"]:
-        return self.select_related("identity").prefetch_related("authenticator_set")
+        return self.exclude(email=COMMAND_LINE).select_related("identity").prefetch_related("authenticator_set")
 
 
 class User(AbstractBaseUser):

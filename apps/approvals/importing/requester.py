@@ -1,10 +1,8 @@
 """Who asks, when an import is run from the command line in nobody's name."""
 
 from apps.accounts.models import User
+from apps.accounts.models.people import COMMAND_LINE
 from apps.accounts.roles import Role
-
-# Not an e-mail address, so nobody can be invited under it. A trigger keeps this account deactivated.
-COMMAND_LINE = "command line"
 
 
 def command_line_requester() -> User:

@@ -12,7 +12,7 @@ from apps.approvals.importing.reading.grid import Unreadable, tidy
 from apps.approvals.importing.reading.table import Table, read_table
 from apps.approvals.importing.requester import ensure_stored
 from apps.approvals.models import AccessRequest, RequestState
-from apps.approvals.services.requesting import start_request, submit
+from apps.approvals.services.requesting import submit_for
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
@@ -74,9 +74,9 @@ def _store(actor: User, upload: Upload, table: Table, previewed: str, through: S
 
 
 def _request(actor: User, line: Line, origin: str) -> AccessRequest:
-    request = start_request(
+    request = submit_for(
         actor,
-        owner=ensure_invited(actor, line.owner),
+        ensure_invited(actor, line.owner),
         slug=line.slug,
         name=line.name,
         purpose=origin,
@@ -86,6 +86,5 @@ def _request(actor: User, line: Line, origin: str) -> AccessRequest:
         monthly_budget=line.monthly_budget,
         cost_centre=line.cost_centre,
     )
-    submit(actor, request, quietly=True)
     line.request = request.pk
     return request

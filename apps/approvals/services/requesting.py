@@ -21,12 +21,20 @@ from apps.tenants.models import Tenant, TenantKind
 
 
 @serial()
-def start_request(actor: User, *, owner: User | None = None, slug: str = "", **answers: Any) -> AccessRequest:
-    """A draft for a new tenant. Only an import asks in someone else's name."""
-    if owner not in (None, actor):
-        require(actor, Permission.IMPORT_TENANTS)
-    request = AccessRequest.objects.create(requester=actor, owner=owner or actor, slug=slug)
+def start_request(actor: User, **answers: Any) -> AccessRequest:
+    """A draft for a new tenant."""
+    request = AccessRequest.objects.create(requester=actor, owner=actor)
     save_draft(actor, request, **answers)
+    return request
+
+
+@serial()
+def submit_for(actor: User, owner: User, *, slug: str = "", **answers: Any) -> AccessRequest:
+    """An import's request, in someone else's name. It notifies nobody, since an import makes many."""
+    require(actor, Permission.IMPORT_TENANTS)
+    request = AccessRequest.objects.create(requester=actor, owner=owner, slug=slug)
+    request.revision = _write(actor, Revision(request=request, number=1), None, answers)
+    _send(actor, request, request.revision)
     return request
 
 
@@ -54,28 +62,34 @@ def starting_answers(source: Tenant | Revision) -> dict[str, Any]:
 def save_draft(actor: User, request: AccessRequest, **answers: Any) -> Revision:
     """Answers that are left out stay as they were. Reviewers go on seeing the submitted revision."""
     _require_editor(actor, request)
-    known = {kind for data_class in DataClass.objects.all() for kind in data_class.kinds}
-    if not known.issuperset(answers.get("data_kinds", ())):
-        raise ValidationError({"data_kinds": f"Choose among: {'; '.join(sorted(known))}."})
     draft = request.draft or Revision(request=request, number=request.revisions.count() + 1)
-    earlier = draft if draft.pk else request.revision or request.tenant
-    values = (starting_answers(earlier) if earlier else {}) | answers
-    models: Iterable[ServedModel] = values.pop("served_models", ())
-    if not earlier or values.get("kind") != earlier.kind:
-        values["untrusted"] = values.get("kind") == TenantKind.EXTERNAL or bool(
-            request.tenant and request.tenant.untrusted
-        )
-    for field, value in values.items():
-        setattr(draft, field, value)
-    draft.author = actor
-    draft.data_class = draft.data_class or draft.indicated_class
-    draft.full_clean()
-    draft.save()
-    draft.served_models.set(models)
+    _write(actor, draft, draft if draft.pk else request.revision or request.tenant, answers)
     if request.state == RequestState.DRAFT:
         request.revision = draft
         request.save()
     record(actor, Action.REQUEST_DRAFTED, request, tenant=request.slug, revision=draft.number)
+    return draft
+
+
+def _write(actor: User, draft: Revision, earlier: Tenant | Revision | None, answers: dict[str, Any]) -> Revision:
+    if kinds := answers.get("data_kinds"):
+        known = {kind for data_class in DataClass.objects.all() for kind in data_class.kinds}
+        if not known.issuperset(kinds):
+            raise ValidationError({"data_kinds": f"Choose among: {'; '.join(sorted(known))}."})
+    values = (starting_answers(earlier) if earlier else {}) | answers
+    models: Iterable[ServedModel] = values.pop("served_models", ())
+    if not earlier or values.get("kind") != earlier.kind:
+        # Only security lifts it from a tenant that has it.
+        tenant = draft.request.tenant
+        values["untrusted"] = values.get("kind") == TenantKind.EXTERNAL or bool(tenant and tenant.untrusted)
+    for field, value in values.items():
+        setattr(draft, field, value)
+    draft.author = actor
+    draft.data_class = draft.data_class or draft.indicated_class
+    # Related objects were loaded by the caller, so looking each up again would tell nothing.
+    draft.clean_fields(exclude=[field.name for field in Revision._meta.fields if field.is_relation])
+    draft.save()
+    draft.served_models.set(models)
     return draft
 
 
@@ -100,7 +114,7 @@ def check_complete(request: AccessRequest, draft: Revision) -> None:
 
 
 @serial()
-def submit(actor: User, request: AccessRequest, *, quietly: bool = False) -> None:
+def submit(actor: User, request: AccessRequest) -> None:
     """Submits the draft: a first time, as an amendment, or again after a denial or withdrawal.
 
     Approvals belong to a revision, so those of earlier ones stop counting.
@@ -108,7 +122,11 @@ def submit(actor: User, request: AccessRequest, *, quietly: bool = False) -> Non
     _require_editor(actor, request)
     if request.under_review and not request.draft:
         raise ValidationError("This request has been submitted already, and there is no amendment to send.")
-    draft = request.draft or save_draft(actor, request)
+    _send(actor, request, request.draft or save_draft(actor, request))
+    notify(request.eligible_approvers(), f"{request} needs a decision", link=request.get_absolute_url())
+
+
+def _send(actor: User, request: AccessRequest, draft: Revision) -> None:
     check_complete(request, draft)
     if request.tenant:
         _check_changeable(request.tenant, but_for=request)
@@ -117,12 +135,10 @@ def submit(actor: User, request: AccessRequest, *, quietly: bool = False) -> Non
 
     action = Action.REQUEST_AMENDED if request.under_review else Action.REQUEST_SUBMITTED
     draft.author, draft.submitted_at = actor, timezone.now()
-    draft.save()
+    draft.save(update_fields=["author", "submitted_at"])
     request.revision, request.state = draft, RequestState.SUBMITTED
     request.save()
     record(actor, action, request, tenant=request.slug, revision=draft.number, answers=starting_answers(draft))
-    if not quietly:
-        notify(request.eligible_approvers(), f"{request} needs a decision", link=request.get_absolute_url())
 
 
 @serial()

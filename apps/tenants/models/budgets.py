@@ -1,3 +1,4 @@
+from datetime import date
 from decimal import Decimal
 
 from django.core.validators import MinValueValidator
@@ -9,8 +10,11 @@ from apps.tenants.models.tenants import Tenant
 
 class TopUpQuerySet(models.QuerySet["TopUp"]):
     def this_month(self) -> dict[str, Decimal]:
+        return self.in_month(timezone.localdate())
+
+    def in_month(self, day: date) -> dict[str, Decimal]:
         """Totals by tenant slug."""
-        rows = self.filter(month=timezone.localdate().replace(day=1)).values_list("tenant__slug")
+        rows = self.filter(month=day.replace(day=1)).values_list("tenant__slug")
         return dict(rows.annotate(total=models.Sum("amount")))
 
 

@@ -57,7 +57,7 @@ def _cost(board: Dashboard) -> TimeChart:
 
 
 def _spend(board: Dashboard) -> TimeChart:
-    budget = board.tenant.monthly_budget
+    budget = board.spend.budget
     known = board.month_total.known_cost is not None
     running = accumulate(usage.cost if usage else Decimal(0) for usage in board.month_steps)
     spent = [

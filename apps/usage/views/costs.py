@@ -35,7 +35,7 @@ class PercentColumn(NumberColumn):
 class CostTable(tables.Table):
     name = tables.Column("Tenant", accessor="tenant__name", linkify=("tenant-usage", [tables.A("tenant__slug")]))
     cost = MoneyColumn("Cost", accessor="usage__known_cost", default=UNKNOWN)
-    budget = MoneyColumn("Budget", accessor="tenant__monthly_budget")
+    budget = MoneyColumn("Budget")
     budget_used = PercentColumn("% used")
     cost_centre = tables.Column("Cost centre", accessor="tenant__cost_centre")
     requests = NumberColumn("Requests", accessor="usage__requests")

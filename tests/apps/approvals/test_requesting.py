@@ -131,7 +131,7 @@ def test_nobody_else_can_touch_a_request(security, submitted):
         with pytest.raises(PermissionDenied):
             act(security, submitted)
     with pytest.raises(PermissionDenied):
-        requesting.start_request(make_user("sly@example.com"), owner=security, name="In your name")
+        requesting.submit_for(make_user("sly@example.com"), security, **answers(name="In your name"))
 
 
 def test_a_change_shows_as_a_difference_and_alters_nothing_until_approved(owner, security, pool):

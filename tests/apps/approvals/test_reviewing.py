@@ -65,12 +65,10 @@ def own_request(request, security, pool):
     if request.param == "co-owner":
         tenant = make_tenant(owner=colleague, purpose="p", data_description="d")
         tenant.memberships.create(user=security, role="owner")
-        made = requesting.start_change(colleague, tenant)
-    else:
-        requester, owner = (security, colleague) if request.param == "requester" else (colleague, security)
-        made = requesting.start_request(requester, owner=owner, **answers())
-    requesting.submit(made.requester, made)
-    return made
+        requesting.submit(colleague, change := requesting.start_change(colleague, tenant))
+        return change
+    requester, owner = (security, colleague) if request.param == "requester" else (colleague, security)
+    return requesting.submit_for(requester, owner, **answers())
 
 
 def test_nobody_decides_their_own_request_whatever_roles_they_hold(security, own_request, pool):

@@ -78,6 +78,7 @@ def test_a_top_up_and_a_corrected_rate_each_let_a_stopped_tenant_go_on(platform,
     run_jobs()
     assert reply.status_code == 201
     assert Entry.objects.get(action="tenant.budget_topped_up").details == {"amount": "1.00", "reason": "Launch day."}
+    assert api_for(finance).get(reverse("api:costs")).json()["tenants"][0]["monthly_budget"] == "1.50"
     spend_it_all()
 
     make_rate(platform.pool, ("0", "0", "1"))

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from apps.approvals.models import AccessRequest, Revision
@@ -41,5 +42,7 @@ def crowd(owner, security):
             request.revision = Revision(request=request, number=1, author=owner, name=request.slug, **terms)
         Revision.objects.bulk_create(request.revision for request in requests)
         AccessRequest.objects.bulk_update(requests, ["revision"])
+        # As autovacuum would. Without statistics the planner takes every table to be tiny.
+        connection.cursor().execute("ANALYZE")
 
     return add

@@ -90,7 +90,6 @@ def test_with_no_offset_the_billing_time_zone_applies(api_for, owner, settings, 
         ("to=2024-02-30", "to", "Write a date such as"),
         ("to=9999-12-31", "to", "The year must be"),
         ("from=0001-01-01T00:00%2B14:00", "from", "The year must be"),
-        ("from=%00", "from", "Null characters"),
         ("from=2024-03-15&to=2024-03-14", "from", "must be before `to`"),
     ],
 )

@@ -141,12 +141,12 @@ def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner):
 
 
 def test_a_failure_half_way_stores_nothing(operator, monkeypatch):
-    def submit(actor, request, **options):
-        if request.slug == "legal":
+    def submit_for(actor, owner, **answers):
+        if answers["slug"] == "legal":
             raise ValidationError("Refused")
-        requesting.submit(actor, request, **options)
+        return requesting.submit_for(actor, owner, **answers)
 
-    monkeypatch.setattr(services, "submit", submit)
+    monkeypatch.setattr(services, "submit_for", submit_for)
     before = stored()
     with pytest.raises(ValidationError):
         services.import_tenants(operator, upload())
