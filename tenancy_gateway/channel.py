@@ -39,8 +39,14 @@ class Names:
         self.lease_ends = f"{prefix}:lease-ends"
 
 
-_PUBLISH = """
-if tonumber(redis.call('HGET', KEYS[1], 'version') or -1) > tonumber(ARGV[1]) then return end
+# Anything but a whole number that Lua holds exactly counts as no version, so a publish repairs it.
+_STORED_VERSION = """
+local stored = redis.call('HGET', KEYS[1], 'version') or ''
+stored = #stored <= 15 and tonumber(string.match(stored, '^%d+$') or '') or 0
+"""
+
+_PUBLISH = f"""{_STORED_VERSION}
+if stored > tonumber(ARGV[1]) then return end
 redis.call('HSET', KEYS[1], 'version', ARGV[1], 'body', ARGV[2])
 redis.call('PUBLISH', ARGV[3], ARGV[1])
 """
@@ -73,6 +79,11 @@ def publish(client: Redis, snapshot: Snapshot) -> None:
     client.register_script(_PUBLISH)(
         keys=[names.snapshot], args=[snapshot.version, msgspec.json.encode(snapshot), names.changed]
     )
+
+
+def published_version(client: Redis, gateway: str) -> int:
+    """The version below which `publish` refuses, whatever the body says. 0 if there is none, or it is junk."""
+    return int(client.register_script(f"{_STORED_VERSION} return stored")(keys=[Names(gateway).snapshot]))
 
 
 def read(client: Redis, gateway: str) -> Snapshot | None:

@@ -53,6 +53,8 @@ class PoolConfig(Struct, frozen=True):
     engine_key_version: int | None = None
     extra_fields: tuple[str, ...] = ()
     rates: dict[str, Rate] = field(default_factory=dict)
+    # Every model that it serves, so that errors can hide those that are not the caller's.
+    models: tuple[str, ...] = ()
 
 
 class GrantConfig(Struct, frozen=True):
@@ -82,6 +84,8 @@ class KeyConfig(Struct, frozen=True):
     expires_at: datetime | None = None
     limits: Limits = Limits()
     probe: Probe | None = None
+    # The id of the first key in a chain of rotations, whose limits and budget go on. Empty means its own id.
+    lineage: str = ""
 
 
 class Snapshot(Struct, frozen=True):

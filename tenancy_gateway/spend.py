@@ -1,6 +1,6 @@
 """The month's spend, as budgets see it. Gateways add to it, and the portal corrects it from its roll-ups.
 
-Pass `key` (a key's id) for the counter behind that key's own budget.
+Pass `key` (a key's lineage, or its id if it has none) for the counter behind that key's own budget.
 """
 
 from decimal import Decimal

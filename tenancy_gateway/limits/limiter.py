@@ -45,7 +45,7 @@ class Limiter:
         meters = [self._meter(spend.subject(key.tenant))]
         meters[0].configure(caller.tenant.limits, caller.tenant.budget_stops, month)
         if key.limits != NO_LIMITS:
-            meters.append(self._meter(spend.subject(key.tenant, key.id)))
+            meters.append(self._meter(spend.subject(key.tenant, key.lineage or key.id)))
             meters[1].configure(key.limits, True, month)
         return Ticket(meters, estimate, time, time_zone, month)
 

@@ -43,6 +43,19 @@ def test_a_snapshot_never_replaces_a_newer_one(client):
     assert channel.read(client, "another") is None
 
 
+@pytest.mark.parametrize(
+    ("edited", "version"), [("900", 900), ("", 0), ("x", 0), ("-4", 0), ("1e9", 0), ("inf", 0), ("9" * 30, 0)]
+)
+def test_a_publish_above_the_published_version_repairs_an_edited_one(client, edited, version):
+    assert channel.published_version(client, "g") == 0
+    channel.publish(client, Snapshot("g", 5))
+    client.hset(channel.Names("g").snapshot, "version", edited)
+
+    assert channel.published_version(client, "g") == version
+    channel.publish(client, Snapshot("g", version + 1))
+    assert channel.read(client, "g").version == channel.published_version(client, "g") == version + 1
+
+
 def test_a_replica_serves_on_and_says_so_when_a_snapshot_is_unreadable(rig, gateway, tenant):
     rig.version += 1
     channel.publish(rig.redis, Snapshot(rig.name, rig.version, billing_time_zone="Mars/Olympus"))
