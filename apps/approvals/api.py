@@ -110,7 +110,7 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
     @action(detail=False, pagination_class=None, filter_backends=[])
     def choices(self, request: Request) -> Response:
         """What the request form offers."""
-        offer = {"data_classes": DataClass.objects.all(), "models": models_on_offer(), "pools": pools_open_to(None)}
+        offer = {"data_classes": DataClass.objects.all(), "models": models_on_offer(None), "pools": pools_open_to(None)}
         return Response(shapes.ChoicesSerializer(offer).data)
 
     def decide(self, service: Callable[..., object], body: type[serializers.Serializer]) -> Response:

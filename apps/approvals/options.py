@@ -10,6 +10,7 @@ from apps.approvals.models import AccessRequest, Revision
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, ServedModel
 from apps.catalog.prices import PriceList
+from apps.isolation.models import CheckRun
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant, Terms
 from apps.tenants.placement import Reason, Rule
@@ -24,6 +25,8 @@ class Option:
     neighbours: list[str]
     # As if all of the expected load went to this model, with no cache hits. None without a rate or a load.
     monthly_cost: Decimal | None
+    # The pool's latest conclusive check, if it failed.
+    leak: CheckRun | None
 
     @property
     def permitted(self) -> bool:
@@ -46,12 +49,13 @@ class ModelOptions:
         return [each for each in self.options if all(reason.rule is not Rule.DEDICATED for reason in each.reasons)]
 
 
-def models_on_offer() -> QuerySet[ServedModel]:
-    return ServedModel.objects.exclude(pools=None).exclude(retires_on__lte=timezone.localdate())
+def models_on_offer(tenant: Tenant | None) -> QuerySet[ServedModel]:
+    served = ServedModel.objects.filter(pools__in=pools_open_to(tenant)).distinct()
+    return served.exclude(retires_on__lte=timezone.localdate())
 
 
 def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
-    """Not those dedicated to someone else, whose names may say to whom."""
+    """Not those dedicated to someone else, whose names and models may say to whom."""
     taken = Grant.objects.current().exclude(tenant=tenant.pk if tenant else 0).values("pool")
     return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
 
@@ -59,6 +63,7 @@ def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
 def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:
     """For the requested models first, and then for the others, which a reviewer may grant instead."""
     fleet, prices = Fleet(), PriceList.load()
+    leaks = CheckRun.objects.standing_leaks()
     requested = set(revision.served_models.all())
 
     def option(model: ServedModel, pool: Pool) -> Option:
@@ -72,10 +77,10 @@ def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> l
                 output_tokens=revision.typical_output_tokens or 0,
             )
             cost = each * revision.requests_per_day * DAYS_A_MONTH
-        return Option(pool, reasons, fleet.neighbours(request.slug, pool), cost)
+        return Option(pool, reasons, fleet.neighbours(request.slug, pool), cost, leaks.get(pool.pk))
 
-    def best_first(each: Option) -> tuple[bool, int]:
-        return not each.permitted, Boundary(each.pool.boundary).strength
+    def best_first(each: Option) -> tuple[bool, bool, int]:
+        return not each.permitted, each.leak is not None, Boundary(each.pool.boundary).strength
 
     compared = [
         ModelOptions(

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.catalog.models import Endpoint
 from apps.tenants.models import Grant
 from tenancy_probe.cache import CacheReport
 from tenancy_probe.verdict import Verdict
@@ -18,6 +19,15 @@ class EndpointReport:
     url: str
     engine_version: str
     report: CacheReport
+
+
+class CheckRunQuerySet(models.QuerySet["CheckRun"]):
+    def standing_leaks(self) -> dict[int, "CheckRun"]:
+        """By pool id, where the latest check that could see anything was a fail."""
+        conclusive = self.exclude(verdict=Verdict.INCONCLUSIVE).order_by().values("grant__pool")
+        latest = conclusive.annotate(latest=models.Max("pk")).values("latest")
+        failed = self.filter(pk__in=latest, verdict=Verdict.FAIL).select_related("grant__pool", "grant__tenant")
+        return {run.grant.pool_id: run for run in failed}
 
 
 class CheckRun(models.Model):
@@ -31,6 +41,8 @@ class CheckRun(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     accepted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     acceptance_reason = models.TextField(blank=True)
+
+    objects = CheckRunQuerySet.as_manager()
 
     class Meta:
         ordering = ["-pk"]
@@ -52,8 +64,15 @@ class CheckRun(models.Model):
         return msgspec.convert(self.evidence, list[EndpointReport])
 
     @property
+    def is_stale(self) -> bool:
+        """The pool now has an endpoint, or an engine version, that this did not measure."""
+        measured = {(endpoint.url, endpoint.engine_version) for endpoint in self.endpoints}
+        present = Endpoint.objects.filter(pool=self.grant.pool_id)
+        return any((endpoint.url, endpoint.engine.version) not in measured for endpoint in present)
+
+    @property
     def opens_gate(self) -> bool:
-        return self.verdict == Verdict.PASS or self.accepted_by_id is not None
+        return (self.verdict == Verdict.PASS or self.accepted_by_id is not None) and not self.is_stale
 
     @property
     def explanation(self) -> str:

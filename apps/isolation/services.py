@@ -24,6 +24,8 @@ from apps.tenants.services.grants import open_grant
 from apps.tenants.services.states import suspend
 from tenancy_probe.verdict import Verdict, overall
 
+POOL_CHECK = "With the whole pool"
+
 
 def run_check(grant: Grant, occasion: str) -> CheckRun:
     """Raises `Unavailable`, and records nothing, when a server is down: that is no verdict."""
@@ -36,18 +38,28 @@ def run_check(grant: Grant, occasion: str) -> CheckRun:
 @serial()
 def record_check(grant: Grant, reports: list[EndpointReport], *, occasion: str, salt_version: int) -> CheckRun:
     verdict = overall(result for endpoint in reports for result in endpoint.report.results)
+    known_to_leak = grant.pool_id in CheckRun.objects.standing_leaks()
     run = grant.checks.create(
         verdict=verdict, occasion=occasion, salt_version=salt_version, evidence=msgspec.to_builtins(reports)
     )
     tenant = Tenant.objects.get(pk=grant.tenant_id)
     record(SYSTEM, Action.CHECK_RUN, run, tenant=tenant.slug, verdict=verdict, occasion=occasion)
     if verdict is Verdict.FAIL:
-        subject = f"{tenant} failed its isolation check on {grant.pool}"
-        security = User.objects.holding(Permission.REVIEW_REQUESTS)
-        notify(security, subject, body=run.explanation, link=run.get_absolute_url())
-        if grant.live_at and tenant.state == TenantState.LIVE and tenant.data_class.suspend_on_failed_check:
-            suspend(SYSTEM, tenant, f"It failed an isolation check, which suspends {tenant.data_class} tenants.")
+        _raise_alarm(run, tenant)
+        if not known_to_leak and occasion != POOL_CHECK:
+            enqueue(JobKind.RECHECK_POOL, grant.pool.job_subject, pool=grant.pool_id)
     return run
+
+
+def _raise_alarm(run: CheckRun, tenant: Tenant) -> None:
+    pool = run.grant.pool
+    security = User.objects.holding(Permission.REVIEW_REQUESTS)
+    notify(
+        security, f"{tenant} failed its isolation check on {pool}", body=run.explanation, link=run.get_absolute_url()
+    )
+    exposed = tenant.state == TenantState.LIVE and tenant.grants.live().filter(pool=pool).exists()
+    if exposed and tenant.data_class.suspend_on_failed_check:
+        suspend(SYSTEM, tenant, f"It failed an isolation check, which suspends {tenant.data_class} tenants.")
 
 
 @serial()
@@ -56,6 +68,8 @@ def open_if_checked(grant: Grant) -> str:
     run, tenant = grant.checks.first(), Tenant.objects.get(pk=grant.tenant_id)
     if run is None:
         return f"{grant} has not been checked."
+    if run.is_stale and run.verdict != Verdict.FAIL:
+        return f"{grant}: the pool's engines have changed since its check. Retry checks it again."
     if not run.opens_gate:
         return f"{grant}: the check's verdict is “{run.verdict}”. {run.explanation}"
     # The policy may have changed since the approval.
@@ -71,8 +85,8 @@ def why_not_acceptable(run: CheckRun) -> str:
     grant = run.grant
     if run.verdict != Verdict.INCONCLUSIVE or run.accepted_by or grant.state != "verifying":
         return "Only an inconclusive check of a grant that is waiting can be accepted."
-    if grant.checks.first() != run:
-        return "A newer check has replaced this one."
+    if grant.checks.first() != run or run.is_stale:
+        return "A newer check, or a change to the pool's engines, has replaced this one."
     # Otherwise a leak could be hidden by making the check blind.
     same_place = CheckRun.objects.filter(grant__tenant=grant.tenant, grant__pool=grant.pool, grant__model=grant.model)
     conclusive = same_place.exclude(verdict=Verdict.INCONCLUSIVE).first()
@@ -86,8 +100,8 @@ def accept(actor: User, run: CheckRun, reason: str) -> None:
     require(actor, Permission.REVIEW_REQUESTS)
     run.refresh_from_db()
     tenant = run.grant.tenant
-    if tenant.is_owner(actor):
-        raise PermissionDenied("You own this tenant, so someone else must accept its check.")
+    if tenant.is_owner(actor) or actor == run.grant.requester:
+        raise PermissionDenied("You own this tenant or asked for this grant, so someone else must accept its check.")
     if obstacle := why_not_acceptable(run):
         raise ValidationError(obstacle)
     run.accepted_by = actor
@@ -104,7 +118,9 @@ def request_check(actor: Actor, tenant: Tenant) -> Job:
         raise ValidationError(f"{tenant} has no grant to check.")
     record(actor, Action.CHECK_REQUESTED, tenant, tenant=tenant.slug)
     if tenant.grants.verifying().exists():
-        return _resume_provisioning(actor, tenant)
+        provisioning = _resume_provisioning(actor, tenant)
+        if not tenant.grants.live().exists():
+            return provisioning
     return enqueue(JobKind.CHECK_TENANT, tenant.job_subject, actor=actor, tenant=tenant.slug)
 
 

@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from apps.isolation.services import run_check
+from apps.isolation.services import POOL_CHECK, run_check
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define
@@ -20,7 +20,7 @@ def check_tenant(job: Job) -> str:
 
 
 def check_pool(job: Job) -> str:
-    return check_grants(Grant.objects.live().filter(pool=job.arguments["pool"]), "Endpoints changed")
+    return check_grants(Grant.objects.live().filter(pool=job.arguments["pool"]), POOL_CHECK)
 
 
 define(JobKind.CHECK_TENANT, Step("Check the cache against the canary tenant", check_tenant))

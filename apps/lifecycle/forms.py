@@ -1,6 +1,6 @@
 from django import forms
 
-from apps.common.forms import ReasonForm
+from apps.common.forms import ReasonForm, paragraph
 from apps.salts.models import CacheScope
 from apps.tenants.models import TopUp
 
@@ -24,11 +24,15 @@ class WindowForm(forms.Form):
     )
 
 
+class StateForm(ReasonForm):
+    reason = paragraph("Why?", help_text="The tenant's owners read this, so name no other tenant.")
+
+
 class OffboardForm(ReasonForm):
     confirm = forms.CharField(label="Type the tenant's short name to confirm")
 
 
-class TopUpForm(ReasonForm):
+class TopUpForm(StateForm):
     amount = TopUp.amount.field.formfield(label="How much more, for this month?")
 
     field_order = ["amount", "reason"]

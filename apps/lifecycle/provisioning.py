@@ -4,13 +4,14 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.permissions import SYSTEM
 from apps.gateways import tasks as gateway
+from apps.isolation.models import CheckRun
 from apps.isolation.services import open_if_checked, run_check
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.salts import services as salts
 from apps.salts.queries import salt_in_use
 from apps.salts.store import SALT_BYTES
-from apps.tenants.models import Tenant
+from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.states import begin_verifying
 
 
@@ -36,23 +37,31 @@ def read_back(job: Job) -> str:
 
 
 def check(job: Job) -> str:
-    grants = list(_tenant(job).grants.verifying())
-    runs = [
-        latest if (latest := grant.checks.first()) and latest.opens_gate else run_check(grant, "Before going live")
-        for grant in grants
-    ]
+    runs = [_evidence_for(grant) for grant in _tenant(job).grants.verifying()]
     if not all(run.opens_gate for run in runs):
         # Each grant is gated by itself, so those that passed need not wait. Retry checks the others again.
-        go_live(job)
+        _open_grants(_tenant(job))
     return " ".join(f"{run.grant}: {'accepted by security' if run.accepted_by else 'pass'}." for run in runs)
 
 
-def go_live(job: Job) -> str:
-    tenant = _tenant(job)
+def _evidence_for(grant: Grant) -> CheckRun:
+    latest = grant.checks.first()
+    return latest if latest and latest.opens_gate else run_check(grant, "Before going live")
+
+
+def _open_grants(tenant: Tenant) -> None:
     # A grant with no check at all is from a later approval, which has its own job.
     obstacles = [open_if_checked(grant) for grant in tenant.grants.verifying().exclude(checks=None)]
     if any(obstacles):
         raise JobFailed(" ".join(filter(None, obstacles)))
+
+
+def go_live(job: Job) -> str:
+    tenant = _tenant(job)
+    # This step may be retried long after the check, and the pool may have changed meanwhile.
+    for grant in tenant.grants.verifying():
+        _evidence_for(grant)
+    _open_grants(tenant)
     return gateway.read_back(job)
 
 

@@ -6,12 +6,11 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from apps.catalog.views.pools import OnePool
-from apps.common.forms import ReasonForm
 from apps.common.permissions import Permission
 from apps.common.views import FormPage
 from apps.gateways.services.keys import apply_now
 from apps.lifecycle import rotation
-from apps.lifecycle.forms import OffboardForm, RotateForm, TopUpForm, WindowForm
+from apps.lifecycle.forms import OffboardForm, RotateForm, StateForm, TopUpForm, WindowForm
 from apps.lifecycle.offboarding import offboard
 from apps.salts.queries import salt_in_use
 from apps.salts.services import set_window
@@ -76,10 +75,10 @@ class Stop(OneTenant, FormPage):
 class Suspend(Stop):
     title = "Suspend this tenant"
     intro = "The emergency stop: all of its keys are refused at once. Nothing is deleted, and security can resume it."
-    form_class = ReasonForm
+    form_class = StateForm
     submit_label = "Suspend"
 
-    def perform(self, form: ReasonForm) -> HttpResponse:
+    def perform(self, form: StateForm) -> HttpResponse:
         states.suspend(self.user, self.tenant, form.cleaned_data["reason"])
         confirmed = "Every gateway replica has confirmed it" if apply_now() else "The gateway has not confirmed it yet"
         return self.done(f"{self.tenant} is suspended. {confirmed}.", self.tenant)
@@ -88,10 +87,10 @@ class Suspend(Stop):
 class Resume(OneTenant, FormPage):
     title = "Resume this tenant"
     permission = Permission.CONTROL_TENANTS
-    form_class = ReasonForm
+    form_class = StateForm
     submit_label = "Resume"
 
-    def perform(self, form: ReasonForm) -> HttpResponse:
+    def perform(self, form: StateForm) -> HttpResponse:
         states.resume(self.user, self.tenant, form.cleaned_data["reason"])
         return self.done(f"{self.tenant} is resumed.", self.tenant)
 

@@ -16,6 +16,7 @@ from apps.catalog.models import Pool, ServedModel
 from apps.common.permissions import Permission
 from apps.gateways.models import Key
 from apps.gateways.status import gateway_status
+from apps.isolation.models import CheckRun
 from apps.jobs.models import Job, JobState
 from apps.salts.queries import deadlines, salts_in_use
 from apps.tenants.breaches import find_breaches
@@ -71,6 +72,8 @@ def _broken(user: User) -> Iterator[Item]:
     for pool in Pool.objects.with_engines():
         if pool.readiness != "ready":
             yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
+    for run in CheckRun.objects.standing_leaks().values():
+        yield Item(f"Pool {run.grant.pool}: its latest check found a leak", run.get_absolute_url())
     later = Job.objects.filter(kind=OuterRef("kind"), subject=OuterRef("subject"), pk__gt=OuterRef("pk"))
     stuck = Job.objects.filter(~Exists(later), state__in=[JobState.FAILED, JobState.RETRYING])
     for job in stuck.exclude(

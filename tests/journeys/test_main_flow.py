@@ -173,7 +173,8 @@ def create_a_key_and_run_its_examples(owner):
     go(owner, "Home")
     click(owner, "Help desk is live: create its first key")
     fill(owner, {"What is the key for?": "production"})
-    click(owner, "Create key")
+    # A double click, which must neither make two keys nor lose the one.
+    owner.get_by_role("button", name="Create key").evaluate("it => { it.click(); setTimeout(() => it.click(), 20) }")
     key, curl, python = (owner.locator(f"#{name}").inner_text() for name in ("key", "curl", "python"))
     click(owner, "Back to keys")
     assert key not in owner.content()

@@ -62,17 +62,19 @@ def make_rate(pool, prices=("1", "0.1", "4"), *, starts_on=date(2020, 1, 1), mod
 def make_tenant(slug="alpha", *, owner=None, pool=None, sensitivity="internal", live=True, **fields):
     """With a grant for each of the pool's models. `live` opens them with no check."""
     pool = pool or Pool.objects.filter(slug="shared").first() or make_pool()
+    owner = owner or make_user(f"{slug}-owner@example.com")
     approver = make_user("approver@example.com", Role.SECURITY)
     wanted = Tenant(**{"name": slug.title(), "data_class": data_class(sensitivity)} | fields)
     admission = Admission(
         slug=slug,
-        owner=owner or make_user(f"{slug}-owner@example.com"),
+        owner=owner,
         profile=wanted,
         terms=wanted,
         placements=dict.fromkeys(pool.served_models.all(), pool),
         approvers=[approver],
         reason="Fits the policy.",
         request_number=0,
+        requester=owner,
     )
     tenant = admit(approver, admission)
     if live:

@@ -80,7 +80,7 @@ class RequestForm(forms.ModelForm):
         fields: dict[str, Any] = self.fields
         kinds = dict.fromkeys(kind for data_class in DataClass.objects.all() for kind in data_class.kinds)
         fields["data_kinds"].choices = [(kind, kind) for kind in kinds]
-        on_offer = models_on_offer()
+        on_offer = models_on_offer(tenant)
         fields["served_models"].queryset = on_offer
         if not on_offer.exists():
             fields[

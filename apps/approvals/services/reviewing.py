@@ -88,6 +88,7 @@ def _grant(request: AccessRequest, approval: Approval, agreeing: list[Approval])
         approvers=[each.reviewer for each in agreeing],
         reason="\n".join(dict.fromkeys(each.reason for each in agreeing)),
         request_number=request.pk,
+        requester=request.requester,
     )
     request.tenant, request.state = admit(approval.reviewer, admission), RequestState.APPROVED
     request.save()

@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from apps.approvals import summary
 from apps.approvals.forms.requesting import AnswerForm, RequestForm, WithdrawForm
-from apps.approvals.models import AccessRequest, NoteKind, Revision
+from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
 from apps.approvals.options import compare_pools
 from apps.approvals.services import requesting
 from apps.approvals.views.base import OneRequest
@@ -33,6 +33,13 @@ class AnswersPage(FormPage):
     def save(self, answers: dict[str, Any]) -> AccessRequest:
         raise NotImplementedError
 
+    def continue_draft(self, answers: dict[str, Any]) -> AccessRequest | None:
+        """The browser's Back button sends a new request's form a second time."""
+        drafts = AccessRequest.objects.filter(requester=self.user, state=RequestState.DRAFT, tenant=self.changed_tenant)
+        if draft := drafts.filter(revision__name=answers["name"]).first():
+            requesting.save_draft(self.user, draft, **answers)
+        return draft
+
     def get_form_kwargs(self) -> dict[str, Any]:
         return super().get_form_kwargs() | {"tenant": self.changed_tenant}
 
@@ -54,7 +61,7 @@ class NewRequest(AnswersPage):
         return [("Requests", reverse("requests"))]
 
     def save(self, answers: dict[str, Any]) -> AccessRequest:
-        return requesting.start_request(self.user, **answers)
+        return self.continue_draft(answers) or requesting.start_request(self.user, **answers)
 
 
 class NewChange(OneTenant, AnswersPage):
@@ -72,7 +79,7 @@ class NewChange(OneTenant, AnswersPage):
         return requesting.starting_answers(self.tenant)
 
     def save(self, answers: dict[str, Any]) -> AccessRequest:
-        return requesting.start_change(self.user, self.tenant, **answers)
+        return self.continue_draft(answers) or requesting.start_change(self.user, self.tenant, **answers)
 
 
 class OwnRequest(OneRequest):

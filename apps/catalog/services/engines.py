@@ -10,6 +10,7 @@ from django.views.decorators.debug import sensitive_variables
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog import engine_keys
+from apps.catalog.addresses import same_server
 from apps.catalog.models import Endpoint, Pool, ServedModel
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
@@ -32,6 +33,7 @@ def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
     try:
         normal = list(dict.fromkeys(normalise_url(url) for url in urls))
         _check_unclaimed(pool, normal)
+        _check_no_alias(pool, normal)
         readings = {url: inspect_engine(url, api_key or None) for url in normal}
     except (ValueError, EngineError) as error:
         raise ValidationError({"urls": str(error)}) from None
@@ -151,3 +153,9 @@ def _common_models(readings: Readings) -> set[str]:
 def _check_unclaimed(pool: Pool, urls: Sequence[str]) -> None:
     if taken := Endpoint.objects.filter(url__in=urls).exclude(pool__slug=pool.slug).first():
         raise ValidationError({"urls": f"{taken.url} already belongs to the pool {taken.pool}."})
+
+
+def _check_no_alias(pool: Pool, urls: Sequence[str]) -> None:
+    for taken in Endpoint.objects.exclude(pool__slug=pool.slug).select_related("pool"):
+        if alias := next((url for url in urls if same_server(url, taken.url)), None):
+            raise ValidationError({"urls": f"{alias} is {taken.url}, which already belongs to the pool {taken.pool}."})

@@ -1,7 +1,10 @@
+from typing import Any
+
 from django.db.models import QuerySet
 from rest_framework import generics, serializers, viewsets
 
 from apps.common.api import Endpoint
+from apps.common.permissions import Permission
 from apps.operations.inventory import TenantFilter, inventory
 from apps.salts.models import SaltVersion
 from apps.salts.queries import versions_of
@@ -65,6 +68,11 @@ class SaltVersionSerializer(serializers.ModelSerializer):
             *("version", "state", "sharing_group", "requested_by", "reason", "ticket"),
             *("requested_at", "written_at", "destroyed_at"),
         ]
+
+    def to_representation(self, salt: SaltVersion) -> dict[str, Any]:
+        # The reason for an incident may name a neighbour.
+        for_staff = self.context["request"].user.can(Permission.VIEW_ISOLATION)
+        return super().to_representation(salt) | ({} if for_staff else {"reason": "", "ticket": ""})
 
 
 class SaltVersions(TenantEndpoint, generics.ListAPIView):

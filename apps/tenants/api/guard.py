@@ -15,9 +15,12 @@ class Acknowledging(serializers.Serializer):
 class WouldBreachSerializer(serializers.Serializer):
     """Nothing was saved. Send the change again with this acknowledgement, which holds for this list alone."""
 
-    detail = serializers.CharField(source="__str__")
+    detail = serializers.SerializerMethodField()
     breaches = BreachSerializer(many=True)
     acknowledgement = serializers.CharField()
+
+    def get_detail(self, error: WouldBreach) -> str:
+        return str(error)
 
 
 class GuardedCollection(Collection):

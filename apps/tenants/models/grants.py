@@ -34,6 +34,7 @@ class Grant(models.Model):
     model = models.ForeignKey(ServedModel, models.PROTECT, related_name="grants")
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="grants")
     approvers = models.ManyToManyField(User, related_name="+")
+    requester = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     request_number = models.PositiveBigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
     live_at = models.DateTimeField(null=True, blank=True)

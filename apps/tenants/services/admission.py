@@ -18,7 +18,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet, site_of_sharer
 from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, Terms
-from apps.tenants.services.grants import end_grant, open_grant
+from apps.tenants.services.grants import end_grant
 
 Placements = Mapping[ServedModel, Pool]
 
@@ -33,6 +33,7 @@ class Admission:
     approvers: Sequence[User]
     reason: str
     request_number: int
+    requester: User
 
 
 def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
@@ -58,7 +59,7 @@ def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
 
 @serial()
 def admit(actor: User, admission: Admission) -> Tenant:
-    """Creates the tenant, or changes it. Its current access goes on until a job has checked what is new."""
+    """Creates the tenant, or changes it. Its current access goes on until a job has checked the new grants."""
     require(actor, Permission.REVIEW_REQUESTS)
     check_placements(admission.slug, admission.terms, admission.placements)
     tenant = Tenant.objects.filter(slug=admission.slug).first() or Tenant(slug=admission.slug)
@@ -76,8 +77,7 @@ def admit(actor: User, admission: Admission) -> Tenant:
         record(actor, Action.TENANT_CHANGED, tenant, tenant=tenant.slug, changes=changes)
 
     _replace_grants(actor, tenant, admission)
-    if tenant.grants.verifying().exists():
-        enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
     push_config()
     return tenant
 
@@ -94,9 +94,7 @@ def _replace_grants(actor: User, tenant: Tenant, admission: Admission) -> None:
             model=model,
             pool=pool,
             request_number=admission.request_number,
+            requester=admission.requester,
             expires_at=expires_at,
         )
         grant.approvers.set(admission.approvers)
-        # The same model on the same pool has been through the gate already.
-        if earlier := tenant.grants.live().filter(model=model, pool=pool).first():
-            open_grant(actor, grant, evidence=f"Continues grant {earlier.pk}")

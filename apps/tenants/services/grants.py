@@ -13,7 +13,7 @@ from apps.tenants.models import Grant, Tenant, TenantState
 
 @serial()
 def open_grant(actor: Actor, grant: Grant, *, evidence: str) -> None:
-    """Only for the gate in apps.isolation, and for continuing a grant that passed it."""
+    """Only for the gate in apps.isolation."""
     grant.refresh_from_db()
     if grant.live_at or grant.ended_at:
         return

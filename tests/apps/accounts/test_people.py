@@ -123,7 +123,7 @@ def test_the_api_invites_and_filters(client, api_for, administrator):
 def test_the_list_exports_names_as_text(client_for, administrator):
     invite(administrator, email="new@example.com", name="=1+1", roles=["auditor", "finance"])
     text = client_for(administrator).get(reverse("people"), {"export": "csv", "q": "new@"}).text
-    assert text.splitlines()[1].startswith('new@example.com,\'=1+1,"Auditor, Finance",invited')
+    assert text.splitlines()[1].startswith('new@example.com,\'=1+1,"Auditor, Finance",Invited')
 
 
 @pytest.mark.parametrize("name", ["people", "api:person-list"])

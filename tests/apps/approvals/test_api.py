@@ -66,7 +66,7 @@ def test_the_api_keeps_to_the_placement_policy(api_for, security, submitted):
 
 
 def test_an_owner_can_look_up_what_to_ask_for_but_not_a_neighbours_pool(api_for, owner, pool):
-    make_tenant(pool=make_pool("theirs", boundary="own_gpu"))
+    make_tenant(pool=make_pool("theirs", boundary="own_gpu", models=("their-fine-tune",)))
 
     choices = api_for(owner).get("/api/v1/requests/choices/").json()
 

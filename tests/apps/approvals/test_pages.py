@@ -53,6 +53,14 @@ def test_a_draft_can_be_saved_and_taken_up_again(client_for, owner, pool):
     assert form["served_models"].value() == [model().pk]
 
 
+def test_going_back_and_continuing_again_keeps_one_draft(client_for, owner, pool):
+    for purpose in ("First.", "Second."):
+        typed = {"name": "Desk", "kind": "internal", "cache_mode": "tenant", "purpose": purpose, "draft": ""}
+        client_for(owner).post(reverse("request-new"), typed)
+
+    assert AccessRequest.objects.get().current.purpose == "Second."
+
+
 def test_security_sees_neighbours_and_costs_while_the_owner_learns_no_name(client_for, api_for, owner, security, pool):
     make_rate(pool)
     make_tenant("rival", name="Rival Ltd")

@@ -149,4 +149,4 @@ def test_a_change_shows_as_a_difference_and_alters_nothing_until_approved(owner,
     approve(security, change, pool)
 
     tenant.refresh_from_db()
-    assert (tenant.monthly_budget, list(tenant.grants.live().get().approvers.all())) == (2500, [security])
+    assert (tenant.monthly_budget, list(tenant.grants.verifying().get().approvers.all())) == (2500, [security])

@@ -7,8 +7,10 @@ from django.urls import reverse
 from hvac.exceptions import Forbidden
 
 from apps.accounts.roles import Role
+from apps.approvals.services import requesting
 from apps.audit.models import Entry
 from apps.catalog.models import ServedModel
+from apps.catalog.services.engines import set_endpoints
 from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey
 from apps.gateways.services.keys import create_key
@@ -140,6 +142,50 @@ def test_a_policy_change_after_the_approval_stops_the_tenant_at_the_gate(platfor
 
     assert state_of(tenant) == "verifying"
     assert "smol is cleared up to Public, not Internal" in job_of(tenant).error
+
+
+def test_a_pass_does_not_count_for_an_engine_that_it_did_not_measure(platform, operator):
+    tenant = make_tenant(pool=platform.pool, live=False)
+    ServedModel.objects.update(cleared_for=data_class("public"))
+    run_jobs()
+    set_endpoints(operator, platform.pool, urls=[platform.start_engine("--ignore-salt").url])
+    ServedModel.objects.update(cleared_for=data_class("internal"))
+    assert "engines have changed" in isolation.open_if_checked(tenant.grants.get())
+
+    isolation.request_check(operator, tenant)
+    run_jobs()
+
+    assert (state_of(tenant), [run.verdict for run in CheckRun.objects.all()]) == ("verifying", ["fail", "pass"])
+
+
+def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_reviewers(platform, client_for, security):
+    port = free_port()
+    with simulated_engine(port=port) as engine:
+        pool = platform.add_pool("soured", engine.url)
+        tenant = platform.provision(pool=pool, purpose="p", data_description="d")
+        neighbour = platform.provision("beta", pool=pool, sensitivity="confidential")
+    platform.start_engine("--ignore-salt", port=port)
+
+    platform.provision(pool=pool, purpose="p", data_description="d")
+
+    assert [grant.state for grant in tenant.grants.all()] == ["live", "verifying"]
+    assert state_of(neighbour) == "suspended"
+    requesting.submit(tenant.owners[0], change := requesting.start_change(tenant.owners[0], tenant))
+    for url in ("/", reverse("request-review", args=[change.pk])):
+        assert "found a leak" in client_for(security).get(url).text
+
+
+def test_whoever_asked_for_a_grant_cannot_accept_its_check(platform, security):
+    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prompt-tokens-details").url)
+    platform.provision(pool=blind).grants.update(requester=security)
+
+    with pytest.raises(PermissionDenied, match="asked for this grant"):
+        isolation.accept(security, CheckRun.objects.get(), "Fine by me.")
+
+
+def test_one_engine_cannot_be_two_pools_under_two_names(platform):
+    with pytest.raises(ValidationError, match="already belongs to the pool Shared"):
+        platform.add_pool("alias", platform.engine.url.replace("127.0.0.1", "localhost"))
 
 
 def test_a_sealed_vault_shows_its_cause_and_the_job_resumes(make_platform, tmp_path, client_for):

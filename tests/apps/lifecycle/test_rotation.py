@@ -1,3 +1,5 @@
+import io
+import json
 import signal
 import subprocess
 import sys
@@ -62,11 +64,12 @@ def test_only_security_rotates_and_only_what_exists(platform, security):
     with pytest.raises(ValidationError, match="has no salt to rotate"):
         rotation.rotate_tenant(security, make_tenant("beta", live=False), "Early.")
     with pytest.raises(CommandError, match="No tenant has the short name 'nobody'") as refusal:
-        call_command("rotate_salt", "nobody")
+        call_command("rotate_salt", "nobody", json=True, stdout=(printed := io.StringIO()))
+    assert json.loads(printed.getvalue()) == {"error": str(refusal.value)}
     assert refusal.value.returncode == 2
 
 
-def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, security):
+def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, client_for, security):
     on_it = [platform.provision(slug) for slug in ("alpha", "beta")]
     elsewhere = platform.provision("gamma", pool=platform.add_pool("other", platform.start_engine().url))
 
@@ -74,6 +77,9 @@ def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, security
     run_jobs()
 
     assert (reply.status_code, len(reply.json())) == (202, 2)
+    salts = reverse("api:salts", args=["alpha"])
+    assert ["breached" in api_for(user).get(salts).text for user in (security, on_it[0].owners[0])] == [True, False]
+    assert "breached" not in client_for(on_it[0].owners[0]).get(reverse("tenant-isolation", args=["alpha"])).text
     assert [len(states(tenant)) for tenant in (*on_it, elsewhere)] == [2, 2, 1]
 
 

@@ -44,9 +44,9 @@ def test_a_move_to_another_pool_keeps_the_old_grant_until_the_new_one_opens():
     ]
 
 
-def test_new_terms_on_the_same_pool_continue_the_grant_with_no_gap():
+def test_new_terms_on_the_same_pool_keep_the_old_grant_until_the_new_one_is_checked():
     make_tenant()
     tenant = make_tenant(requests_per_minute=5, live=False)
 
     assert tenant.requests_per_minute == 5
-    assert [grant.state for grant in tenant.grants.all()] == ["ended", "live"]
+    assert [grant.state for grant in tenant.grants.all()] == ["live", "verifying"]

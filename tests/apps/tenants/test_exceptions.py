@@ -131,7 +131,7 @@ def test_only_an_exception_lets_a_tenant_in_breach_renew_and_change_its_budget(a
     renewed = make_tenant(monthly_budget=Decimal(50), live=False)
 
     assert renewed.monthly_budget == 50
-    assert [grant.state for grant in renewed.grants.all()] == ["ended", "live"]
+    assert [grant.state for grant in renewed.grants.all()] == ["live", "verifying"]
     assert states() == EXCEPTED
 
 

@@ -26,6 +26,14 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            self.rotate(options)
+        except CommandError as error:
+            if options["json"]:
+                self.stdout.write(json.dumps({"error": str(error)}))
+            raise
+
+    def rotate(self, options: dict[str, Any]) -> None:
         slug = options["tenant"]
         if not (tenant := Tenant.objects.filter(slug=slug).first()):
             raise CommandError(f"No tenant has the short name {slug!r}. Its page shows it.", returncode=WRONG_CALL)
