@@ -1,5 +1,6 @@
 """Turns a caller's body into the one that the engine gets, all but the salt."""
 
+from itertools import chain, islice
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +13,8 @@ from tenancy_gateway.snapshot import PoolConfig
 
 # One request takes one place under the limits, so it may not fan out far.
 MAX_CHOICES = 16
+# Looking for a salt only marks the record. An unlisted field is dropped whatever it holds.
+_MOST_NAMES_SEARCHED = 1024
 
 
 class Cleaned(Struct):
@@ -23,6 +26,8 @@ class Cleaned(Struct):
     wants_running_usage: bool = False
     end_user: str = ""
     inline_media_bytes: int = 0
+    prompts: int = 1
+    choices_per_prompt: int = 1
 
 
 def model_of(body: dict[str, Any]) -> str:
@@ -34,11 +39,10 @@ def model_of(body: dict[str, Any]) -> str:
 
 def carries_salt(path: str, body: dict[str, Any]) -> bool:
     """Whether the caller tried to send a salt, by any spelling or inside a wrapper such as `extra_body`."""
-    for name in body.keys() - fields.PASSED[path]:
-        inner = body[name] if isinstance(body[name], dict) else ()
-        if fields.is_salt(name) or any(map(fields.is_salt, inner)):
-            return True
-    return False
+    if not (unlisted := body.keys() - fields.PASSED[path]):
+        return False
+    names = chain(unlisted, *(body[name] for name in unlisted if isinstance(body[name], dict)))
+    return any(map(fields.is_salt, islice(names, _MOST_NAMES_SEARCHED)))
 
 
 def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
@@ -46,7 +50,7 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
     extras = fields.extras(pool.extra_fields, shared=pool.shared)
     cleaned = Cleaned(body, dropped=[], end_user=_end_user(path, body))
     _keep_listed(path, cleaned, extras)
-    _check_choices(body, extras)
+    _count_choices(path, cleaned, extras)
     _check_template_switches(body, extras)
     _read_stream_options(path, cleaned)
     if path == routes.RESPONSES:
@@ -56,7 +60,7 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
             body["store"] = False
 
     media = MediaCheck(extras)
-    media.run(body)
+    media.run(path, body)
     cleaned.inline_media_bytes = media.inline_bytes
     if media.dropped_uuid:
         cleaned.dropped.append("uuid")
@@ -66,12 +70,16 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
 def _keep_listed(path: str, cleaned: Cleaned, extras: frozenset[str]) -> None:
     body = cleaned.body
     unlisted = sorted(body.keys() - fields.PASSED[path] - extras)
-    # SDKs spell out defaults such as `"background": false`, which ask for nothing.
-    if refused := [name for name in unlisted if name in fields.REFUSED and body[name]]:
+    if refused := [name for name in unlisted if name in fields.REFUSED and _asks_for_something(name, body[name])]:
         raise unsupported(refused)
     for name in unlisted:
         del body[name]
     cleaned.dropped += unlisted
+
+
+def _asks_for_something(name: str, value: Any) -> bool:
+    """SDKs spell out defaults, such as `"background": false` and `"best_of": 1`."""
+    return bool(value) and (name, value) != ("best_of", 1)
 
 
 def _end_user(path: str, body: dict[str, Any]) -> str:
@@ -83,11 +91,19 @@ def _end_user(path: str, body: dict[str, Any]) -> str:
     return user if isinstance(user, str) else ""
 
 
-def _check_choices(body: dict[str, Any], extras: frozenset[str]) -> None:
-    choices = body.get("n")
+def _count_choices(path: str, cleaned: Cleaned, extras: frozenset[str]) -> None:
+    choices, prompt = cleaned.body.get("n"), cleaned.body.get("prompt")
     # The type matters: the engine would read "1000" as a number.
-    if choices is not None and "n" not in extras and not (type(choices) is int and 1 <= choices <= MAX_CHOICES):
+    if type(choices) is int and choices >= 1 and (choices <= MAX_CHOICES or "n" in extras):
+        cleaned.choices_per_prompt = choices
+    elif choices is not None and "n" not in extras:
         raise bad_request("invalid_value", f"`n` must be a whole number from 1 to {MAX_CHOICES}.", "n")
+    # A flat list of token ids is one prompt.
+    if path == routes.COMPLETIONS and type(prompt) is list and not set(map(type, prompt)) <= {int}:
+        cleaned.prompts = len(prompt)
+        if cleaned.prompts * cleaned.choices_per_prompt > MAX_CHOICES and "n" not in extras:
+            message = f"The number of prompts times `n` may be at most {MAX_CHOICES}. Send several requests."
+            raise bad_request("invalid_value", message, "prompt")
 
 
 def _check_template_switches(body: dict[str, Any], extras: frozenset[str]) -> None:
@@ -96,8 +112,8 @@ def _check_template_switches(body: dict[str, Any], extras: frozenset[str]) -> No
         return
     if not isinstance(variables, dict):
         raise bad_request("invalid_value", "`chat_template_kwargs` must be an object.", "chat_template_kwargs")
-    if others := sorted(variables.keys() - fields.TEMPLATE_SWITCHES):
-        raise unsupported([f"chat_template_kwargs.{name}" for name in others])
+    if others := [name for name in islice(variables, 32) if name not in fields.TEMPLATE_SWITCHES]:
+        raise unsupported([f"chat_template_kwargs.{name}" for name in sorted(others)])
 
 
 def _check_tools(body: dict[str, Any], extras: frozenset[str]) -> None:

@@ -83,7 +83,7 @@ CLIENT_TOOLS = ("function", "custom", "namespace")
 
 def is_salt(name: str) -> bool:
     """True for any spelling of the salt's name."""
-    return "".join(filter(str.isalpha, name.casefold())).endswith("cachesalt")
+    return "".join(filter(str.isalpha, name[-64:].casefold())).endswith("cachesalt")
 
 
 def can_allow(name: str, *, shared: bool) -> bool:

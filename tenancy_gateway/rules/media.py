@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from tenancy_gateway import routes
 from tenancy_gateway.refusal import Refusal, bad_request
 from tenancy_gateway.rules import fields
 
-_CONVERSATION = ("messages", "input", "system", "query", "documents")
+_CONVERSATION = ("messages", "input", "system", "query")
+# On other routes, `documents` are the caller's own data for the chat template.
+_RERANKED = (*_CONVERSATION, "documents")
 # The caller's own data, such as a tool's arguments, where any name may occur and none means media.
 _OPAQUE = frozenset({"arguments", "input", "input_schema", "parameters", "tool_calls", "tools"})
 _URLS = frozenset({"audio_url", "file_url", "image_url", "video_url"})
@@ -30,8 +33,8 @@ class MediaCheck:
         # Inline media is long in bytes and short in tokens, so estimates leave it out.
         self.inline_bytes = 0
 
-    def run(self, body: dict[str, Any]) -> None:
-        for name in _CONVERSATION:
+    def run(self, path: str, body: dict[str, Any]) -> None:
+        for name in _RERANKED if path == routes.RERANK else _CONVERSATION:
             if name in body:
                 self._visit(body[name])
 
@@ -49,9 +52,12 @@ class MediaCheck:
             del part["uuid"]
             self.dropped_uuid = True
         for name, value in part.items():
+            # SDKs spell out as null the fields of other kinds of part.
+            if value is None and part.get("type") != name:
+                continue
             if name in _URLS:
                 self._check_url(name, value.get("url") if type(value) is dict else value)
-            elif name in _REFUSED and value is not None:
+            elif name in _REFUSED:
                 self._refuse_unless_allowed(name)
             elif name == "type" and type(value) is str and value in _REFUSED:
                 self._refuse_unless_allowed(value)

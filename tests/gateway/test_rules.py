@@ -199,3 +199,59 @@ def test_any_body_is_refused_or_reduced_to_listed_fields(path):
             assert cleaned.body.keys() <= fields.PASSED[path] - {"cache_salt", "priority"}
 
     assert verdicts == {200, 400}
+
+
+@pytest.mark.parametrize(
+    ("build", "things"),
+    [
+        (lambda: dict.fromkeys(map(str, range(parsing.MAX_FIELDS + 1))), "fields"),
+        (lambda: {"messages": [{}] * parsing.MAX_CONTAINERS}, "objects and arrays"),
+        (lambda: {"a": "\\", "messages": [[]] * parsing.MAX_CONTAINERS}, "objects and arrays"),
+        (lambda: {"metadata": dict.fromkeys(map(str, range(parsing.MAX_STRINGS)))}, "strings and names"),
+    ],
+)
+def test_a_body_of_too_many_parts_is_refused(build, things):
+    refusal = refusal_of(parsing.parse, orjson.dumps(build()))
+
+    assert refusal.status == 413
+    assert things in refusal.message
+
+
+def test_marks_inside_a_prompt_count_towards_no_limit():
+    body = {"prompt": '{"a": ["\\"]},' * parsing.MAX_STRINGS}
+
+    assert parsing.parse(orjson.dumps(body)) == body
+
+
+def test_the_search_for_a_salt_is_bounded(monkeypatch):
+    searched = []
+    monkeypatch.setattr(fields, "is_salt", searched.append)
+
+    assert not rules.carries_salt(routes.CHAT, {"extra_body": dict.fromkeys(map(str, range(5000)))})
+    assert len(searched) == 1024
+
+
+@pytest.mark.parametrize(("prompt", "n"), [(["a"] * 17, None), (["a"] * 2, 9), ([[1]] * 17, 1), ([1, *"a" * 16], 1)])
+def test_prompts_times_choices_are_capped(prompt, n):
+    assert refusal_of(rules.clean, routes.COMPLETIONS, {"prompt": prompt, "n": n}, pool()).param == "prompt"
+    assert rules.clean(routes.COMPLETIONS, {"prompt": prompt, "n": n}, pool("n")).prompts == len(prompt)
+
+
+@pytest.mark.parametrize(("prompt", "n", "prompts"), [([1] * 99, 16, 1), ("a" * 99, 16, 1), (["a"] * 4, 4, 4)])
+def test_a_text_or_a_list_of_token_ids_is_one_prompt(prompt, n, prompts):
+    cleaned = rules.clean(routes.COMPLETIONS, {"prompt": prompt, "n": n}, pool())
+
+    assert (cleaned.prompts, cleaned.choices_per_prompt) == (prompts, n)
+
+
+def test_defaults_that_are_spelt_out_are_not_refused():
+    assert rules.clean(routes.COMPLETIONS, {"best_of": 1}, pool()).dropped == ["best_of"]
+    assert refusal_of(rules.clean, routes.COMPLETIONS, {"best_of": 2}, pool()).param == "best_of"
+    assert rules.clean(routes.CHAT, with_part({"type": "text", "text": "a", "image_url": None}), pool()).dropped == []
+
+
+def test_documents_are_media_only_when_they_are_reranked():
+    documents = [{"text": "a", "file_id": "7", "uuid": "8"}]
+
+    assert rules.clean(routes.CHAT, {"documents": documents}, pool()).dropped == []
+    assert refusal_of(rules.clean, routes.RERANK, {"documents": documents}, pool()).param == "file_id"
