@@ -13,8 +13,9 @@ from tenancy_gateway.snapshot import PoolConfig
 HIDDEN = "[hidden]"
 # Queue times tell how busy the neighbours are, and transfer parameters hold the addresses of engines.
 _PRIVATE_FIELDS = ("cache_salt", "ec_transfer_params", "kv_transfer_params", "metrics")
-# Validation errors abridge long values, so a piece of a secret can appear without the rest.
-_SHORTEST_PIECE = 8
+# Validation errors abridge long values, so a piece of a salt can appear without the rest. They also quote the
+# caller, so hiding only true pieces would confirm guesses, one digit at a time. Whatever looks like one goes.
+_LIKE_A_SALT = "[0-9A-Fa-f]{8,}"
 _LONGEST_MESSAGE = 2000
 
 
@@ -33,7 +34,7 @@ class Scrubber:
         self._model = model
 
     def scrub(self, data: bytes) -> bytes:
-        """For answers. An engine key may be a common word, so it is looked for in errors only."""
+        """For answers. Only the whole salt is looked for, so an echo confirms no guess at a part of it."""
         return data.replace(self._salt.encode(), HIDDEN.encode()) if self._salt else data
 
     def refusal(self, status: int, body: bytes) -> Refusal:
@@ -55,14 +56,17 @@ class Scrubber:
         if len(text) > _LONGEST_MESSAGE:
             # Back to the end of a word, since the cut could leave a piece too short to recognise.
             text = re.sub(r"\S{0,128}$", "...", text[:_LONGEST_MESSAGE], count=1)
-        for secret in filter(None, (self._salt, self._engine_key)):
-            text = _hide_pieces(text, secret)
-        private = {name for name in self._pool.rates if name != self._model}
+        if self._salt:
+            text = text.replace(self._salt, HIDDEN)
+        private = {*self._pool.models, *self._pool.rates} - {self._model}
         for endpoint in map(urlsplit, self._pool.endpoints):
             private |= {endpoint.netloc, endpoint.hostname or endpoint.netloc}
-        for name in sorted(private, key=len, reverse=True):
-            text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", HIDDEN, text)
-        return text
+        patterns = [rf"(?<![\w-]){re.escape(name)}(?![\w-])" for name in sorted(private, key=len, reverse=True)]
+        # An engine key may be a common word, so it is looked for in errors only.
+        if self._engine_key:
+            patterns.insert(0, re.escape(self._engine_key))
+        # In one pass, so that hiding one thing cannot break another into pieces too short to recognise.
+        return re.sub("|".join([*patterns, _LIKE_A_SALT]), HIDDEN, text)
 
 
 def _complaint(body: bytes) -> tuple[str, str | None]:
@@ -78,16 +82,3 @@ def _complaint(body: bytes) -> tuple[str, str | None]:
         message if isinstance(message, str) else "The engine refused the request as invalid.",
         param if isinstance(param, str) else None,
     )
-
-
-def _hide_pieces(text: str, secret: str) -> str:
-    size = min(_SHORTEST_PIECE, len(secret))
-    pieces = {secret[start : start + size] for start in range(len(secret) - size + 1)}
-    kept: list[str] = []
-    position = 0
-    for start in range(len(text) - size + 1):
-        if text[start : start + size] in pieces:
-            if start > position or not kept:
-                kept += [text[position:start], HIDDEN]
-            position = start + size
-    return "".join([*kept, text[position:]])

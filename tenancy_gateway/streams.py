@@ -3,6 +3,7 @@
 It works on whole events, so a secret that the network splits across chunks is still found.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -24,7 +25,11 @@ class EventStream:
         self._wants_running_usage = cleaned.wants_running_usage
         self._scrubber = scrubber
         self._unfinished = b""
+        self._prompts = cleaned.prompts
+        self._choices_per_prompt = cleaned.choices_per_prompt
+        # Of the whole request. Until that comes, each choice has running counts of its own, by its index.
         self._usage: Any = None
+        self._running_usage: dict[int, Any] = {}
         # Events that carried output. Each holds at least one token.
         self.outputs = 0
         self.ended = False
@@ -37,8 +42,8 @@ class EventStream:
         return self._scrubber.scrub(b"".join([self._rewrite(event) for event in events if not self.ended]))
 
     def tokens(self, estimated_input: int) -> Tokens:
-        counts = tokens.read(self._path, self._usage)
-        if self.ended and not self.error and counts.input is not None:
+        counts = tokens.read(self._path, self._usage) if self._usage else self._running_total(estimated_input)
+        if self.ended and not self.error and counts.input is not None and not counts.estimated:
             return counts
         return Tokens(
             input=estimated_input if counts.input is None else counts.input,
@@ -50,6 +55,19 @@ class EventStream:
     def error_event(self, refusal: Refusal) -> bytes:
         """Ends the stream in a way that makes the SDKs raise, so half an answer is not taken for a whole."""
         return b"%sdata: %s\n\n" % (b"event: error\n" if self._is_typed else b"", refusal.body(self._path))
+
+    def _running_total(self, estimated_input: int) -> Tokens:
+        choices = {index: tokens.read(self._path, usage) for index, usage in self._running_usage.items()}
+        # The choices of one prompt each repeat its counts.
+        prompts = {index // self._choices_per_prompt: counts for index, counts in choices.items()}.values()
+        read = _sum(counts.input for counts in prompts)
+        is_partial = len(prompts) < self._prompts
+        return Tokens(
+            input=max(read or 0, estimated_input) if is_partial else read,
+            cached=_sum(counts.cached for counts in prompts),
+            output=_sum(counts.output for counts in choices.values()),
+            estimated=is_partial or any(counts.estimated for counts in prompts),
+        )
 
     def _rewrite(self, event: bytes) -> bytes:
         head, data = (b"", event[5:]) if event.startswith(b"data:") and b"\n" not in event else _split(event)
@@ -75,9 +93,10 @@ class EventStream:
         if isinstance(choices, list) and any(map(_has_output, choices)):
             self.outputs += 1
         if usage := chunk.get("usage"):
-            self._usage = usage
             if not choices:
+                self._usage = usage
                 return self._wants_usage
+            self._running_usage[_index(choices)] = usage
             if not self._wants_running_usage:
                 del chunk["usage"]
         return True
@@ -110,6 +129,16 @@ def _split(event: bytes) -> tuple[bytes, bytes]:
     lines = event.split(b"\n")
     head = b"".join(line + b"\n" for line in lines if line and not line.startswith(b"data:"))
     return head, b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
+
+
+def _sum(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _index(choices: Any) -> int:
+    index = choices[0].get("index") if type(choices) is list and type(choices[0]) is dict else None
+    return index if type(index) is int else 0
 
 
 def _has_output(choice: Any) -> bool:

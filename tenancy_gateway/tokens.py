@@ -1,5 +1,6 @@
 """Token counts, read from the `usage` of any route."""
 
+import math
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +9,8 @@ from tenancy_gateway import routes
 
 # Near enough for English text and code. It stands in only until the engine has counted.
 BYTES_PER_TOKEN = 4
+# What Whisper's encoder makes of audio. It stands in where a reply gives only the recording's length.
+TOKENS_PER_AUDIO_SECOND = 50
 
 
 class Tokens(Struct, frozen=True):
@@ -35,6 +38,10 @@ def read(path: str, usage: Any) -> Tokens:
     if path == routes.RESPONSES:
         cached = _count(usage.get("input_tokens_details"), "cached_tokens")
         return Tokens(_count(usage, "input_tokens"), cached, _count(usage, "output_tokens"))
+    if path in routes.AUDIO and _count(usage, "prompt_tokens") is None:
+        seconds = usage.get("seconds")
+        if isinstance(seconds, int | float) and 0 <= seconds < 10**6:
+            return Tokens(math.ceil(seconds * TOKENS_PER_AUDIO_SECOND), estimated=True)
     cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
     output = 0 if path in (routes.EMBEDDINGS, routes.RERANK) else _count(usage, "completion_tokens")
     return Tokens(_count(usage, "prompt_tokens"), cached, output)

@@ -11,11 +11,10 @@ from tenancy_gateway.scrubbing import Scrubber
 from tenancy_gateway.snapshot import PoolConfig
 from tenancy_gateway.streams import EventStream
 from tenancy_gateway.tokens import Tokens
-from tests.gateway.rig import RATE
 from tests.gateway.upstream import DONE, USAGE, event, token
 
 SALT = random.Random(0).randbytes(32).hex()
-POOL = PoolConfig(("http://gpu-7.invalid:8001",), True, "0.32.0", rates={"smol": RATE, "merger-lora": RATE})
+POOL = PoolConfig(("http://gpu-7.invalid:8001",), True, "0.32.0", models=("smol", "merger-lora"))
 SCRUBBER = Scrubber(SALT, "engine-key-123", POOL, "smol")
 TEXT = f"\N{SNOWMAN} {SALT}\n\ndata: [DONE]"
 
@@ -161,3 +160,36 @@ def test_an_error_names_no_address_key_or_other_model():
     refusal = SCRUBBER.refusal(400, json.dumps({"detail": complaint}).encode())
 
     assert refusal.message == "smol at [hidden] is not [hidden]. Key [hidden]"
+
+
+@pytest.mark.parametrize("length", [4, 8, 9, 32, 63])
+def test_an_echo_tells_a_right_guess_at_part_of_a_secret_from_no_wrong_one(length):
+    stranger = Scrubber("0" * 64, "another-key", POOL, "smol")
+    text = f"Unsupported type '{SALT[:length]} {SALT[-length:]} engine-key-12'"
+    complaint = {"error": {"message": text, "code": 400}}
+
+    def seen(scrubber):
+        events = EventStream(routes.CHAT, Cleaned({}, [], stream=True), scrubber)
+        refusal = scrubber.refusal(400, json.dumps(complaint).encode())
+        return refusal.message, scrubber.scrub(text.encode()), events.feed(token(text) + event(complaint))
+
+    assert seen(SCRUBBER) == seen(stranger)
+
+
+def test_a_short_engine_key_does_not_break_a_piece_of_salt_into_visible_ones():
+    refusal = Scrubber(SALT, SALT[6], POOL, "smol").refusal(400, json.dumps({"error": SALT[:12]}).encode())
+
+    assert refusal.message == "[hidden]"
+
+
+@pytest.mark.parametrize(
+    ("prompts", "each", "indexes", "counted"),
+    [(3, 1, [0, 1, 2], (300, 6)), (1, 3, [0, 1, 2], (100, 6)), (2, 2, [3, 0, 1], (200, 6)), (9, 1, [4], (777, 2))],
+)
+def test_a_cut_off_stream_counts_every_prompt_and_choice(prompts, each, indexes, counted):
+    events = stream(routes.COMPLETIONS, prompts=prompts, choices_per_prompt=each)
+    for index in indexes:
+        usage = {"prompt_tokens": 100, "completion_tokens": 2}
+        events.feed(event({"choices": [{"index": index, "text": "a b"}], "usage": usage}))
+
+    assert events.tokens(estimated_input=777) == Tokens(counted[0], None, counted[1], estimated=True)
