@@ -1,64 +1,82 @@
 -- One round trip for all that a replica has to ask or report. script.py describes ARGV[1] and the reply.
 --
--- A subject is a tenant or a key. Its state is one packed value:
---   seconds, requests, tokens   parallel lists, oldest first, for each second of the last minute that had any
---   open                        by replica, its open requests and when that count lapses, should it die
+-- A subject is a tenant or a key. It has two packed values. Every call reads and writes the small one, its state:
+--   second, requests, tokens      the latest second, and what it holds
+--   past_requests, past_tokens    the sums of the history
+--   open                          by replica, {open requests, when that count lapses, should it die}
+-- The history is the rest of the last minute, as one flat list, oldest first: second, requests, tokens, second...
+-- It is touched when the second changes, when an older estimate is given back, and to time a refusal.
 
 local batch = cjson.decode(ARGV[1])
 local now = tonumber(redis.call('TIME')[1])
 local WINDOW, OPEN_SECONDS = 60, 10
+-- Redis is slow to turn a Lua number into text.
+local KEEP_SECONDS = '61'
+local OFFSETS = {requests = 1, tokens = 2}
 
-local function slide(state)
-  local seconds = state.seconds
-  while seconds[1] and seconds[1] <= now - WINDOW do
-    table.remove(seconds, 1)
-    table.remove(state.requests, 1)
-    table.remove(state.tokens, 1)
+local function history_of(subject)
+  if not subject.history then
+    local packed = redis.call('GET', 'tenancy:limits:history:' .. subject.name)
+    subject.history = packed and cmsgpack.unpack(packed) or {}
   end
-  local last = #seconds
-  if last == 0 or seconds[last] < now then
-    seconds[last + 1], state.requests[last + 1], state.tokens[last + 1] = now, 0, 0
+  return subject.history
+end
+
+-- Moves on to the present second, and gives back the estimates of earlier ones that are still in the window.
+local function rewrite_history(subject)
+  local state, old, kept = subject.state, history_of(subject), {}
+  if state.second < now then
+    if state.requests + state.tokens > 0 then
+      local size = #old
+      old[size + 1], old[size + 2], old[size + 3] = state.second, state.requests, state.tokens
+    end
+    state.second, state.requests, state.tokens = now, 0, 0
+  end
+  local size, past_requests, past_tokens = 0, 0, 0
+  for i = 1, #old, 3 do
+    local second, requests, tokens = old[i], old[i + 1], old[i + 2]
+    if second > now - WINDOW then
+      local refund = subject.past_refunds[second]
+      if refund then tokens = math.max(0, tokens - refund) end
+      kept[size + 1], kept[size + 2], kept[size + 3] = second, requests, tokens
+      size, past_requests, past_tokens = size + 3, past_requests + requests, past_tokens + tokens
+    end
+  end
+  subject.history, state.past_requests, state.past_tokens = kept, past_requests, past_tokens
+  if #old > 0 then
+    redis.call('SET', 'tenancy:limits:history:' .. subject.name, cmsgpack.pack(kept), 'EX', KEEP_SECONDS)
   end
 end
 
 local function count(subject, requests, tokens)
   local state = subject.state
-  local last = #state.seconds
-  state.requests[last], subject.requests = state.requests[last] + requests, subject.requests + requests
-  state.tokens[last], subject.tokens = state.tokens[last] + tokens, subject.tokens + tokens
-end
-
--- An ended request gives back its estimate, unless that has already left the window.
-local function refund(state, second, tokens)
-  for i = #state.seconds, 1, -1 do
-    if state.seconds[i] == second then
-      state.tokens[i] = math.max(0, state.tokens[i] - tokens)
-      return
-    end
-  end
-end
-
-local function total(counts)
-  local sum = 0
-  for i = 1, #counts do sum = sum + counts[i] end
-  return sum
+  state.requests, subject.requests = state.requests + requests, subject.requests + requests
+  state.tokens, subject.tokens = state.tokens + tokens, subject.tokens + tokens
 end
 
 local function load_state(subject, name)
-  subject.state_name = 'tenancy:limits:' .. name
+  subject.name, subject.state_name = name, 'tenancy:limits:state:' .. name
   local packed = redis.call('GET', subject.state_name)
-  local state = packed and cmsgpack.unpack(packed) or {seconds = {}, requests = {}, tokens = {}, open = {}}
-  slide(state)
-  for second, tokens in pairs(subject.refunds) do refund(state, tonumber(second), tokens) end
-  subject.state, subject.requests, subject.tokens = state, total(state.requests), total(state.tokens)
+  local state = packed and cmsgpack.unpack(packed)
+    or {second = 0, requests = 0, tokens = 0, past_requests = 0, past_tokens = 0, open = {}}
+  subject.state, subject.past_refunds = state, {}
+  for second, tokens in pairs(subject.refunds) do
+    if tonumber(second) == state.second then
+      state.tokens = math.max(0, state.tokens - tokens)
+    else
+      subject.past_refunds[tonumber(second)] = tokens
+    end
+  end
+  if state.second < now or next(subject.past_refunds) then rewrite_history(subject) end
+  subject.requests, subject.tokens = state.past_requests + state.requests, state.past_tokens + state.tokens
   count(subject, 0, subject.used_tokens)
 
   subject.open_elsewhere = 0
   for replica, open in pairs(state.open) do
-    if open.lapses <= now then
+    if open[2] <= now then
       state.open[replica] = nil
     elseif replica ~= batch.replica then
-      subject.open_elsewhere = subject.open_elsewhere + open.count
+      subject.open_elsewhere = subject.open_elsewhere + open[1]
     end
   end
 end
@@ -81,16 +99,16 @@ local function load_spend(subject)
 end
 
 local function save_state(subject)
-  subject.state.open[batch.replica] = {count = subject.open, lapses = now + OPEN_SECONDS}
-  redis.call('SET', subject.state_name, cmsgpack.pack(subject.state), 'EX', WINDOW + 1)
+  subject.state.open[batch.replica] = subject.open > 0 and {subject.open, now + OPEN_SECONDS} or nil
+  redis.call('SET', subject.state_name, cmsgpack.pack(subject.state), 'EX', KEEP_SECONDS)
 end
 
 -- Seconds until the count is below its limit again.
 local function wait_for(subject, kind)
-  local left = subject[kind]
-  for i, second in ipairs(subject.state.seconds) do
-    left = left - subject.state[kind][i]
-    if left < subject.caps[kind] then return second + WINDOW - now end
+  local left, history = subject[kind], history_of(subject)
+  for i = 1, #history, 3 do
+    left = left - history[i + OFFSETS[kind]]
+    if left < subject.caps[kind] then return history[i] + WINDOW - now end
   end
   return WINDOW
 end
@@ -113,6 +131,7 @@ local function decide(ask)
     local limit, wait = exceeded(batch.subjects[name])
     if limit then return {subject = name, limit = limit, wait = wait} end
   end
+  if ask.trial then return cjson.null end
   for _, name in ipairs(ask.subjects) do
     local subject = batch.subjects[name]
     count(subject, 1, ask.tokens)

@@ -95,6 +95,8 @@ class Limiter:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             self._changed.update(meter for meter in self._meters.values() if meter.open)
             self._report()
+            # Even with nothing to say, so that nothing on the way drops the connection as idle.
+            self._wake.set()
 
     async def close(self) -> None:
         """Call it after `run` has ended."""
@@ -138,7 +140,7 @@ class Limiter:
             if meter.counter == batch.subjects[subject].counter:
                 meter.observe(int(requests), int(tokens), int(spent))
         for (ticket, answer), exceeded in zip(waiting, reply.verdicts, strict=True):
-            if exceeded is None:
+            if exceeded is None and not ticket.is_trial:
                 _open(ticket)
                 ticket.second = reply.second
             if answer.cancelled():
@@ -151,7 +153,7 @@ class Limiter:
         asks = []
         for ticket, _ in waiting:
             meters.update(ticket.meters)
-            asks.append(Ask([meter.subject for meter in ticket.meters], ticket.estimate))
+            asks.append(Ask([meter.subject for meter in ticket.meters], ticket.estimate, ticket.is_trial))
         self._changed -= meters
         return Batch(self._replica, {meter.subject: meter.take_report() for meter in meters}, asks)
 
@@ -173,6 +175,8 @@ def _decide_locally(ticket: Ticket) -> Exceeded | None:
     for meter in ticket.meters:
         if exceeded := meter.exceeded():
             return exceeded
+    if ticket.is_trial:
+        return None
     for meter in ticket.meters:
         meter.requests += 1
         meter.tokens += ticket.estimate

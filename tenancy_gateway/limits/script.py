@@ -7,6 +7,7 @@ from importlib.resources import files
 import msgspec
 from msgspec import Struct
 from redis.asyncio import ConnectionPool
+from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import NoScriptError
 
 from tenancy_gateway import spend
@@ -18,9 +19,11 @@ _SOURCE = files("tenancy_gateway.limits").joinpath("exchange.lua").read_bytes()
 _DIGEST = hashlib.sha1(_SOURCE, usedforsecurity=False).hexdigest()
 
 
-class Ask(Struct):
+class Ask(Struct, omit_defaults=True):
     subjects: list[str]
     tokens: int
+    # Only asks whether there is room, and takes none.
+    trial: bool = False
 
 
 class Batch(Struct):
@@ -50,6 +53,7 @@ class Script:
         """Raises RedisError or TimeoutError. It never retries, because the first try may have counted."""
         payload = self._encoder.encode(batch)
         async with asyncio.timeout(TIMEOUT_SECONDS):
+            await self._drop_if_closed()
             try:
                 await self._connection.send_command("EVALSHA", _DIGEST, 0, payload)
                 reply = await self._connection.read_response()
@@ -60,3 +64,12 @@ class Script:
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
+
+    async def _drop_if_closed(self) -> None:
+        """A connection that was closed while idle is no outage. The next command opens another."""
+        try:
+            is_spoilt = self._connection.is_connected and await self._connection.can_read()
+        except RedisConnectionError:
+            is_spoilt = True
+        if is_spoilt:
+            await self.close()

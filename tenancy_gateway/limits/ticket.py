@@ -8,6 +8,7 @@ from tenancy_gateway.limits.meter import WINDOW_SECONDS, Exceeded, Limit, Meter
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.refusal import Refusal
 
+_WINDOW = f"{WINDOW_SECONDS}s"
 _WORDS = {
     Limit.REQUESTS: "requests a minute",
     Limit.TOKENS: "tokens a minute",
@@ -23,24 +24,30 @@ class Ticket:
     time: datetime
     time_zone: str
     month: str
+    # Only asks whether there is room, and takes none.
+    is_trial: bool = False
     admitted: bool = False
     # The second, by Redis's clock, that holds the estimate. None if Redis did not admit it.
     second: int | None = None
 
     def headers(self) -> dict[str, str]:
         """OpenAI's rate-limit headers, each for whichever of tenant and key has less left."""
+        requests = tokens = None
+        for meter in self.meters:
+            caps = meter.caps
+            if caps.requests is not None and (requests is None or caps.requests - meter.requests < requests[0]):
+                requests = caps.requests - meter.requests, caps.requests
+            if caps.tokens is not None and (tokens is None or caps.tokens - meter.tokens < tokens[0]):
+                tokens = caps.tokens - meter.tokens, caps.tokens
         headers = {}
-        for kind in ("requests", "tokens"):
-            room = [
-                (cap - getattr(meter, kind), cap)
-                for meter in self.meters
-                if (cap := getattr(meter.caps, kind)) is not None
-            ]
-            if room:
-                left, cap = min(room)
-                headers[f"x-ratelimit-limit-{kind}"] = str(cap)
-                headers[f"x-ratelimit-remaining-{kind}"] = str(max(left, 0))
-                headers[f"x-ratelimit-reset-{kind}"] = f"{WINDOW_SECONDS}s"
+        if requests:
+            headers["x-ratelimit-limit-requests"] = str(requests[1])
+            headers["x-ratelimit-remaining-requests"] = str(max(requests[0], 0))
+            headers["x-ratelimit-reset-requests"] = _WINDOW
+        if tokens:
+            headers["x-ratelimit-limit-tokens"] = str(tokens[1])
+            headers["x-ratelimit-remaining-tokens"] = str(max(tokens[0], 0))
+            headers["x-ratelimit-reset-tokens"] = _WINDOW
         if self.meters[0].over_budget:
             headers["X-Tenancy-Budget"] = "exceeded"
         return headers
