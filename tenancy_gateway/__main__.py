@@ -67,7 +67,7 @@ async def _serve(settings: Settings, host: str, port: int, drain_seconds: float)
     gc.set_threshold(20_000)
     async with replica.running():
         await runner.setup()
-        # A proxy tries another replica when a connection is refused, but would pass our 503 on.
+        # Any proxy tries another replica when a connection is refused, but not every one does on a 503.
         await replica.warm_up()
         await web.SockSite(runner, listener, backlog=BACKLOG).start()
         logger.info("Replica %s of gateway %s listens on %s:%d.", replica.name, replica.gateway, host, port)

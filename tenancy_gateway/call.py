@@ -9,6 +9,7 @@ from tenancy_gateway import access, routes, tokens
 from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.ticket import Ticket
+from tenancy_gateway.open_calls import Watch
 from tenancy_gateway.record import Outcome, UsageRecord
 from tenancy_gateway.refusal import denied, unavailable
 from tenancy_gateway.replica import Replica
@@ -47,6 +48,8 @@ class Call:
         self.route = route
         self.estimate = 0
         self.finished = False
+        # From its admission on, a call counts here and no other replica may have it.
+        self.is_committed = False
         self._digest = ""
         self._ticket: Ticket | None = None
         self._rate: Rate | None = None
@@ -60,10 +63,19 @@ class Call:
         self._identify(self._current_snapshot())
 
     def check_again(self) -> None:
-        """Stops a slow upload or a long stream whose key was revoked, or whose tenant was stopped, since."""
-        snapshot = self._replica.follower.current()
-        if snapshot is not None and snapshot is not self._snapshot:
-            self._identify(snapshot)
+        """Stops a call whose key, tenant, grant or replica has lost its standing since it began."""
+        if self.finished or (snapshot := self._current_snapshot()) is self._snapshot:
+            return
+        self._identify(snapshot)
+        if model := self._facts.get("model"):
+            name, pool = self._pool_for(model)
+            if name != self._facts["pool"]:
+                raise unavailable("model_moved", "This tenant now has this model on another pool.")
+            self._check_route(pool)
+
+    def watched(self) -> Watch:
+        """Applies `check_again` for as long as a block waits."""
+        return Watch(self._replica.follower.open_calls, self.check_again)
 
     def models(self) -> list[str]:
         return access.models(self.caller, self.time)
@@ -92,12 +104,20 @@ class Call:
         """Takes a place under the limits, and returns the headers that say what is left."""
         if not self._replica.log.writable:
             raise unavailable("log_unwritable", "The gateway cannot record usage at the moment.")
+        self.is_committed = True
         if self.caller.key.probe:
             return {}
         limiter = self._replica.limiter
         self._ticket = limiter.ticket(self.caller, self.estimate, self.time, self._snapshot.billing_time_zone)
         await limiter.admit(self._ticket)
         return self._ticket.headers()
+
+    async def check_room(self) -> None:
+        """Refuses as `admit` would, but takes no place. It spares the reading of a large body."""
+        if not self.caller.key.probe:
+            ticket = self._replica.limiter.ticket(self.caller, 0, self.time, self._snapshot.billing_time_zone)
+            ticket.is_trial = True
+            await self._replica.limiter.admit(ticket)
 
     def mark_first_token(self) -> None:
         if "ttft_ms" not in self._facts:
@@ -141,6 +161,12 @@ class Call:
         key = self.caller.key
         self._facts.update(tenant=key.tenant, key=key.id, probe=key.probe is not None)
         access.check_standing(self.caller, self.time)
+
+    def _pool_for(self, model: str) -> tuple[str, PoolConfig]:
+        return access.pool_for(self._snapshot, self.caller, model, self.time)
+
+    def _check_route(self, pool: PoolConfig) -> None:
+        access.check_route(pool, self.route)
 
     def _salt(self, end_user: str) -> str:
         reference = self.caller.tenant.salt

@@ -13,6 +13,7 @@ from redis.asyncio import Redis
 
 from tenancy_gateway import channel
 from tenancy_gateway.folder import Folder
+from tenancy_gateway.open_calls import OpenCalls
 from tenancy_gateway.secret_cache import SecretCache
 from tenancy_gateway.snapshot import Snapshot
 from tenancy_gateway.vault import Vault
@@ -34,6 +35,7 @@ class Follower:
         self._lease_seconds = lease_seconds
         self._renew_lease = redis.register_script(channel.RENEW_LEASE)
         self._list_leases = redis.register_script(channel.LIST_LEASES)
+        self.open_calls = OpenCalls()
         self._wake = asyncio.Event()
         self._snapshot: Snapshot | None = None
         self._floor = folder.read_floor()
@@ -66,6 +68,9 @@ class Follower:
                         self._wake.set()
             except RedisError:
                 await asyncio.sleep(POLL_SECONDS)
+
+    async def end_calls_on_lapse(self) -> None:
+        await self.open_calls.end_when(lambda: self.current() is None)
 
     async def drop_lease(self) -> None:
         self._serves_until = 0.0
@@ -118,6 +123,8 @@ class Follower:
         self._snapshot, self._floor = snapshot, snapshot.version
         # While the lease was lapsed, a rotation may have been declared done without this replica.
         self.secrets.want(snapshot, keep_old_salts=self.current() is not None)
+        # Before the lease names this version, so that "applied" covers the calls that were open.
+        self.open_calls.check()
         logger.info("Applied snapshot %d.", snapshot.version)
         try:
             await asyncio.to_thread(self._folder.write_floor, snapshot.version)

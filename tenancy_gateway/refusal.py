@@ -1,5 +1,7 @@
 """Why a request was not served, in the shape that the caller's SDK expects."""
 
+from typing import Self
+
 import orjson
 
 from tenancy_gateway import routes
@@ -33,6 +35,10 @@ class Refusal(Exception):
         self.message = message
         self.param = param
         self.headers = headers or {}
+
+    @classmethod
+    def like(cls, other: "Refusal") -> Self:
+        return cls(other.status, other.outcome, other.code, other.message, param=other.param, headers=other.headers)
 
     def body(self, path: str) -> bytes:
         kind = _TYPES.get(self.status, "api_error" if self.status >= 500 else "invalid_request_error")

@@ -77,11 +77,11 @@ class Replica:
 
     @property
     def is_ready(self) -> bool:
-        return self.follower.current() is not None and self.secrets.warmed_up
+        return self.follower.current() is not None and self.secrets.is_stocked and self.log.writable
 
     async def warm_up(self) -> None:
         """Returns once the replica is ready, or knows why it cannot be."""
-        while not (self.is_ready or self.follower.problem):  # noqa: ASYNC110
+        while not ((self.follower.current() and self.secrets.warmed_up) or self.follower.problem):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     @asynccontextmanager
@@ -90,9 +90,11 @@ class Replica:
         loops = (
             self.follower.run,
             self.follower.listen,
+            self.follower.end_calls_on_lapse,
             self.secrets.run,
             self.limiter.run,
             self.limiter.beat,
+            self.log.recover,
             self._shipper.run,
             self._shipper.close_segments,
         )

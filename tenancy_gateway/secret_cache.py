@@ -69,6 +69,9 @@ class SecretCache:
         self.problem = ""
         # It has tried, well or not, to fetch all that its first snapshot names.
         self.warmed_up = False
+        # False while Vault keeps it from what it should have had at its start, or after a lapse. Lacking only a
+        # newcomer's salt does not count: that is true of all replicas at once, and they serve everyone else.
+        self.is_stocked = False
 
     @property
     def vault_role(self) -> str:
@@ -83,6 +86,8 @@ class SecretCache:
         self.engine_keys.want(
             {name: pool.engine_key_version for name, pool in snapshot.pools.items() if pool.engine_key_version}
         )
+        if not keep_old_salts and self.salts.missing():
+            self.is_stocked = False
         self._has_snapshot = True
         self._wake.set()
 
@@ -101,7 +106,7 @@ class SecretCache:
 
     async def _refresh(self) -> str:
         """Fetches what is missing, and returns the first problem that it met."""
-        problems = []
+        problems, wanted = [], self.salts.wanted
         try:
             await asyncio.to_thread(self._vault.follow_credential)
         except VaultProblem as problem:
@@ -113,7 +118,10 @@ class SecretCache:
                 except SecretProblem as problem:
                     problems.append(str(problem))
                 except VaultProblem as problem:
+                    self.is_stocked = self.is_stocked and bool(self.salts.held)
                     return str(problem)
+        if self._has_snapshot and (self.salts.wanted is wanted or not self.salts.missing()):
+            self.is_stocked = True
         return problems[0] if problems else ""
 
     async def _fetch(self, shelf: Shelf, name: str) -> None:

@@ -1,5 +1,6 @@
 """The durable log: one JSON line a request, in segment files that are deleted once they are stored."""
 
+import asyncio
 import logging
 import os
 from contextlib import suppress
@@ -10,6 +11,8 @@ import msgspec
 from tenancy_gateway.record import UsageRecord
 
 logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
 
 
 class UsageLog:
@@ -43,6 +46,17 @@ class UsageLog:
         else:
             self.writable = True
         return self.writable
+
+    async def recover(self) -> None:
+        """A replica that cannot log is sent no requests, so it has to find out by itself that it can again."""
+        trial = self._folder / "write-test"
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            if not self.writable:
+                with suppress(OSError):
+                    trial.write_bytes(bytes(4096))
+                    trial.unlink()
+                    self.writable = True
 
     def close_segment(self) -> None:
         if self._descriptor is not None:

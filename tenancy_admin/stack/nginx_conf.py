@@ -72,6 +72,7 @@ def render(layout: Layout) -> str:
         internal_listen=layout.internal_listen,
         portals=_upstreams(layout.portals, layout),
         gateways=_upstreams(layout.gateways, layout),
+        each_replica=_upstreams(layout.gateways, layout, "max_fails=0"),
         allowed=_block([f'"~^{method} {re.escape(path)}[? ]" "{method} {path}";' for method, path in ALLOWED]),
         max_body_bytes=MAX_BODY_BYTES,
         refusals=_block([_refusal(refusal, causes) for refusal, causes in _refusals().items()]),
@@ -82,9 +83,9 @@ def _tls(tls: Tls | None) -> str:
     return f"ssl_certificate {tls.certificate};\n    ssl_certificate_key {tls.key};" if tls else ""
 
 
-def _upstreams(addresses: Sequence[str], layout: Layout) -> str:
+def _upstreams(addresses: Sequence[str], layout: Layout, failures: str = "fail_timeout=2s") -> str:
     resolve = " resolve" if layout.resolver else ""
-    return _block([f"server {address} fail_timeout=2s{resolve};" for address in addresses])
+    return _block([f"server {address} {failures}{resolve};" for address in addresses])
 
 
 def _refusal(refusal: Refusal, causes: str) -> str:

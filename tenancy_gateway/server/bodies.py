@@ -16,12 +16,19 @@ from tenancy_gateway.rules import parsing
 
 UPLOAD_SECONDS = 120
 MAX_FORM_PARTS = 64
+# Above this, reading a body costs more than asking Redis whether it could be admitted.
+LARGE_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
 class Upload:
     name: str
     data: bytes
+
+
+def may_be_large(request: web.BaseRequest) -> bool:
+    length = request.content_length
+    return request.body_exists if length is None else length > LARGE_BYTES
 
 
 async def read(request: web.BaseRequest, path: str) -> tuple[dict[str, Any], int]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import aiohttp
 from yarl import URL
 
-from tenancy_gateway.refusal import unavailable
+from tenancy_gateway.refusal import Refusal, unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +19,11 @@ IDLE_SECONDS = 4
 # An endpoint that failed goes to the back of every order for this long.
 AVOID_SECONDS = 5
 _TRY_ANOTHER = (502, 503, 504)
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Unanswered(Refusal):
+    """An engine may have read the request, and none answered it."""
 
 
 def preferred_order(endpoints: Sequence[str], affinity: str) -> list[str]:
@@ -51,19 +56,23 @@ class Engines:
             now = time.monotonic()
             endpoints = preferred_order(endpoints, affinity)
             endpoints.sort(key=lambda endpoint: self._avoid_until.get(endpoint, 0) > now)
+        was_sent = False
         for endpoint in endpoints:
             try:
                 response = await self._session.post(
                     _url(endpoint, path), data=body, headers=headers, allow_redirects=False
                 )
             except aiohttp.ClientError as error:
+                was_sent |= not isinstance(error, _NOT_CONNECTED)
                 self._avoid(endpoint, type(error).__name__)
                 continue
             if response.status not in _TRY_ANOTHER:
                 return response
+            was_sent = True
             response.release()
             self._avoid(endpoint, f"status {response.status}")
-        raise unavailable("engine_unavailable", "No engine of this model's pool is answering.")
+        refusal = unavailable("engine_unavailable", "No engine of this model's pool is answering.")
+        raise Unanswered.like(refusal) if was_sent else refusal
 
     async def close(self) -> None:
         await self._session.close()

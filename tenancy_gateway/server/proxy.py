@@ -11,12 +11,13 @@ from aiohttp import web
 
 from tenancy_gateway import routes, tokens
 from tenancy_gateway.call import Call, Forward
+from tenancy_gateway.open_calls import Interrupted
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.refusal import Refusal, bad_request, denied
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.rules import headers as header_rules
-from tenancy_gateway.server import bodies, relay
-from tenancy_gateway.server.engines import Engines
+from tenancy_gateway.server import bodies, failover, relay
+from tenancy_gateway.server.engines import Engines, Unanswered
 from tenancy_gateway.streams import EventStream
 
 logger = logging.getLogger(__name__)
@@ -61,10 +62,21 @@ class Proxy:
         return web.Response(status=refusal.status, body=refusal.body(path), headers=headers)
 
     async def _serve(self, request: web.BaseRequest, call: Call, headers: dict[str, str]) -> web.StreamResponse:
+        try:
+            return await self._serve_here(request, call, headers)
+        except Refusal as refusal:
+            if call.is_committed or not failover.applies(request, refusal):
+                raise
+            # No record: the replica that answers it writes the only one.
+            return failover.hand_back(request)
+
+    async def _serve_here(self, request: web.BaseRequest, call: Call, headers: dict[str, str]) -> web.StreamResponse:
         if call.route == OTHER_ROUTE:
             served = ", ".join(f"{method} {path}" for method, path in routes.ALLOWED)
             raise denied(404, "route_not_allowed", f"This gateway serves only: {served}.")
         call.authenticate(header_rules.api_key(request.headers))
+        if bodies.may_be_large(request):
+            await call.check_room()
         if call.route == routes.MODELS:
             headers |= await call.admit()
             call.finish(200, Outcome.OK, tokens.NONE_USED)
@@ -77,11 +89,19 @@ class Proxy:
             headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
         headers |= await call.admit()
         try:
-            async with await self._send(call, forward, endpoints, passed) as answer:
-                if answer.status == 200 and forward.cleaned.stream:
-                    events = EventStream(call.route, forward.cleaned, forward.scrubber)
-                    return await relay.stream(request, call, events, answer, headers)
-                return await relay.whole(call, forward, answer, headers)
+            with call.watched():
+                async with await self._send(call, forward, endpoints, passed) as answer:
+                    if answer.status == 200 and forward.cleaned.stream:
+                        events = EventStream(call.route, forward.cleaned, forward.scrubber)
+                        return await relay.stream(request, call, events, answer, headers)
+                    return await relay.whole(call, forward, answer, headers)
+        except Unanswered as refusal:
+            call.finish(refusal.status, refusal.outcome, tokens.UNKNOWN, refusal.code)
+            raise
+        except Interrupted as refusal:
+            used = tokens.Tokens(input=call.estimate, estimated=True)
+            call.finish(refusal.status, Outcome.CUT_OFF, used, refusal.code)
+            raise
         except asyncio.CancelledError:
             # The engine has read the prompt, so leaving early is not free.
             used = tokens.Tokens(input=call.estimate, estimated=True)

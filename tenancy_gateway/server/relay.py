@@ -61,7 +61,8 @@ async def stream(
     try:
         await response.prepare(request)
         try:
-            last = await _pass_events(call, events, answer, response)
+            with call.watched():
+                last = await _pass_events(call, events, answer, response)
         except Refusal as refusal:
             answer.close()
             call.finish(200, Outcome.CUT_OFF, events.tokens(call.estimate), refusal.code)
@@ -92,7 +93,6 @@ async def _pass_events(
             chunk = b""
         if not chunk:
             raise _broke_off()
-        call.check_again()
         data = events.feed(chunk)
         if events.outputs:
             call.mark_first_token()

@@ -117,7 +117,12 @@ def test_vault_can_be_sealed_and_its_credential_replaced_without_downtime(tmp_pa
             rig.apply(secrets_too=False)
             all_leases(problem="Vault is sealed")
             assert {error_code(replica.chat(new.key)) for replica in replicas} == {(503, "salt_unavailable")}
+            assert [replica.health() for replica in replicas] == [200, 200]
+            latecomer = rig.launch()
+            assert eventually(latecomer.health) == 503
             vault.unseal()
+            latecomer.wait_until_ready()
+            latecomer.stop()
             all_leases(problem="")
             assert all(replica.chat(new.key).ok for replica in replicas)
 
@@ -300,5 +305,8 @@ def test_no_answer_is_given_that_cannot_be_recorded(site, upstream):
     assert [error_code(replica.chat(tenant.key)) for _ in range(2)] == [(503, "log_unwritable")] * 2
     assert len(upstream.received) == 1
 
+    assert replica.health() == 503
+
     away.rename(replica.folder)
+    replica.wait_until_ready()
     eventually(lambda: replica.chat(tenant.key).ok)
