@@ -92,6 +92,7 @@ class Action(models.TextChoices):
     KEY_CREATED = "key.created", "Created a key"
     KEY_REVOKED = "key.revoked", "Revoked a key"
     KEY_ROTATED = "key.rotated", "Rotated a key"
+    VAULT_CREDENTIAL_REPLACED = "gateway.vault_credential_replaced", "Replaced the gateway's Vault credential"
     VAULT_CREDENTIAL_SEEN = "gateway.vault_credential_seen", "Saw a gateway use a new Vault credential"
     CONFIG_APPLIED = "gateway.config_applied", "Read a tenant's config back from the gateway"
     DRIFT_REPAIRED = "gateway.drift_repaired", "Repaired a gateway's config"

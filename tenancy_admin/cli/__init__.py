@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tenancy_admin.cli import management, run, status, up
+from tenancy_admin.cli import management, rotate_credential, run, status, up
 from tenancy_admin.cli.exit_codes import FAILED, INTERRUPTED, WRONG_CALL
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway.environment import SettingError
@@ -58,7 +58,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {version(PROGRAM)}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"up": up, "status": status, "run": run}.items():
+    for name, module in {
+        "up": up,
+        "status": status,
+        "run": run,
+        "rotate-gateway-credential": rotate_credential,
+    }.items():
         summary = module.SUMMARY
         command = commands.add_parser(name, parents=[common], help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)

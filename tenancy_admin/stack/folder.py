@@ -42,6 +42,11 @@ class DataFolder:
         """What matters only while processes run."""
         return self / "run"
 
+    @property
+    def gateway_secret_id(self) -> Path:
+        """A copy of what `installation` holds, which the gateway follows while it runs."""
+        return self.run / "gateway-secret-id"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against a second copy. The system lets go of the lock even after SIGKILL."""
@@ -62,6 +67,9 @@ class DataFolder:
                     "Stop it first, or choose another folder with --data-dir."
                 ) from None
             yield
+
+    def hand_gateway(self, secret_id: str) -> None:
+        write_private(self.gateway_secret_id, secret_id)
 
     def update_settings(self, values: Mapping[str, object]) -> None:
         """Settings that a person added to the file, such as the currency, stay."""

@@ -34,10 +34,7 @@ class Installation(msgspec.Struct):
         """The installation that the file describes, or a new one if there is no file."""
         if not path.exists():
             return cls(demo)
-        try:
-            found = msgspec.json.decode(path.read_bytes(), type=cls)
-        except msgspec.DecodeError as error:
-            raise StackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        found = cls.read(path)
         if demo and not found.demo:
             raise StackError(
                 f"{path.parent} holds a real installation, and --demo would let anyone sign in to it. "
@@ -49,6 +46,13 @@ class Installation(msgspec.Struct):
                 "Add --demo, or choose a new folder with --data-dir."
             )
         return found
+
+    @classmethod
+    def read(cls, path: Path) -> "Installation":
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=cls)
+        except msgspec.DecodeError as error:
+            raise StackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
 
     def save(self, path: Path) -> None:
         write_private(path, msgspec.json.format(msgspec.json.encode(self)))

@@ -11,12 +11,32 @@ from tenancy_admin.stack.nginx import Nginx
 from tenancy_admin.stack.nginx_conf import Layout
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.postgres import Postgres
+from tenancy_admin.stack.probes import http_problem
 from tenancy_admin.stack.programs import Program, Task
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.service import Service
 from tenancy_admin.stack.vault import Vault
 
 PORTS = ("postgres", "redis", "vault", "portal", "gateway", "nginx", "engine-shared", "engine-dedicated")
+
+
+class _StoredVault(Vault):
+    """Provisions the credentials that are stored now, so that a restart brings back none that was replaced."""
+
+    def __init__(self, programs: Path, folder: DataFolder, installation: Installation) -> None:
+        super().__init__(programs, folder / "vault", folder.logs, installation.ports["vault"], installation.approles)
+        self._stored = folder.installation
+
+    def answers(self) -> bool:
+        if self._stored.exists():
+            self.approles = Installation.read(self._stored).approles
+        return super().answers()
+
+
+class _Gateway(Program):
+    def answers(self) -> bool:
+        # One that waits for Vault has started, and recovers by itself. `status` shows it as failing meanwhile.
+        return not http_problem(self.health_url, meanings={503: ""})
 
 
 class Plan:
@@ -28,7 +48,7 @@ class Plan:
         ports, logs = installation.ports, folder.logs
         self.postgres = Postgres(programs, folder / "postgres", logs, ports["postgres"], installation.postgres_password)
         self.redis = Redis(programs, folder / "redis", logs, ports["redis"], installation.redis_password)
-        self.vault = Vault(programs, folder / "vault", logs, ports["vault"], installation.approles)
+        self.vault = _StoredVault(programs, folder, installation)
         self.state = folder / "state"
 
     def settings(self) -> dict[str, object]:
@@ -96,13 +116,17 @@ class Plan:
             **self._approle_variables("gateway"),
         }
         arguments = ["tenancy_admin", "run", "gateway", *options]
-        return Program("gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz")
+        return _Gateway("gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz")
 
     def _django_variables(self, role: str) -> dict[str, str]:
         return {"TENANCY_DATA_DIR": str(self.folder.path), **self._approle_variables(role)}
 
     def _approle_variables(self, role: str) -> dict[str, str]:
         role_id, secret_id = self.installation.approles[role]
+        if role == "gateway":
+            # In a file, so that it can be replaced under a running replica.
+            file = str(self.folder.gateway_secret_id)
+            return {"TENANCY_VAULT_ROLE_ID": role_id, "TENANCY_VAULT_SECRET_ID_FILE": file}
         return {"TENANCY_VAULT_ROLE_ID": role_id, "TENANCY_VAULT_SECRET_ID": secret_id}
 
     def _address(self, name: str) -> str:

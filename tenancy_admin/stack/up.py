@@ -70,6 +70,7 @@ def _plan(folder: DataFolder, exposure: Exposure, demo: bool) -> Plan:
     plan = Plan(folder, installation, exposure, programs)
     plan.state.mkdir(mode=0o700, exist_ok=True)
     folder.update_settings(plan.settings())
+    folder.hand_gateway(installation.approles["gateway"].secret_id)
     return plan
 
 

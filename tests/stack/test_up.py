@@ -16,8 +16,11 @@ import requests
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from hvac.exceptions import InvalidRequest
 
 from tenancy_admin.stack.vault import Keyholder
+from tenancy_gateway import channel
+from tenancy_gateway.vault import fingerprint
 from tests.support.installation import Installation, eventually, survivors
 
 SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer", "gateway", "nginx"}
@@ -92,6 +95,33 @@ def test_a_second_copy_on_the_same_folder_is_refused(installation):
 def test_django_commands_find_the_installation(installation):
     assert installation.cli("audit-verify").returncode == 0
     assert installation.cli("manage", "migrate", "--check").returncode == 0
+
+
+def test_the_gateways_vault_credential_is_replaced_on_the_record_and_stays_replaced(installation):
+    vault = Keyholder(installation.settings["vault_url"], installation.data_dir / "vault/unseal-key")
+    old, before = installation.secrets.approles["gateway"], installation.pids
+    stolen = vault.client()
+    stolen.auth.approle.login(*old)
+
+    result = installation.cli("rotate-gateway-credential", "--reason", "A laptop was lost", "--json")
+
+    assert result.returncode == 0, result.stderr
+    new = installation.secrets.approles["gateway"]
+    (lease,) = channel.leases(redis.Redis.from_url(installation.settings["redis_url"]), "builtin")
+    assert lease.vault_role == json.loads(result.stdout)["fingerprint"] == fingerprint(*new) != fingerprint(*old)
+    assert installation.pids == before
+    assert not stolen.is_authenticated()
+    with psycopg.connect(installation.settings["database_url"]) as database:
+        query = "SELECT actor, details::jsonb FROM audit_entry WHERE action = 'gateway.vault_credential_replaced'"
+        ((actor, details),) = database.execute(query)
+    assert actor.startswith("command line")
+    assert details == {"reason": "A laptop was lost", "fingerprint": lease.vault_role, "old_destroyed": True}
+
+    os.kill(before["vault"], signal.SIGKILL)
+    eventually(lambda: (now := installation.services["vault"]).pid != before["vault"] and now.started)
+    assert vault.client().auth.approle.login(*new)
+    with pytest.raises(InvalidRequest):
+        vault.client().auth.approle.login(*old)
 
 
 def test_every_killed_child_comes_back_and_vault_stays_sealed_only_on_purpose(installation):
