@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
@@ -42,9 +43,18 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
             return self.show(requesting.start_change(self.user, tenant, **answers), status.HTTP_201_CREATED)
         return self.show(requesting.start_request(self.user, **answers), status.HTTP_201_CREATED)
 
-    @extend_schema(request=shapes.AnswersSerializer, responses=shapes.AnswersSerializer)
-    @action(methods=["patch"], detail=True)
+    @extend_schema(responses=shapes.AnswersSerializer)
+    @action(detail=True)
     def draft(self, request: Request, pk: str) -> Response:
+        """The answers that `submit` would send."""
+        access_request = self.get_object()
+        if not access_request.editable_by(self.user):
+            raise PermissionDenied("Only the people whose request this is have a draft of it.")
+        return Response(shapes.AnswersSerializer(access_request.draft or access_request.current).data)
+
+    @extend_schema(request=shapes.AnswersSerializer, responses=shapes.AnswersSerializer)
+    @draft.mapping.patch
+    def save_draft(self, request: Request, pk: str) -> Response:
         access_request = self.get_object()
         draft = requesting.save_draft(self.user, access_request, **self.parse(shapes.AnswersSerializer, partial=True))
         return Response(shapes.AnswersSerializer(draft).data)
@@ -100,6 +110,21 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
             for option in (each.options if staff else each.for_owner)
         ]
         return Response(shapes.OptionSerializer(rows, many=True).data)
+
+    @extend_schema(responses=shapes.ReviewSerializer)
+    @action(detail=True)
+    def review(self, request: Request, pk: str) -> Response:
+        """What a reviewer needs besides the answers and the pools."""
+        access_request = self.get_object()
+        answers = summary.answers(access_request, access_request.current)
+        standing = {
+            "differences": [answer for answer in answers if answer.before is not None],
+            "understates_class": access_request.current.understates_class,
+            "approvers_needed": reviewing.approvers_needed(access_request),
+            "approvers_available": len(access_request.eligible_approvers()),
+            "approvals": reviewing.standing_approvals(access_request),
+        }
+        return Response(shapes.ReviewSerializer(standing).data)
 
     @extend_schema(responses=shapes.EventSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])

@@ -114,6 +114,8 @@ class Revision(Profile, Terms):
     data_kinds = ArrayField(models.TextField(), default=list, blank=True, verbose_name="kinds of data")
     served_models = models.ManyToManyField(ServedModel, blank=True, related_name="+", verbose_name="models")
     preferred_pool = models.ForeignKey(Pool, models.PROTECT, null=True, blank=True, related_name="+")
+    # As the classes stood at submission, so that a reviewer cannot edit one to do without a colleague.
+    approvers_needed = models.PositiveSmallIntegerField(default=1)
     submitted_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:

@@ -63,11 +63,13 @@ def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
 def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:
     """For the requested models first, and then for the others, which a reviewer may grant instead."""
     fleet, prices = Fleet(), PriceList.load()
+    # Not the request's own slug: once it is withdrawn or denied, another tenant may get that.
+    slug = request.tenant.slug if request.tenant else ""
     leaks = CheckRun.objects.standing_leaks()
     requested = set(revision.served_models.all())
 
     def option(model: ServedModel, pool: Pool) -> Option:
-        reasons = fleet.reasons(request.slug, terms, model, pool)
+        reasons = fleet.reasons(slug, terms, model, pool)
         rate = prices.rate(pool.slug, model.name, fleet.today)
         cost = None
         if rate and revision.requests_per_day and revision.typical_input_tokens:
@@ -77,7 +79,7 @@ def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> l
                 output_tokens=revision.typical_output_tokens or 0,
             )
             cost = each * revision.requests_per_day * DAYS_A_MONTH
-        return Option(pool, reasons, fleet.neighbours(request.slug, pool), cost, leaks.get(pool.pk))
+        return Option(pool, reasons, fleet.neighbours(slug, pool), cost, leaks.get(pool.pk))
 
     def best_first(each: Option) -> tuple[bool, bool, int]:
         return not each.permitted, each.leak is not None, Boundary(each.pool.boundary).strength

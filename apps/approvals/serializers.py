@@ -1,22 +1,34 @@
 from typing import Any
 
+from django.db.models import QuerySet
 from rest_framework import serializers
 
 from apps.approvals.forms.requesting import ANSWER_FIELDS
 from apps.approvals.forms.reviewing import TERM_FIELDS
 from apps.approvals.models import AccessRequest, Approval, Revision
+from apps.approvals.options import pools_open_to
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.tenants.api.base import VisibleTenant
+from apps.tenants.models import Grant, Tenant
+
+
+class OpenPool(serializers.SlugRelatedField):
+    """A pool that is dedicated to someone else does not exist."""
+
+    def get_queryset(self) -> QuerySet[Pool]:
+        own = Grant.objects.current().filter(tenant__in=Tenant.objects.visible_to(self.context["request"].user))
+        return pools_open_to(None) | Pool.objects.filter(pk__in=own.values("pool"))
 
 
 class AnswersSerializer(serializers.ModelSerializer):
     data_class = serializers.SlugRelatedField("slug", queryset=DataClass.objects.all(), allow_null=True)
     models = serializers.SlugRelatedField("name", source="served_models", queryset=ServedModel.objects.all(), many=True)
-    preferred_pool = serializers.SlugRelatedField("slug", queryset=Pool.objects.all(), allow_null=True)
+    preferred_pool = OpenPool("slug", allow_null=True)
 
     class Meta:
         model = Revision
-        fields = ["models" if name == "served_models" else name for name in ANSWER_FIELDS]
+        fields = ["models" if name == "served_models" else name for name in (*ANSWER_FIELDS, "untrusted")]
+        read_only_fields = ["untrusted"]
 
 
 class NewRequestSerializer(AnswersSerializer):
@@ -83,6 +95,30 @@ class ApprovalSerializer(RemarkSerializer, serializers.ModelSerializer):
         if len(pools) < len(placements):
             raise serializers.ValidationError("Give each model one pool.")
         return pools
+
+
+class GivenApprovalSerializer(serializers.ModelSerializer):
+    reviewer = serializers.EmailField(source="reviewer.email")
+    data_class = serializers.CharField(source="data_class.slug")
+    placements = PlacementSerializer(many=True)
+
+    class Meta:
+        model = Approval
+        fields = ["reviewer", "reason", "placements", *TERM_FIELDS]
+
+
+class DifferenceSerializer(serializers.Serializer):
+    field = serializers.CharField()
+    before = serializers.CharField()
+    after = serializers.CharField(source="text")
+
+
+class ReviewSerializer(serializers.Serializer):
+    differences = DifferenceSerializer(many=True, help_text="From the tenant, or else from the revision before.")
+    understates_class = serializers.BooleanField(help_text="The kinds of data point to a stricter class.")
+    approvers_needed = serializers.IntegerField()
+    approvers_available = serializers.IntegerField()
+    approvals = GivenApprovalSerializer(many=True, help_text="Those that count. A second must have the same terms.")
 
 
 class ReasonAgainstSerializer(serializers.Serializer):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import django_filters
-from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Prefetch, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from apps.accounts.models import User
@@ -20,6 +20,9 @@ def inventory(user: User) -> QuerySet[Tenant]:
     salts = SaltVersion.objects.filter(state=SaltState.IN_USE).values("written_at")
     of_group = salts.filter(scope__group__sharers__tenant=OuterRef("pk"), scope__group__sharers__left_at=None)
     checks = CheckRun.objects.filter(grant__tenant=OuterRef("pk"))
+    superseded = Exists(CheckRun.objects.filter(grant=OuterRef("grant"), pk__gt=OuterRef("pk")))
+    # One grant's pass must not hide another's fail. By their names, the verdicts sort worst first.
+    worst = checks.filter(~superseded, grant__ended_at=None).order_by("verdict")
     grants = Grant.objects.current().select_related("model", "pool")
     return (
         Tenant.objects.visible_to(user)
@@ -27,7 +30,7 @@ def inventory(user: User) -> QuerySet[Tenant]:
         .prefetch_related("memberships__user", "approvers", Prefetch("grants", grants, "current_grants"))
         .annotate(
             salt_since=Coalesce(Subquery(of_group[:1]), Subquery(salts.filter(scope__tenant=OuterRef("pk"))[:1])),
-            last_verdict=Subquery(checks.values("verdict")[:1]),
+            last_verdict=Coalesce(Subquery(worst.values("verdict")[:1]), Subquery(checks.values("verdict")[:1])),
             last_checked_at=Subquery(checks.values("created_at")[:1]),
         )
     )

@@ -19,9 +19,9 @@ def notify(people: Iterable[User], subject: str, *, link: str, body: str = "") -
 
 
 def alert_security(actor: Actor, subject: str, *, link: str) -> None:
-    """For whatever could give an administrator a second account to approve their own request with.
+    """For whatever could let one person do without a second: another account, a role, a weaker class.
 
-    Auditors hear of it too, in case the administrator is all of security.
+    Auditors hear of it too, in case that person is all of security.
     """
     people = User.objects.holding(Permission.VIEW_AUDIT)
     notify((user for user in people if user.pk != actor.pk), subject, link=link, body=_done_by(actor))

@@ -25,6 +25,7 @@ def differences(line: Line, owners: list[str], known: Known, given: Container[Fi
         Field.DATA_CLASS: (line.data_class == source.data_class, source.data_class),
         Field.MODELS: (set(line.model_names) == has_models, ", ".join(sorted(has_models))),
         Field.BUDGET: (line.monthly_budget == source.monthly_budget, source.monthly_budget),
+        Field.KIND: (line.kind == source.kind, source.get_kind_display()),
         Field.COST_CENTRE: (line.cost_centre == source.cost_centre, source.cost_centre),
     }
     return ((which, str(has or "none")) for which, (same, has) in comparisons.items() if which in given and not same)

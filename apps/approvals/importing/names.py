@@ -99,9 +99,15 @@ class Register:
             by_slug[each.slug] = each
         return cls(by_name, by_slug)
 
-    def find(self, name: str, slug: str) -> Known | None:
+    def find(self, name: str, slug: str, owners: list[str]) -> Known | None:
         key = name_key(name)
-        return self.by_slug.get(slug) or self.by_name.get(key) or self.by_slug.get(key.replace(" ", "-"))
+        if known := self.by_slug.get(slug):
+            return known
+        if (known := self.by_name.get(key)) and not _given_up_by_another(known, owners):
+            return known
+        # A name may be written as the slug. But C is not C++, so that counts only if the owner agrees.
+        known = self.by_slug.get(key.replace(" ", "-"))
+        return known if known and _owned_by(known, owners) else None
 
     def free_slug(self, name: str, also_taken: set[str]) -> str:
         return first_free(slug_for(name, "tenant"), self.by_slug.keys() | also_taken)
@@ -109,3 +115,14 @@ class Register:
 
 def _stands(known: Known) -> bool:
     return not known.offboarded if isinstance(known, Tenant) else known.under_review
+
+
+def _owned_by(known: Known, owners: list[str]) -> bool:
+    return any(user.email in owners for user in (known.owners if isinstance(known, Tenant) else [known.owner]))
+
+
+def _given_up_by_another(known: Known, owners: list[str]) -> bool:
+    """Someone's own request that is over has no claim to its name. An imported one has, or it would be made again."""
+    if isinstance(known, Tenant) or known.under_review:
+        return False
+    return known.requester_id == known.owner_id and not _owned_by(known, owners)

@@ -19,7 +19,7 @@ from apps.catalog.models import ServedModel, validate_slug
 from apps.common.permissions import Permission
 from apps.common.slugs import RESERVED
 from apps.tenants.fleet import Fleet
-from apps.tenants.models import Tenant
+from apps.tenants.models import Tenant, TenantKind
 
 
 class Planner:
@@ -50,7 +50,7 @@ class Planner:
     def _line(self, record: Record) -> Line | None:
         """Every cell is looked at, so that one run gives all of the errors."""
         given = record.values
-        known = self.register.find(given.get(Field.TENANT, ""), given.get(Field.SLUG, ""))
+        known = self.register.find(given.get(Field.TENANT, ""), given.get(Field.SLUG, ""), given.get(Field.OWNER, []))
         checks: dict[Field, Callable[[Any], Any]] = {
             Field.TENANT: lambda name: self._name(name, record, known),
             Field.SLUG: lambda slug: self._slug(slug, record),
@@ -77,6 +77,7 @@ class Planner:
             models=values[Field.MODELS],
             monthly_budget=values.get(Field.BUDGET),
             cost_centre=values.get(Field.COST_CENTRE, ""),
+            kind=values.get(Field.KIND, TenantKind.INTERNAL),
         )
         self.slugs.add(line.slug)
         if known:
@@ -138,7 +139,7 @@ class Planner:
         if others := ", ".join(owners[1:]):
             message = f"A request has one owner, the first. Add {others} on the tenant's page once it is approved."
             line.warnings.append(self._remark(line.row, Field.OWNER, message))
-        terms = Revision(data_class=line.data_class)
+        terms = Revision(data_class=line.data_class, untrusted=line.kind == TenantKind.EXTERNAL)
         for model in line.models:
             against = {pool: self.fleet.reasons(line.slug, terms, model, pool) for pool in self.fleet.serving(model)}
             if all(against.values()):

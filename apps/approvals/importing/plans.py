@@ -8,6 +8,7 @@ from typing import IO
 
 from apps.approvals.importing.reading.grid import MAX_BYTES, Remark
 from apps.catalog.models import DataClass, ServedModel
+from apps.tenants.models import TenantKind
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Line:
     models: list[ServedModel]
     monthly_budget: Decimal | None
     cost_centre: str
+    kind: TenantKind
     outcome: Outcome = Outcome.NEW
     # The tenant or request that it stands for already, in words, and its page if the importer may see that.
     known_as: str = ""
@@ -99,6 +101,7 @@ class Plan:
                 each.model_names,
                 each.monthly_budget,
                 each.cost_centre,
+                each.kind,
             )
             for each in self.new
         ]

@@ -79,6 +79,7 @@ def _request(actor: User, line: Line, origin: str) -> AccessRequest:
         ensure_invited(actor, line.owner),
         slug=line.slug,
         name=line.name,
+        kind=line.kind,
         purpose=origin,
         data_description=f"The spreadsheet gives only the class, {line.data_class}.",
         data_class=line.data_class,

@@ -130,12 +130,20 @@ def _send(actor: User, request: AccessRequest, draft: Revision) -> None:
     check_complete(request, draft)
     if request.tenant:
         _check_changeable(request.tenant, but_for=request)
+        if request.tenant.grants.filter(created_at__gt=request.created_at).exists():
+            raise ValidationError(
+                "Another change has been approved since this one was started, and this would undo it. "
+                "Start again from the tenant's page."
+            )
     else:
         request.slug = _free_slug(request, draft.name)
 
     action = Action.REQUEST_AMENDED if request.under_review else Action.REQUEST_SUBMITTED
     draft.author, draft.submitted_at = actor, timezone.now()
-    draft.save(update_fields=["author", "submitted_at"])
+    draft.approvers_needed = max(
+        each.approvers for each in (draft.data_class, request.tenant and request.tenant.data_class) if each
+    )
+    draft.save(update_fields=["author", "submitted_at", "approvers_needed"])
     request.revision, request.state = draft, RequestState.SUBMITTED
     request.save()
     record(actor, action, request, tenant=request.slug, revision=draft.number, answers=starting_answers(draft))

@@ -75,7 +75,7 @@ def standing_approvals(request: AccessRequest) -> list[Approval]:
 def approvers_needed(request: AccessRequest, decided: DataClass | None = None) -> int:
     """By the strictest class in play, so that one reviewer cannot lower the class to do without a second."""
     classes = [decided, request.current.data_class, request.tenant.data_class if request.tenant else None]
-    return max((each.approvers for each in classes if each), default=1)
+    return max([request.current.approvers_needed, *(each.approvers for each in classes if each)])
 
 
 def _grant(request: AccessRequest, approval: Approval, agreeing: list[Approval]) -> None:

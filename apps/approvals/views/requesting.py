@@ -3,6 +3,7 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import PermissionDenied
+from django.db.models import F, Q
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -36,7 +37,8 @@ class AnswersPage(FormPage):
     def continue_draft(self, answers: dict[str, Any]) -> AccessRequest | None:
         """The browser's Back button sends a new request's form a second time."""
         drafts = AccessRequest.objects.filter(requester=self.user, state=RequestState.DRAFT, tenant=self.changed_tenant)
-        if draft := drafts.filter(revision__name=answers["name"]).first():
+        overtaken = Q(tenant__grants__created_at__gt=F("created_at"))
+        if draft := drafts.filter(revision__name=answers["name"]).exclude(overtaken).first():
             requesting.save_draft(self.user, draft, **answers)
         return draft
 

@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import PermissionDenied
 from django.forms.utils import ErrorDict
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -51,6 +51,12 @@ class Review(OneRequest, FormPage):
         )
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        current = self.access_request.current
+        if request.POST.get("revision") != str(current.number):
+            # The terms on that page came from the old revision, so only the remark is kept.
+            messages.error(request, f"It was amended while you read it. This is revision {current.number}.")
+            initial = self.get_initial() | {"text": request.POST.get("text", "")}
+            return self.form_invalid(ReviewForm(initial=initial, access_request=self.access_request))
         form = self.get_form()
         action = request.POST.get("action")
         if action == "approve":
@@ -67,16 +73,10 @@ class Review(OneRequest, FormPage):
     def perform(self, form: ReviewForm) -> HttpResponse:
         request, action = self.access_request, self.request.POST["action"]
         remark = {"revision": form.cleaned_data["revision"], "text": form.cleaned_data["text"]}
-        try:
-            if action == "approve":
-                reviewing.approve(self.user, request, placements=form.placements(), **remark, **form.terms())
-            else:
-                (reviewing.deny if action == "deny" else reviewing.ask)(self.user, request, **remark)
-        except ValidationError:
-            # The page that shows the refusal shows the latest revision, so a second try is about that one.
-            form.data = form.data.copy()  # type: ignore[attr-defined]
-            form.data["revision"] = request.current.number
-            raise
+        if action == "approve":
+            reviewing.approve(self.user, request, placements=form.placements(), **remark, **form.terms())
+        else:
+            (reviewing.deny if action == "deny" else reviewing.ask)(self.user, request, **remark)
 
         outcomes: dict[str, str] = {
             RequestState.APPROVED: "is approved",

@@ -6,6 +6,9 @@ Pages and the API change what exists through apps.tenants.services.catalog, whic
 from collections.abc import Sequence
 from typing import Any
 
+from django.urls import reverse
+
+from apps.accounts.services.notifications import alert_security
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
@@ -19,6 +22,8 @@ def save_data_class(actor: Actor, data_class: DataClass, *, affected: Sequence[s
     require(actor, Permission.SET_POLICY)
     if changes := save_changes(data_class, values):
         record(actor, Action.DATA_CLASS_SAVED, data_class, changes=changes, affected=affected)
+        if actor.pk:
+            alert_security(actor, f"The data class {data_class} was changed", link=reverse("data-classes"))
     return data_class
 
 

@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.models import PersonState
+from apps.common.permissions import Permission, require
 from apps.tenants.api.base import TenantEndpoint
 from apps.tenants.models import MemberRole, Membership, Tenant
 from apps.tenants.models.tenants import MemberGroup
@@ -85,6 +86,7 @@ class Groups(Managed, generics.ListAPIView):
 
     @extend_schema(responses={201: MemberGroupSerializer})
     def post(self, request: Request, slug: str) -> Response:
+        require(self.user, Permission.CONTROL_TENANTS)
         mapping = member_groups.add_group(self.user, self.tenant, **self.parse(MemberGroupSerializer))
         return Response(MemberGroupSerializer(mapping).data, status.HTTP_201_CREATED)
 

@@ -8,7 +8,7 @@ from apps.accounts.models import User
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
-from apps.common.permissions import Actor
+from apps.common.permissions import Actor, Permission, require
 from apps.tenants.models import Membership, Tenant
 from apps.tenants.models.tenants import MemberGroup
 from apps.tenants.services.members import known_role, require_manager, store_membership, strongest
@@ -16,8 +16,11 @@ from apps.tenants.services.members import known_role, require_manager, store_mem
 
 @serial()
 def add_group(actor: Actor, tenant: Tenant, *, group: str, role: str) -> MemberGroup:
-    """People join at their next sign-in, when the provider has said that they are still in the group."""
-    require_manager(actor, tenant)
+    """People join at their next sign-in, when the provider has said that they are still in the group.
+
+    It is for security alone, because a mapped group lets its people into the portal.
+    """
+    require(actor, Permission.CONTROL_TENANTS)
     mapping = MemberGroup(tenant=tenant, group=group.strip(), role=known_role(role))
     if tenant.member_groups.filter(group=mapping.group).exists():
         raise ValidationError({"group": "This group is here already. To change its role, remove it first."})

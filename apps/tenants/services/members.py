@@ -97,6 +97,11 @@ def _membership(tenant: Tenant, user: User) -> Membership:
 
 
 def _give(actor: Actor, membership: Membership, role: str) -> None:
+    user = membership.user
+    becomes_owner = role == MemberRole.OWNER and membership.role != MemberRole.OWNER
+    if becomes_owner and user.can(Permission.REVIEW_REQUESTS) and not actor.can(Permission.CONTROL_TENANTS):
+        # An owner cannot decide on the tenant's requests, so this would let owners choose their reviewers.
+        raise ValidationError(f"{user} reviews requests, so only security can make them an owner.")
     # Owners through a group do not count, since the identity provider can take them all away.
     owners = membership.tenant.memberships.filter(_OWNER_BY_HAND, user__is_active=True)
     steps_down = membership.given_role == MemberRole.OWNER and role != MemberRole.OWNER

@@ -123,6 +123,7 @@ class Transfer(Managing, FormPage):
 
 class AddGroup(Managing, FormPage):
     title = "Add a group"
+    permission = Permission.CONTROL_TENANTS
     intro = "People join at their next sign-in, and leave at their first one after leaving the group."
     form_class = GroupForm
     submit_label = "Add group"

@@ -81,3 +81,31 @@ def test_a_change_starts_from_what_the_tenant_has(api_for, owner, pool):
 
     kept = {name: change["answers"][name] for name in ("cost_centre", "budget_stops", "models", "requests_per_minute")}
     assert kept == {"cost_centre": "CC-1", "budget_stops": False, "models": ["smol"], "requests_per_minute": 9}
+
+
+def test_a_second_approver_can_read_the_difference_and_repeat_the_first_approval(
+    api_for, owner, security, second, pool
+):
+    make_pool("own", boundary="own_gpu")
+    make_tenant(owner=owner, purpose="p", data_description="d")
+    change = api_for(owner).post("/api/v1/requests/", {"tenant": "alpha", "data_class": "restricted"}).json()
+    url = f"/api/v1/requests/{change['id']}/"
+    api_for(owner).post(f"{url}submit/")
+    first = APPROVAL | {"placements": [{"model": "smol", "pool": "own"}], "monthly_budget": "7"}
+    api_for(security).post(f"{url}approve/", first)
+
+    review = api_for(second).get(f"{url}review/").json()
+
+    assert review["differences"] == [{"field": "data_class", "before": "Internal", "after": "Restricted"}]
+    assert review["approvers_needed"] == 2
+    terms = {name: value for name, value in review["approvals"][0].items() if name not in ("reviewer", "reason")}
+    assert api_for(second).post(f"{url}approve/", APPROVAL | terms).json()["state"] == "approved"
+
+
+def test_neither_a_guess_nor_a_withdrawn_request_finds_a_neighbours_pool(api_for, owner, submitted):
+    api, url = api_for(owner), f"/api/v1/requests/{submitted.pk}/"
+    api.post(f"{url}withdraw/")
+    make_tenant(submitted.slug, pool=make_pool("theirs", boundary="own_gpu"))
+
+    assert [each["pool"] for each in api.get(f"{url}pools/").json()] == ["shared"]
+    assert "does not exist" in api.patch(f"{url}draft/", {"preferred_pool": "theirs"}).json()["preferred_pool"][0]

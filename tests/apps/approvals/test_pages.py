@@ -125,6 +125,8 @@ def test_a_reviewer_with_a_stale_page_is_shown_the_amendment(review, owner, subm
     reply = review(submitted, "approve", text="Fine.", revision=1, requests_per_minute=999)
 
     assert "amended while you read it" in reply.text
+    shown = {name: reply.context["form"][name].value() for name in ("revision", "requests_per_minute", "text")}
+    assert shown == {"revision": 2, "requests_per_minute": 7, "text": "Fine."}
     assert "<ins>Health records, too.</ins>" in reply.text
     assert AccessRequest.objects.get().state == "submitted"
 

@@ -150,3 +150,13 @@ def test_a_change_shows_as_a_difference_and_alters_nothing_until_approved(owner,
 
     tenant.refresh_from_db()
     assert (tenant.monthly_budget, list(tenant.grants.verifying().get().approvers.all())) == (2500, [security])
+
+
+def test_an_old_draft_cannot_undo_what_was_approved_since(owner, security, pool):
+    tenant = make_tenant(owner=owner, purpose="p", data_description="d")
+    old = requesting.start_change(owner, tenant, cost_centre="CC-2")
+    requesting.submit(owner, newer := requesting.start_change(owner, tenant))
+    approve(security, newer, pool, data_class=data_class("confidential"))
+
+    with pytest.raises(ValidationError, match="would undo it"):
+        requesting.submit(owner, old)

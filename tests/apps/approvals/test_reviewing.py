@@ -11,6 +11,7 @@ from apps.approvals.queue import waiting_for
 from apps.approvals.services import requesting, reviewing
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
+from apps.catalog.services.policy import save_data_class
 from apps.jobs.models import Job
 from apps.tenants.models import Tenant
 from tests.support.factories import answers, approve, data_class, make_pool, make_tenant, make_user
@@ -131,6 +132,15 @@ def test_lowering_the_class_does_not_do_away_with_the_second_approver(security, 
     approve(security, restricted, pool, data_class=data_class("public"))
 
     assert restricted.state == "submitted"
+
+
+def test_editing_the_class_does_not_do_away_with_the_second_approver(security, second, restricted, own_gpu):
+    save_data_class(security, data_class("restricted"), approvers=1)
+
+    approve(security, restricted, own_gpu)
+
+    assert restricted.state == "submitted"
+    assert second.notifications.filter(subject="The data class Restricted was changed").exists()
 
 
 def test_an_amendment_voids_the_approval_given_so_far(owner, security, second, restricted, own_gpu):

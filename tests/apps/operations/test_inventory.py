@@ -125,3 +125,18 @@ def test_an_odd_address_still_gives_the_list(client_for, auditor, query):
     make_tenant()
 
     assert "Alpha" in client_for(auditor).get(f"/tenants/?{query}").text
+
+
+def test_one_grants_pass_does_not_hide_anothers_fail(api_for, auditor):
+    first, second = make_tenant(pool=make_pool(models=("smol", "other"))).grants.all()
+
+    def after(grant, verdict):
+        grant.checks.create(verdict=verdict, salt_version=1, evidence=[])
+        return api_for(auditor).get("/api/v1/tenants/alpha/").json()["last_verdict"]
+
+    assert [after(first, "fail"), after(second, "pass"), after(first, "inconclusive"), after(first, "pass")] == [
+        "fail",
+        "fail",
+        "inconclusive",
+        "pass",
+    ]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection
@@ -82,7 +84,7 @@ def test_a_removed_member_loses_sight_of_the_tenant(api_for, tenant, owner):
 
 def test_the_last_owner_stays_and_deactivated_or_group_owners_do_not_count(tenant, owner):
     deactivate(SYSTEM, set_member(owner, tenant, email="gone@example.com", role="owner").user, "Left")
-    add_group(owner, tenant, group="leads", role="owner")
+    add_group(SYSTEM, tenant, group="leads", role="owner")
     arrive_in("leads")
     with pytest.raises(ValidationError, match="needs an owner"):
         remove_member(owner, tenant, owner)
@@ -125,7 +127,8 @@ def test_members_still_read_an_offboarded_tenant(client_for, tenant, owner):
 
 def test_what_a_group_gives_is_removed_only_with_the_group(api_for, tenant, owner):
     api = api_for(owner)
-    group = api.post(url("api:tenant-member-groups"), {"group": "team", "role": "member"}).json()
+    mapping = {"group": "team", "role": "member"}
+    group = api_for(make_user("security@example.com", "security")).post(url("api:tenant-member-groups"), mapping).json()
     ada = arrive_in("team")
     set_member(owner, tenant, email=ADA, role="owner")
 
@@ -139,13 +142,13 @@ def test_what_a_group_gives_is_removed_only_with_the_group(api_for, tenant, owne
 
 
 def test_removing_a_group_leaves_what_another_gives_and_never_more(tenant, owner):
-    leads = add_group(owner, tenant, group="leads", role="owner")
-    team = add_group(owner, tenant, group="team", role="member")
+    leads = add_group(SYSTEM, tenant, group="leads", role="owner")
+    team = add_group(SYSTEM, tenant, group="team", role="member")
     arrive_in("leads", "team")
     remove_group(owner, leads)
     assert roles(tenant)[ADA] == "member"
 
-    add_group(owner, tenant, group="leads", role="owner")
+    add_group(SYSTEM, tenant, group="leads", role="owner")
     remove_group(owner, team)
     assert roles(tenant)[ADA] == "member"
 
@@ -165,3 +168,11 @@ def test_the_list_takes_a_constant_number_of_queries(client_for, django_assert_n
         set_member(owner, tenant, email=f"person{number}@example.com", role="member")
     with django_assert_num_queries(expected):
         assert "person4@example.com" in client.get(url(name)).text
+
+
+def test_an_owner_cannot_disqualify_a_reviewer_by_making_them_an_owner(tenant, owner, security):
+    for act in (partial(set_member, role="owner"), transfer_ownership):
+        with pytest.raises(ValidationError, match="only security can make them an owner"):
+            act(owner, tenant, email=security.email)
+
+    assert set_member(security, tenant, email=security.email, role="owner").role == "owner"

@@ -13,6 +13,7 @@ class Field(StrEnum):
     BUDGET = "monthly budget"
     COST_CENTRE = "cost centre"
     SLUG = "short name"
+    KIND = "kind"
 
 
 REQUIRED = (Field.TENANT, Field.OWNER, Field.DATA_CLASS, Field.MODELS)
@@ -44,6 +45,7 @@ _NAMES = {
         "cost ctr, cost code, charge code, billing code, cc",
     ],
     Field.SLUG: ["short name, slug, tenant slug"],
+    Field.KIND: ["tenant kind, tenant type, internal external, internal or external", "kind", "type"],
 }
 _BRACKETS = re.compile(r"[(\[]([^)\]]*)[)\]]")
 _CURRENCY = re.compile(r"[$€£¥₹]|(?<![a-z])(usd|eur|gbp|chf|jpy|cad|aud|nzd|inr|sek|nok|dkk|pln|cny)(?![a-z])", re.I)

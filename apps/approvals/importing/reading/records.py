@@ -13,12 +13,14 @@ from apps.approvals.importing.reading.amounts import NOTHING, check_unit, decima
 from apps.approvals.importing.reading.grid import MAX_CELL_LENGTH, Cell, Remark, Row, quoted
 from apps.approvals.importing.reading.headers import Field, budget_units
 from apps.approvals.importing.reading.table import Table
+from apps.tenants.models import TenantKind
 
 CENT = Decimal("0.01")
 MAX_BUDGET = Decimal(10**10) - CENT
 
 _WORD = re.compile(r'[^\s<>()\[\],;"]+')
 _SPLIT_AMOUNT = re.compile(r"[^0-9]*[0-9]{1,3},[0-9]{3}(\.[0-9]+)?")
+_OUTSIDER = re.compile(r"^(?!.*internal).*\b(external|customer|client|partner|third.party)", re.IGNORECASE)
 # Our own exports put an apostrophe before text that a spreadsheet would run, and ="007" keeps leading zeros.
 _GUARDED = re.compile(r"""'([=+\-@].*)|="(.*)\"""")
 
@@ -44,6 +46,7 @@ class RecordReader:
             Field.BUDGET: self._budget,
             Field.COST_CENTRE: lambda cell: "" if cell.text.casefold() in NOTHING - {"na"} else _text(cell, 50),
             Field.SLUG: lambda cell: _text(cell, 44).lower(),
+            Field.KIND: lambda cell: TenantKind.EXTERNAL if _OUTSIDER.search(cell.text) else TenantKind.INTERNAL,
         }
 
     def read(self) -> list[Record]:
@@ -59,7 +62,7 @@ class RecordReader:
         """In a text file, a cell beyond the header means that the cells before it have shifted."""
         separator, header = self.table.sheet.separator, self.table.header.cells
         if separator and (any(row.cells[len(header) :]) or self._budget_is_split(row)):
-            message = f"This row has more cells than the header. Put a value that contains {separator!r} in quotes."
+            message = f"This row has more cells than it should. Put a value that contains {separator!r} in quotes."
             self.errors.append(Remark(message, row.number, header[-1].text or None))
             return False
         return True
@@ -67,9 +70,11 @@ class RecordReader:
     def _budget_is_split(self, row: Row) -> bool:
         """An unquoted 1,200 before an empty last cell would pass for a budget of 1 and a cost centre of 200."""
         table, index = self.table, self.table.columns.get(Field.BUDGET)
-        if index is None or table.sheet.separator != "," or len(row.cells) <= len(table.header.cells):
+        if index is None or table.sheet.separator != ",":
             return False
-        return bool(_SPLIT_AMOUNT.fullmatch(f"{row.at(index).text},{row.at(index + 1).text}"))
+        joined = f"{row.at(index).text},{row.at(index + 1).text}"
+        # In a row of the right length, 500,100 may well be two cells. With cents after it, it is not.
+        return bool(_SPLIT_AMOUNT.fullmatch(joined)) and (len(row.cells) > len(table.header.cells) or "." in joined)
 
     def _record(self, row: Row) -> Record:
         values = {}

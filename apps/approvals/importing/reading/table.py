@@ -144,6 +144,22 @@ def _collect_rows(table: Table) -> None:
             raise Unreadable(Remark(f"One import takes {MAX_ROWS:,} rows at most. Split the file.", row.number))
     if not table.rows:
         raise Unreadable(Remark("There are no tenants below the header.", table.header.number))
+    _prefer_addresses(table)
+
+
+def _prefer_addresses(table: Table) -> None:
+    """Beside "Email", a column "Owner" may hold only names."""
+
+    def has_addresses(index: int) -> bool:
+        return any("@" in row.at(index).text for row in table.rows)
+
+    if not has_addresses(table.columns[Field.OWNER]):
+        claims = {index: recognise(cell.text) for index, cell in enumerate(table.header.cells)}
+        others = [
+            index for index, found in claims.items() if found and found[0] is Field.OWNER and has_addresses(index)
+        ]
+        if len(others) == 1:
+            table.columns[Field.OWNER] = others[0]
 
 
 def _not_a_tenant(table: Table, row: Row) -> str:

@@ -153,8 +153,8 @@ def test_a_doubtful_amount_is_refused(cells, said):
     [
         (text().replace("Monthly budget", "Budget (EUR)"), 1, "Budget (EUR)", "says “EUR”"),
         (text().replace("Monthly budget", "Budget (annual)"), 1, "Budget (annual)", "says “annual”"),
-        (text().replace("1200.50", "1,200.50"), 2, "Cost centre", "more cells than the header"),
-        (text().replace("1200.50,0410", "1,200,"), 2, "Cost centre", "more cells than the header"),
+        (text().replace("1200.50", "1,200.50"), 2, "Cost centre", "more cells than it should"),
+        (text().replace("1200.50,0410", "1,200,"), 2, "Cost centre", "more cells than it should"),
         (text().replace("0410", "#REF!"), 2, "Cost centre", "#REF!"),
         (text().replace("ada@", "ada lovelace@"), 2, "Owner", "space in its address"),
         (

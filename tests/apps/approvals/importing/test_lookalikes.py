@@ -1,0 +1,57 @@
+"""Rows that look like something that they are not."""
+
+import io
+import json
+from contextlib import suppress
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from apps.approvals.models import AccessRequest
+from apps.approvals.services import requesting
+from tests.support.factories import answers
+
+HEADER = "Tenant,Owner,Data class,Models"
+
+
+@pytest.fixture
+def run(tmp_path, pool):
+    def import_lines(*lines):
+        (path := tmp_path / "tenants.csv").write_text("\n".join(lines))
+        printed = io.StringIO()
+        with suppress(SystemExit, CommandError):
+            call_command("import_tenants", str(path), json=True, stdout=printed, stderr=io.StringIO())
+        return json.loads(printed.getvalue())
+
+    return import_lines
+
+
+def test_an_external_customer_is_requested_as_untrusted(run):
+    kinds = ["External customer", "Internal customer", "Chatbot", ""]
+
+    run(f"{HEADER},Type", *(f"T{n},a@example.com,Internal,smol,{kind}" for n, kind in enumerate(kinds)))
+
+    assert [each.current.untrusted for each in AccessRequest.objects.order_by("pk")] == [True, False, False, False]
+
+
+def test_an_unquoted_amount_is_not_read_as_a_budget_and_a_cost_centre(run):
+    rows = ["A,a@example.com,Internal,smol,$1,200.00", "B,a@example.com,Internal,smol,500,100"]
+
+    assert [error["row"] for error in run(f"{HEADER},Budget,Cost centre", *rows)["errors"]] == [2]
+
+
+def test_addresses_are_taken_from_the_column_that_has_them(run):
+    assert (
+        run(f"{HEADER},Email", "A,Ada Lovelace,Internal,smol,ada@example.com")["rows"][0]["owner"] == "ada@example.com"
+    )
+
+
+def test_neither_a_withdrawn_request_nor_a_like_slug_keeps_a_row_out(run, owner):
+    requesting.submit(owner, given_up := requesting.start_request(owner, **answers(name="Payroll")))
+    requesting.withdraw(owner, given_up)
+    run(HEADER, "C++,a@example.com,Internal,smol")
+
+    for _ in range(2):
+        run(HEADER, "Payroll,b@example.com,Internal,smol", "C,b@example.com,Internal,smol")
+
+    assert sorted(AccessRequest.objects.under_review().values_list("slug", flat=True)) == ["c", "c-2", "payroll-2"]
