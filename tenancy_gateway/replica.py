@@ -94,6 +94,7 @@ class Replica:
             self.secrets.run,
             self.limiter.run,
             self.limiter.beat,
+            self.limiter.watch,
             self.log.recover,
             self._shipper.run,
             self._shipper.close_segments,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from datetime import datetime
 
 from redis import RedisError
@@ -10,7 +11,7 @@ from tenancy_gateway import spend
 from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.meter import Exceeded, Limit, Meter
-from tenancy_gateway.limits.script import Ask, Batch, Script
+from tenancy_gateway.limits.script import TIMEOUT_SECONDS, Ask, Batch, Script
 from tenancy_gateway.limits.ticket import Ticket
 from tenancy_gateway.snapshot import Limits
 
@@ -90,6 +91,9 @@ class Limiter:
             self._wake.clear()
             await self._exchange()
 
+    async def watch(self) -> None:
+        await self._script.watch()
+
     async def beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
@@ -102,7 +106,9 @@ class Limiter:
         """Call it after `run` has ended."""
         self._report()
         if self._due:
-            await self._exchange()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    await self._exchange()
         await self._script.close()
 
     def _meter(self, subject: str) -> Meter:
@@ -130,7 +136,9 @@ class Limiter:
         try:
             reply = await self._script.run(batch)
         except (RedisError, TimeoutError) as error:
-            self._fall_back(waiting, batch, error)
+            # A heartbeat that met a closing connection has lost nothing, and the next call opens another.
+            if batch.subjects:
+                self._fall_back(waiting, batch, error)
             return
         if not self._redis_is_up:
             logger.info("Limits are shared through Redis again.")

@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import math
+import time
 from importlib.resources import files
 
 import msgspec
@@ -46,30 +48,46 @@ class Script:
 
     def __init__(self, redis_url: str) -> None:
         self._connection = ConnectionPool.from_url(redis_url, socket_timeout=None).make_connection()
+        self._deadline = math.inf
         self._encoder = msgspec.json.Encoder()
         self._decoder = msgspec.json.Decoder(Reply)
 
     async def run(self, batch: Batch) -> Reply:
         """Raises RedisError or TimeoutError. It never retries, because the first try may have counted."""
         payload = self._encoder.encode(batch)
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            await self._drop_if_closed()
-            try:
-                await self._connection.send_command("EVALSHA", _DIGEST, 0, payload)
-                reply = await self._connection.read_response()
-            except NoScriptError:
-                await self._connection.send_command("EVAL", _SOURCE, 0, payload)
-                reply = await self._connection.read_response()
+        await self._connect()
+        self._deadline = time.monotonic() + TIMEOUT_SECONDS
+        try:
+            await self._connection.send_command("EVALSHA", _DIGEST, 0, payload)
+            reply = await self._connection.read_response()
+        except NoScriptError:
+            await self._connection.send_command("EVAL", _SOURCE, 0, payload)
+            reply = await self._connection.read_response()
+        finally:
+            self._deadline = math.inf
         return self._decoder.decode(reply)
+
+    async def watch(self) -> None:
+        """Fails a call that is overdue, by hanging up. A timer for each call would cost every request 8 us."""
+        while True:
+            await asyncio.sleep(TIMEOUT_SECONDS / 10)
+            if time.monotonic() > self._deadline:
+                await self.close()
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
 
-    async def _drop_if_closed(self) -> None:
-        """A connection that was closed while idle is no outage. The next command opens another."""
+    async def _connect(self) -> None:
+        """A connection that was closed while idle is no outage, so it is replaced before anything is sent."""
         try:
-            is_spoilt = self._connection.is_connected and await self._connection.can_read()
+            if self._connection.is_connected and not await self._connection.can_read():
+                return
         except RedisConnectionError:
-            is_spoilt = True
-        if is_spoilt:
+            pass
+        await self.close()
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await self._connection.connect()
+        except TimeoutError:
             await self.close()
+            raise

@@ -16,7 +16,7 @@ MAX_FIELDS = 256
 # Nobody else is served while a body is read, and these bound that time. A million token ids fit twice over.
 MAX_VALUES = 2_000_000
 MAX_CONTAINERS = 100_000
-MAX_STRINGS = 500_000
+MAX_STRINGS = 250_000
 
 
 def too_large() -> Refusal:

@@ -1,9 +1,7 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
-from http.client import HTTPConnection
 
 import pytest
 
@@ -11,6 +9,7 @@ from tenancy_gateway import routes, spend
 from tenancy_gateway.limits import billing
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import Limits, Probe, key_digest
+from tests.gateway.counters import age_the_minute, edit_state
 from tests.gateway.rig import MODEL, error_code, eventually
 from tests.gateway.upstream import answer_when_let_go
 
@@ -28,23 +27,6 @@ def limited(rig, pool):
 @pytest.fixture
 def month():
     return billing.month_of(datetime.now(UTC), "UTC")
-
-
-def edit_state(rig, tenant, statement):
-    script = f"""
-        local state = cmsgpack.unpack(redis.call('GET', KEYS[1]))
-        local history = cmsgpack.unpack(redis.call('GET', KEYS[2]) or cmsgpack.pack({{}}))
-        {statement}
-        redis.call('MSET', KEYS[1], cmsgpack.pack(state), KEYS[2], cmsgpack.pack(history))
-    """
-    names = [f"tenancy:limits:{part}:{spend.subject(tenant.slug)}" for part in ("state", "history")]
-    rig.redis.eval(script, 2, *names)
-
-
-def age_the_minute(rig, tenant, seconds):
-    """Moves the tenant's counts into the past, in place of waiting."""
-    ageing = f"for i = 1, #history, 3 do history[i] = history[i] - {seconds} end"
-    edit_state(rig, tenant, f"state.second = state.second - {seconds} {ageing}")
 
 
 def test_a_burst_over_two_replicas_gets_exactly_the_limit(rig, limited, upstream):
@@ -232,47 +214,3 @@ def test_a_month_turns_at_midnight_in_the_billing_time_zone():
     )
     assert billing.seconds_left_in_month(moment, "UTC") == 1800
     assert billing.seconds_left_in_month(moment, "America/New_York") == 1800 + 5 * 3600
-
-
-def test_a_rotated_key_goes_on_under_the_limits_of_the_first(rig, gateway, tenant):
-    limits = Limits(requests_per_minute=1)
-    first = rig.add_key(tenant.slug, limits=limits)
-    rotated = rig.add_key(tenant.slug, limits=limits, lineage=rig.keys[key_digest(first)].id)
-    unrelated = rig.add_key(tenant.slug, limits=limits)
-    rig.apply()
-
-    assert [gateway.chat(key).status_code for key in (first, rotated, unrelated)] == [200, 429, 200]
-
-
-def test_a_large_body_is_not_read_once_the_limit_is_reached(rig, limited):
-    tenant = limited(requests_per_minute=2)
-    first, second = rig.replicas
-    assert [first.chat(tenant.key, user="x" * 100_000).status_code for _ in range(2)] == [200, 200]
-
-    with closing(HTTPConnection("127.0.0.1", second.port, timeout=30)) as connection:
-        headers = {"Authorization": f"Bearer {tenant.key}", "Content-Length": "1000000"}
-        connection.request("POST", routes.CHAT, headers=headers)
-        assert connection.getresponse().status == 429
-
-
-def test_a_connection_that_redis_closed_lets_nothing_past(rig, limited):
-    tenant = limited(requests_per_minute=2)
-    assert all(replica.chat(tenant.key).ok for replica in rig.replicas)
-    # Once both have reported, neither has a call to Redis under way.
-    eventually(lambda: spend.read(rig.redis, tenant.slug, billing.month_of(datetime.now(UTC), "UTC")) == 2)
-
-    rig.redis.client_kill_filter(_type="normal", skipme=True)
-
-    assert [replica.chat(tenant.key).status_code for replica in rig.replicas] == [429, 429]
-
-
-def test_audio_that_is_counted_in_seconds_uses_up_a_budget(rig, gateway, upstream):
-    tenant = rig.add_tenant(rig.add_pool(upstream.url, shared=False), limits=Limits(monthly_budget=Decimal(1)))
-    rig.apply()
-    upstream.respond = lambda exchange: exchange.reply({"text": "Hi", "usage": {"type": "duration", "seconds": 3}})
-
-    form = {"data": {"model": MODEL}, "files": {"file": ("a.wav", b"RIFF")}}
-    first, second = (gateway.request("POST", routes.TRANSCRIPTIONS, tenant.key, **form) for _ in range(2))
-
-    assert (gateway.record(first).input_tokens, gateway.record(first).estimated) == (150, True)
-    assert error_code(second) == (429, "budget_exceeded")

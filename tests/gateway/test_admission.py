@@ -1,0 +1,57 @@
+"""Ways round the limits that must stay shut."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from decimal import Decimal
+from http.client import HTTPConnection
+
+from tenancy_gateway import routes, spend
+from tenancy_gateway.limits import billing
+from tenancy_gateway.snapshot import Limits, key_digest
+from tests.gateway.rig import MODEL, error_code, eventually
+
+
+def test_a_rotated_key_goes_on_under_the_limits_of_the_first(rig, gateway, tenant):
+    limits = Limits(requests_per_minute=1)
+    first = rig.add_key(tenant.slug, limits=limits)
+    rotated = rig.add_key(tenant.slug, limits=limits, lineage=rig.keys[key_digest(first)].id)
+    unrelated = rig.add_key(tenant.slug, limits=limits)
+    rig.apply()
+
+    assert [gateway.chat(key).status_code for key in (first, rotated, unrelated)] == [200, 429, 200]
+
+
+def test_a_large_body_is_not_read_once_the_limit_is_reached(rig, pool):
+    tenant = rig.add_tenant(pool, limits=Limits(requests_per_minute=2))
+    rig.apply()
+    first, second = rig.replicas
+    assert [first.chat(tenant.key, user="x" * 100_000).status_code for _ in range(2)] == [200, 200]
+
+    with closing(HTTPConnection("127.0.0.1", second.port, timeout=30)) as connection:
+        headers = {"Authorization": f"Bearer {tenant.key}", "Content-Length": "1000000"}
+        connection.request("POST", routes.CHAT, headers=headers)
+        assert connection.getresponse().status == 429
+
+
+def test_a_connection_that_redis_closed_lets_nothing_past(rig, pool):
+    tenant = rig.add_tenant(pool, limits=Limits(requests_per_minute=2))
+    rig.apply()
+    assert all(replica.chat(tenant.key).ok for replica in rig.replicas)
+    # Once both have reported, neither has a call to Redis under way.
+    eventually(lambda: spend.read(rig.redis, tenant.slug, billing.month_of(datetime.now(UTC), "UTC")) == 2)
+
+    rig.redis.client_kill_filter(_type="normal", skipme=True)
+
+    assert [replica.chat(tenant.key).status_code for replica in rig.replicas] == [429, 429]
+
+
+def test_audio_that_is_counted_in_seconds_uses_up_a_budget(rig, gateway, upstream):
+    tenant = rig.add_tenant(rig.add_pool(upstream.url, shared=False), limits=Limits(monthly_budget=Decimal(1)))
+    rig.apply()
+    upstream.respond = lambda exchange: exchange.reply({"text": "Hi", "usage": {"type": "duration", "seconds": 3}})
+
+    form = {"data": {"model": MODEL}, "files": {"file": ("a.wav", b"RIFF")}}
+    first, second = (gateway.request("POST", routes.TRANSCRIPTIONS, tenant.key, **form) for _ in range(2))
+
+    assert (gateway.record(first).input_tokens, gateway.record(first).estimated) == (150, True)
+    assert error_code(second) == (429, "budget_exceeded")
