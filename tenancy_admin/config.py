@@ -4,6 +4,7 @@ import json
 from email.utils import parseaddr
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
@@ -33,6 +34,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     # A writable folder, for collected static files and the audit log's head.
     state_dir: str
     demo: bool = False
+    check_trials: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None
     currency: str = "USD"
     billing_time_zone: str = "UTC"
     email_url: str = ""

@@ -13,8 +13,6 @@ from tenancy_gateway.routes import CHAT, COMPLETIONS
 from tenancy_probe.cache import Caller, ProbeUnavailable, check_cache
 from tenancy_probe.verdict import Verdict
 
-# A trial sends every arm on every route. A lost salt shows in each arm, so one trial is a short check.
-TRIALS = 1
 PIN_HEADER = "X-Tenancy-Endpoint"
 
 
@@ -36,7 +34,7 @@ def measure(grant: Grant) -> list[EndpointReport]:
                     block_size=endpoint.engine.block_size,
                     max_model_len=served.max_model_len if served else None,
                     routes=(CHAT, COMPLETIONS),
-                    trials=TRIALS,
+                    trials=settings.CHECK_TRIALS,
                 )
             except ProbeUnavailable as error:
                 # A retry must not wipe out a leak that was seen on another endpoint.

@@ -22,6 +22,8 @@ GATEWAY_URL = _config.gateway_url.rstrip("/")
 INTERNAL_GATEWAY_URL = _config.internal_gateway_url.rstrip("/") or GATEWAY_URL
 STATE_DIR = Path(_config.state_dir)
 DEMO = _config.demo
+# The demo checks a dozen tenants before it is ready, perhaps on an engine with no GPU.
+CHECK_TRIALS = _config.check_trials or (1 if DEMO else 3)
 CURRENCY = _config.currency
 TIME_ZONE = _config.billing_time_zone
 MAIL_SERVER = mail_server(_config.email_url)

@@ -22,6 +22,7 @@ PORTAL_URL = "http://127.0.0.1:8000"
 GATEWAY_URL = INTERNAL_GATEWAY_URL = "http://127.0.0.1:8001/v1"
 STATE_DIR = Path()
 DEMO = False
+CHECK_TRIALS = 3
 CURRENCY = "USD"
 TIME_ZONE = "UTC"
 # Arguments of Django's SMTP backend. Without them no e-mail is queued.
