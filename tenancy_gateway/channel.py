@@ -26,6 +26,12 @@ class Lease(msgspec.Struct, frozen=True):
     renewed_at: datetime
     # It refuses a snapshot below this version. After a restore from backup, publish above it.
     floor: int = 0
+    # The rest comes from the LiteLLM plug-in only. Each worker holds a lease, and a proxy's workers share this id.
+    proxy: str = ""
+    litellm_version: str = ""
+    # Calls to our pools that were only observed or came with a key not yet adopted, by LiteLLM team ("" for
+    # none), since the worker started.
+    unadopted_calls: dict[str, int] = msgspec.field(default_factory=dict)
 
 
 class Names:

@@ -76,8 +76,8 @@ class SecretCache:
 
     def want(self, snapshot: Snapshot, *, keep_old_salts: bool) -> None:
         scopes: dict[str, int] = {}
-        for tenant in snapshot.tenants.values():
-            if salt := tenant.salt:
+        for salt in (snapshot.unadopted_salt, *(tenant.salt for tenant in snapshot.tenants.values())):
+            if salt:
                 scopes[salt.scope] = max(salt.version, scopes.get(salt.scope, 0))
         self.salts.want(scopes, keep_old=keep_old_salts)
         self.engine_keys.want(

@@ -93,3 +93,12 @@ class Snapshot(Struct, frozen=True):
     tenants: dict[str, TenantConfig] = field(default_factory=dict)
     # By key digest.
     keys: dict[str, KeyConfig] = field(default_factory=dict)
+
+    # The rest is for LiteLLM, which has keys and models of its own.
+    # The plug-in changes and refuses nothing, and only counts the calls that reach our pools.
+    observe_only: bool = False
+    # For a key that is not in `keys` and calls a shared pool. None refuses it. Otherwise its salt is derived
+    # from this scope's secret and its LiteLLM team. The scope must be no tenant's.
+    unadopted_salt: SaltRef | None = None
+    # Digests of keys that were ours, so that none comes back as a key that is not yet adopted.
+    revoked: frozenset[str] = frozenset()

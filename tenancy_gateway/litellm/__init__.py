@@ -1,0 +1,1 @@
+"""The plug-in that runs inside LiteLLM. Only `hooks` imports LiteLLM."""
