@@ -10,7 +10,7 @@ from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.ticket import Ticket
 from tenancy_gateway.record import Outcome, UsageRecord
-from tenancy_gateway.refusal import denied, unavailable
+from tenancy_gateway.refusal import Refusal, denied, unavailable
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.rules import body as body_rules
 from tenancy_gateway.rules import fields
@@ -45,6 +45,10 @@ class Call:
         self.id = uuid4()
         self.time = datetime.now(UTC)
         self.route = route
+        # LiteLLM sends some routes to the engine as others. The record keeps the one that the caller used.
+        self._logged_route = route
+        # What the caller is told in place of an answer, or of the rest of one.
+        self.refusal: Refusal | None = None
         self.estimate = 0
         self.finished = False
         self._digest = ""
@@ -56,7 +60,10 @@ class Call:
     def authenticate(self, api_key: str) -> None:
         if not api_key:
             raise denied(401, "missing_api_key", "Send your API key as `Authorization: Bearer KEY`.")
-        self._digest = key_digest(api_key)
+        self.authenticate_digest(key_digest(api_key))
+
+    def authenticate_digest(self, digest: str) -> None:
+        self._digest = digest
         self._identify(self._current_snapshot())
 
     def check_again(self) -> None:
@@ -68,25 +75,31 @@ class Call:
     def models(self) -> list[str]:
         return access.models(self.caller, self.time)
 
-    def prepare(self, body: dict[str, Any], size: int) -> Forward:
-        """Applies the grant and the request rules to `body`, in place, and salts it."""
+    def screen(self, body: dict[str, Any]) -> tuple[body_rules.Cleaned, PoolConfig]:
+        """Applies the grant and the request rules to `body`, in place."""
         if self._current_snapshot() is not self._snapshot:
             self.check_again()
         facts = self._facts
-        facts["sent_salt"] = body_rules.carries_salt(self.route, body)
+        if body_rules.carries_salt(self.route, body):
+            facts["sent_salt"] = True
         model = body_rules.model_of(body)
-        pool_name, pool = access.pool_for(self._snapshot, self.caller, model, self.time)
+        pool_name, pool = self._pool_for(model)
         facts["model"], facts["pool"] = model, pool_name
-        access.check_route(pool, self.route)
+        self._check_route(pool)
         cleaned = body_rules.clean(self.route, body, pool)
         facts["stream"] = cleaned.stream
-        self._rate = pool.rates.get(model)
+        return cleaned, pool
+
+    def prepare(self, body: dict[str, Any], size: int) -> Forward:
+        """Screens `body` and salts it, in place."""
+        cleaned, pool = self.screen(body)
+        self._rate = pool.rates.get(body["model"])
         self.estimate = max(size - cleaned.inline_media_bytes, 0) // tokens.BYTES_PER_TOKEN
 
         salt = ""
         if self.route not in routes.AUDIO:
             salt = body[fields.SALT] = self._salt(cleaned.end_user)
-        return Forward(cleaned, pool, salt, self._engine_key(pool_name, pool))
+        return Forward(cleaned, pool, salt, self._engine_key(self._facts["pool"], pool))
 
     async def admit(self) -> dict[str, str]:
         """Takes a place under the limits, and returns the headers that say what is left."""
@@ -116,7 +129,7 @@ class Call:
             id=self.id,
             time=self.time,
             gateway=self._replica.gateway,
-            route=self.route,
+            route=self._logged_route,
             status=status,
             outcome=outcome,
             duration_ms=self._elapsed_ms(),
@@ -141,6 +154,12 @@ class Call:
         key = self.caller.key
         self._facts.update(tenant=key.tenant, key=key.id, probe=key.probe is not None)
         access.check_standing(self.caller, self.time)
+
+    def _pool_for(self, model: str) -> tuple[str, PoolConfig]:
+        return access.pool_for(self._snapshot, self.caller, model, self.time)
+
+    def _check_route(self, pool: PoolConfig) -> None:
+        access.check_route(pool, self.route)
 
     def _salt(self, end_user: str) -> str:
         reference = self.caller.tenant.salt

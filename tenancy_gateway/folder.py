@@ -8,6 +8,10 @@ from pathlib import Path
 from tenancy_gateway.environment import SettingError
 
 
+class FolderInUse(SettingError):
+    pass
+
+
 class Folder:
     def __init__(self, path: Path, gateway: str) -> None:
         self.path = path
@@ -19,7 +23,7 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.replica = self._name()
         except BlockingIOError:
-            raise SettingError(f"Another replica is using {path}. Give each its own log folder.") from None
+            raise FolderInUse(f"Another replica is using {path}. Give each its own log folder.") from None
         except OSError as error:
             raise SettingError(f"The log folder {path} cannot be used: {error.strerror}.") from None
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -39,11 +40,17 @@ class Follower:
         self._floor = folder.read_floor()
         self._serves_until = 0.0
         self.problem = ""
+        # Lets the server that the replica runs in add to each lease.
+        self.annotate: Callable[[channel.Lease], channel.Lease] = lambda lease: lease
         self.secrets = SecretCache(vault, on_change=self._wake.set)
 
     def current(self) -> Snapshot | None:
         """The snapshot to serve, or None while there is none or the lease has lapsed."""
         return self._snapshot if time.monotonic() < self._serves_until else None
+
+    def last(self) -> Snapshot | None:
+        """The newest snapshot seen, even with a lapsed lease. Good for deciding what to refuse, not what to serve."""
+        return self._snapshot
 
     async def run(self) -> None:
         while True:
@@ -144,7 +151,7 @@ class Follower:
         )
         published = await self._renew_lease(
             keys=[self._names.leases, self._names.lease_ends, self._names.snapshot],
-            args=[lease.replica, msgspec.json.encode(lease), round(self._lease_seconds * 1000)],
+            args=[lease.replica, msgspec.json.encode(self.annotate(lease)), round(self._lease_seconds * 1000)],
         )
         return int(published)
 

@@ -1,1 +1,7 @@
-"""The plug-in that runs inside LiteLLM. Only `hooks` imports LiteLLM."""
+"""The plug-in that runs inside LiteLLM. Only `hooks` and `safety` import LiteLLM.
+
+    caller -> front -> LiteLLM (its keys, guardrails, router and logs) -> door -> engine
+
+The salt and the engine's key are added at the door, after LiteLLM is done with the request, so LiteLLM can
+neither drop them nor repeat them.
+"""

@@ -8,6 +8,10 @@ Each worker of a proxy holds a `channel.Lease`. `GET STATUS_PATH` with the maste
 `{"gateway", "proxy", "replica", "version", "problem", "litellm_version"}`, where `proxy` is the `Lease.proxy` of
 all of that proxy's workers. It answers 401 to any other key, and LiteLLM without the plug-in answers 404.
 While LiteLLM's own settings are unsafe, `Lease.problem` says why, `Lease.version` is 0, and our pools are closed.
+In observe-only mode it reports the problem and closes nothing.
+
+A key in `Snapshot.keys` reaches our pools by its tenant's grants alone, by whatever name LiteLLM has for the model.
+So put an adopted key there only once the grants that it needs are live. Until then it counts as not adopted.
 """
 
 import shutil

@@ -1,16 +1,18 @@
-"""The little of msgspec that the gateway uses, on pydantic, which LiteLLM has.
+"""The little of msgspec that the gateway uses, on pydantic and orjson, which LiteLLM has.
 
 msgspec is compiled for one Python version and platform, so it cannot be copied into another environment.
 """
 
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, fields, replace
+from decimal import Decimal
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
+import orjson
 from pydantic import TypeAdapter, ValidationError
 
-__all__ = ["DecodeError", "Struct", "field", "json"]
+__all__ = ["DecodeError", "Struct", "field", "json", "structs"]
 
 
 class DecodeError(ValueError):
@@ -22,17 +24,32 @@ class Struct:
 
     def __init_subclass__(cls, *, frozen: bool = False, kw_only: bool = False, omit_defaults: bool = False) -> None:
         cls._omit_defaults = omit_defaults
+        for name, default in list(vars(cls).items()):
+            if name in cls.__annotations__ and type(default) in (list, dict, set):
+                setattr(cls, name, field(default_factory=default.copy))
         dataclass(frozen=frozen, kw_only=kw_only)(cls)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return list(value)
+    return {
+        each.name: getattr(value, each.name)
+        for each in fields(value)
+        if not (value._omit_defaults and getattr(value, each.name) == each.default)
+    }
+
+
+def _encode(value: Struct) -> bytes:
+    options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
+    return orjson.dumps(value, default=_plain, option=options)
 
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
-
-
-def _encode(value: Struct) -> bytes:
-    kind: type = type(value)
-    return _adapter(kind).dump_json(value, exclude_defaults=value._omit_defaults)
 
 
 def _decode(data: bytes, *, type: type) -> Any:  # noqa: A002
@@ -43,4 +60,10 @@ def _decode(data: bytes, *, type: type) -> Any:  # noqa: A002
         raise DecodeError(f"{first['msg']} at {'.'.join(map(str, first['loc'])) or 'the top'}") from None
 
 
-json = SimpleNamespace(encode=_encode, decode=_decode, Encoder=lambda: SimpleNamespace(encode=_encode))
+json = SimpleNamespace(
+    encode=_encode,
+    decode=_decode,
+    Encoder=lambda: SimpleNamespace(encode=_encode),
+    Decoder=lambda kind: SimpleNamespace(decode=partial(_decode, type=kind)),
+)
+structs = SimpleNamespace(replace=replace)

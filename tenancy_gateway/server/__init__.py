@@ -1,1 +1,1 @@
-"""The built-in gateway's HTTP side. Only this package imports aiohttp."""
+"""The built-in gateway's HTTP side, which the LiteLLM plug-in also puts between LiteLLM and the engines."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 
 import aiohttp
 import orjson
@@ -42,8 +42,13 @@ class Proxy:
 
         call = Call(self._replica, path if (request.method, path) in _ALLOWED else OTHER_ROUTE)
         headers = {"X-Request-Id": str(call.id)}
+        return await self._answer(self._serve(request, call, headers), call, path, headers)
+
+    async def _answer(
+        self, serving: Awaitable[web.StreamResponse], call: Call, path: str, headers: dict[str, str]
+    ) -> web.StreamResponse:
         try:
-            return await self._serve(request, call, headers)
+            return await serving
         except Refusal as error:
             refusal = error
         except (asyncio.CancelledError, ConnectionError):
@@ -56,6 +61,7 @@ class Proxy:
             refusal = Refusal(500, Outcome.UNAVAILABLE, "internal_error", "The gateway failed. Tell an operator.")
         # An engine that failed may have done some of the work.
         used = tokens.UNKNOWN if refusal.status in (500, 502) else tokens.NONE_USED
+        call.refusal = refusal
         call.finish(refusal.status, refusal.outcome, used, refusal.code)
         headers |= refusal.headers | {"Content-Type": "application/json"}
         return web.Response(status=refusal.status, body=refusal.body(path), headers=headers)
@@ -68,11 +74,17 @@ class Proxy:
         if call.route == routes.MODELS:
             headers |= await call.admit()
             call.finish(200, Outcome.OK, tokens.NONE_USED)
-            return web.Response(body=_model_list(call.models()), headers=headers, content_type="application/json")
+            return web.Response(body=model_list(call.models()), headers=headers, content_type="application/json")
 
         forward = call.prepare(*await bodies.read(request, call.route))
-        endpoints = _endpoints(request, call, forward)
-        passed, dropped = header_rules.split(request.headers, forward.pool)
+        return await self._forward(request, call, forward, request.headers, headers)
+
+    async def _forward(
+        self, request: web.BaseRequest, call: Call, forward: Forward, sent: Mapping[str, str], headers: dict[str, str]
+    ) -> web.StreamResponse:
+        """`sent` are the caller's headers, and `headers` those of the reply."""
+        endpoints = _endpoints(sent, call, forward)
+        passed, dropped = header_rules.split(sent, forward.pool)
         if dropped := forward.cleaned.dropped + dropped:
             headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
         headers |= await call.admit()
@@ -101,10 +113,10 @@ class Proxy:
         return await self._engines.send(endpoints, affinity, call.route, headers, data)
 
 
-def _endpoints(request: web.BaseRequest, call: Call, forward: Forward) -> Sequence[str]:
+def _endpoints(sent: Mapping[str, str], call: Call, forward: Forward) -> Sequence[str]:
     """The pool's endpoints, or the one that a check has pinned."""
     endpoints = forward.pool.endpoints
-    pin = request.headers.get(header_rules.PINNED_ENDPOINT) if call.caller.key.probe else None
+    pin = sent.get(header_rules.PINNED_ENDPOINT) if call.caller.key.probe else None
     if pin is None:
         return endpoints
     if pin not in map(str, range(len(endpoints))):
@@ -113,7 +125,7 @@ def _endpoints(request: web.BaseRequest, call: Call, forward: Forward) -> Sequen
     return [endpoints[int(pin)]]
 
 
-def _model_list(names: list[str]) -> bytes:
+def model_list(names: list[str]) -> bytes:
     """In OpenAI's shape and Anthropic's at once, since both SDKs ask at this path."""
     data = [
         {"id": name, "object": "model", "created": 0, "owned_by": "tenancy-admin"}

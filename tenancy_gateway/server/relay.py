@@ -46,7 +46,7 @@ async def whole(call: Call, forward: Forward, answer: aiohttp.ClientResponse, he
     else:
         raise engine_error("engine_error", "The engine's answer was not a JSON object. Tell an operator.")
     if not call.finish(200, Outcome.OK, used):
-        raise _unrecorded()
+        raise unrecorded()
     return web.Response(body=forward.scrubber.scrub(data), headers=headers)
 
 
@@ -64,12 +64,15 @@ async def stream(
             last = await _pass_events(call, events, answer, response)
         except Refusal as refusal:
             answer.close()
+            call.refusal = refusal
             call.finish(200, Outcome.CUT_OFF, events.tokens(call.estimate), refusal.code)
             last = events.error_event(refusal)
         else:
+            call.refusal = events.error
             outcome, cause = (Outcome.ENGINE_ERROR, events.error.code) if events.error else (Outcome.OK, "")
             if not call.finish(200, outcome, events.tokens(call.estimate), cause):
-                last = events.error_event(_unrecorded())
+                call.refusal = unrecorded()
+                last = events.error_event(call.refusal)
         await response.write_eof(last)
     except ConnectionError:
         pass
@@ -114,5 +117,5 @@ def _broke_off() -> Refusal:
     return engine_error("engine_broke_off", "The engine stopped before its answer was complete. Try again.")
 
 
-def _unrecorded() -> Refusal:
+def unrecorded() -> Refusal:
     return unavailable("log_unwritable", "The gateway cannot record usage at the moment.")

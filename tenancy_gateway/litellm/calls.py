@@ -1,0 +1,94 @@
+"""How a call through LiteLLM differs from one through the built-in gateway."""
+
+from msgspec import Struct
+
+from tenancy_gateway import routes
+from tenancy_gateway.access import Caller
+from tenancy_gateway.call import Call
+from tenancy_gateway.litellm import bundle
+from tenancy_gateway.record import Outcome
+from tenancy_gateway.refusal import denied
+from tenancy_gateway.replica import Replica
+from tenancy_gateway.snapshot import Derivation, KeyConfig, PoolConfig, SaltRef, Snapshot, TenantConfig
+from tenancy_gateway.tokens import Tokens
+
+
+class _Ending(Struct, frozen=True):
+    status: int
+    outcome: Outcome
+    used: Tokens
+    cause: str
+
+
+class TenantCall(Call):
+    """Its first token counts when it leaves LiteLLM, which can be after the engine has finished."""
+
+    def __init__(self, replica: Replica, route: str, started: float) -> None:
+        super().__init__(replica, route)
+        self._started = started
+        # As the caller named it. LiteLLM does not pass it on from every route.
+        self.end_user: str | None = None
+        self.reached_door = False
+        self._has_output = False
+        self._may_wait = True
+        self._ending: _Ending | None = None
+
+    def mark_first_token(self) -> None:
+        self._has_output = True
+
+    def token_left(self) -> bool:
+        """False, here and in `release`, if a record was due and could not be written."""
+        if not self._has_output:
+            return True
+        super().mark_first_token()
+        return self.release()
+
+    def release(self) -> bool:
+        """Stops waiting for a first token."""
+        self._may_wait = False
+        ending = self._ending
+        return ending is None or super().finish(ending.status, ending.outcome, ending.used, ending.cause)
+
+    def finish(self, status: int, outcome: Outcome, used: Tokens, cause: str = "") -> bool:
+        self._ending = self._ending or _Ending(status, outcome, used, cause)
+        return (self._has_output and self._may_wait) or self.release()
+
+    def _check_route(self, pool: PoolConfig) -> None:
+        if reason := bundle.refusal(pool):
+            raise denied(403, "route_closed", f"{reason} Tell an operator.")
+        if pool.shared and self.route == routes.RERANK:
+            raise denied(403, "route_closed", f"{self.route} is closed on a shared pool. Ask for a dedicated pool.")
+        super()._check_route(pool)
+
+    def _salt(self, end_user: str) -> str:
+        return super()._salt(end_user if self.end_user is None else self.end_user)
+
+
+class UnadoptedCall(TenantCall):
+    """With a key that only LiteLLM knows. It gets the rules and a salt; LiteLLM limits it and logs it."""
+
+    def __init__(self, replica: Replica, route: str, started: float, owner: str, pool: str) -> None:
+        super().__init__(replica, route, started)
+        self._owner = owner
+        self._pool = pool
+
+    async def admit(self) -> dict[str, str]:
+        return {}
+
+    def finish(self, status: int, outcome: Outcome, used: Tokens, cause: str = "") -> bool:
+        self.finished = True
+        return True
+
+    def _identify(self, snapshot: Snapshot) -> None:
+        if self._digest in snapshot.revoked:
+            raise denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
+        salt, pool = snapshot.unadopted_salt, snapshot.pools.get(self._pool)
+        if salt is None or pool is None or not pool.shared:
+            raise denied(403, "key_not_adopted", "This model is for approved tenants. Request access in the portal.")
+        self._snapshot = snapshot
+        # Always derived, and from a name that no key of ours has, so it cannot equal any tenant's salt.
+        reference = SaltRef(salt.scope, salt.version, Derivation.PER_KEY)
+        self.caller = Caller(KeyConfig(f"unadopted {self._owner}", tenant=""), TenantConfig(reference))
+
+    def _pool_for(self, model: str) -> tuple[str, PoolConfig]:
+        return self._pool, self._snapshot.pools[self._pool]

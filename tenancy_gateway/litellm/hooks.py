@@ -1,0 +1,57 @@
+"""The callback that LiteLLM loads. Importing this module starts the plug-in, once in each worker."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import litellm
+from litellm.integrations.custom_logger import CustomLogger
+from litellm.litellm_core_utils.credential_accessor import CredentialAccessor
+from litellm.proxy import proxy_server
+
+from tenancy_gateway.litellm import bundle, safety, steering
+from tenancy_gateway.litellm import visit as visits
+from tenancy_gateway.litellm.front import Front
+from tenancy_gateway.litellm.worker import Worker
+from tenancy_gateway.refusal import Refusal
+
+
+class Plugin(CustomLogger):
+    async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: dict, call_type: str) -> dict:
+        """Runs once LiteLLM has checked the key against the model's plain name."""
+        if visit := visits.current.get():
+            visit.digest = visit.digest or user_api_key_dict.token or user_api_key_dict.api_key or ""
+            visit.team = user_api_key_dict.team_id or ""
+            if visit.waiting:
+                data.update(model=bundle.MODEL_PREFIX + visit.model, cache=dict(steering.NO_CACHE))
+                data.update(disable_fallbacks=True, num_retries=0)
+        return data
+
+    async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> dict[str, Any] | None:
+        """Runs before each attempt, so it also sees aliases, retries, fallbacks and pass-through to a deployment."""
+        visit, options = visits.current.get(), dict(kwargs)
+        try:
+            changed = steering.steer(_worker, visit, getattr(call_type, "value", ""), _address(kwargs), options)
+        except Refusal as refusal:
+            if visit:
+                visit.refuse(refusal)
+            # LiteLLM neither retries a 400 nor holds it against the deployment.
+            raise litellm.BadRequestError(refusal.message, str(kwargs.get("model")), "hosted_vllm") from None
+        return options if changed else None
+
+    async def async_filter_listed_models(self, user_api_key_dict: Any, model_names: Sequence[str]) -> Sequence[str]:
+        return [name for name in model_names if not name.startswith(bundle.MODEL_PREFIX)]
+
+
+def _address(options: dict[str, Any]) -> object:
+    # LiteLLM fills in a named credential only after the hook.
+    name = options.get("litellm_credential_name")
+    options = (CredentialAccessor.get_credential_values(name) if name else {}) | options
+    return options.get("base_url") or options.get("api_base")
+
+
+plugin = Plugin()
+_worker = Worker(version("litellm"), lambda snapshot: safety.first_problem(plugin, snapshot))
+# The app has started by the time it loads callbacks, so it is too late for `add_middleware`.
+_router = proxy_server.app.router
+_router.middleware_stack = Front(_router.middleware_stack, _worker, lambda: proxy_server.master_key)
