@@ -95,6 +95,14 @@ class Action(models.TextChoices):
     VAULT_CREDENTIAL_SEEN = "gateway.vault_credential_seen", "Saw a gateway use a new Vault credential"
     CONFIG_APPLIED = "gateway.config_applied", "Read a tenant's config back from the gateway"
     DRIFT_REPAIRED = "gateway.drift_repaired", "Repaired a gateway's config"
+    GATEWAY_REGISTERED = "gateway.registered", "Registered a gateway"
+    GATEWAY_CHANGED = "gateway.changed", "Changed a gateway"
+    MASTER_KEY_SET = "gateway.master_key_set", "Replaced a gateway's master key"
+    LITELLM_UPDATED = "gateway.litellm_updated", "Changed a team or a key in LiteLLM"
+    TEAMS_IMPORTED = "gateway.teams_imported", "Imported LiteLLM's teams as requests"
+    KEY_ADOPTED = "key.adopted", "Adopted a key from LiteLLM"
+    KEY_VOIDED = "key.voided", "Voided a key that the gateway did not take"
+    KEY_LOST = "key.lost", "Found that a key was deleted in LiteLLM"
 
     # Isolation
     CHECK_REQUESTED = "check.requested", "Asked for a check"

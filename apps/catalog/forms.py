@@ -44,7 +44,9 @@ class PoolForm(forms.Form):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.fields |= service_fields(Pool, "tee", "accelerators")
+        self.fields |= service_fields(Pool, "tee", "accelerators", "gateway")
+        gateway: Any = self.fields["gateway"]
+        gateway.label, gateway.empty_label = "Through which gateway do tenants reach it?", "The built-in gateway"
         accelerators: Any = self.fields["accelerators"]
         accelerators.label = "Which accelerators does it run on?"
         accelerators.help_text = "Needed for a MIG slice or anything stronger. They are kept under Accelerators."
@@ -52,6 +54,13 @@ class PoolForm(forms.Form):
 
 class RegisterPoolForm(EndpointsForm, PoolForm):
     field_order = ["name", "urls", "api_key"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # An installation that has only ever used LiteLLM may run no built-in gateway.
+        if not Pool.objects.filter(gateway=None).exists():
+            gateway: Any = self.fields["gateway"]
+            gateway.initial = gateway.queryset.first()
 
 
 class ReplaceEndpointsForm(EndpointsForm):

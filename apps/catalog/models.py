@@ -13,7 +13,9 @@ from django.utils import timezone
 from packaging.version import InvalidVersion, Version
 
 from apps.catalog.boundaries import Boundary
+from tenancy_gateway.litellm import bundle
 from tenancy_gateway.rules.fields import can_allow
+from tenancy_gateway.snapshot import PoolConfig
 from tenancy_probe.preflight import EngineFacts, Finding, findings
 
 # Slugs end up in URLs, Vault paths and Redis keys.
@@ -147,6 +149,8 @@ class Pool(models.Model):
     accelerators = models.ManyToManyField(Accelerator, blank=True, related_name="pools")
     # Those that every endpoint serves.
     served_models = models.ManyToManyField(ServedModel, blank=True, related_name="pools")
+    # None is the built-in gateway.
+    gateway = models.ForeignKey("gateways.LiteLLM", models.PROTECT, null=True, blank=True, related_name="pools")
     extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
     engine_key_version = models.PositiveIntegerField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -174,6 +178,10 @@ class Pool(models.Model):
         if not can_allow(name, shared=self.shared):
             return f"A shared pool cannot allow {name}, which reaches what its tenants have in common."
         return ""
+
+    def gateway_refusal(self, engine_version: str) -> str:
+        """Why its gateway cannot keep tenants apart on such an engine, or empty."""
+        return bundle.refusal(PoolConfig((), self.shared, engine_version)) if self.gateway_id else ""
 
     @property
     def job_subject(self) -> str:
@@ -233,7 +241,10 @@ class Endpoint(models.Model):
 
     @property
     def findings(self) -> list[Finding]:
-        return findings(self.engine, shared=self.pool.shared)
+        found = findings(self.engine, shared=self.pool.shared)
+        if refusal := self.pool.gateway_refusal(self.engine.version):
+            found.insert(0, Finding("refused_by_gateway", True, refusal, "Upgrade vLLM, or use the built-in gateway."))
+        return found
 
 
 class Rate(models.Model):

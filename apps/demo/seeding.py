@@ -21,6 +21,7 @@ from apps.common.slugs import slug_for
 from apps.demo import organisation as sample
 from apps.demo import traffic
 from apps.demo.organisation import Fate, Team
+from apps.gateways.models import LiteLLM
 from apps.gateways.services.keys import create_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
@@ -45,6 +46,8 @@ class Engine:
     url: str
     api_key: str = field(repr=False)
     real: bool = False
+    # None is the built-in one.
+    gateway: LiteLLM | None = None
 
 
 def slug_of(team: Team) -> str:
@@ -89,6 +92,7 @@ def _add_pool(
             urls=[engine.url],
             api_key=engine.api_key,
             accelerators=[gpus],
+            gateway=engine.gateway,
         )
     if not pool.rates.exists():
         with serial():

@@ -11,7 +11,8 @@ from rest_framework.views import APIView
 
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission
-from apps.gateways.models import Key
+from apps.gateways import delivery
+from apps.gateways.models import Key, endpoint_of
 from apps.gateways.services import keys
 from apps.gateways.status import gateway_status
 from apps.tenants.api.base import TenantEndpoint
@@ -22,14 +23,22 @@ from apps.usage.queries import last_use_by_key
 class KeySerializer(serializers.ModelSerializer):
     created_by = serializers.EmailField(source="created_by.email")
     state = serializers.CharField()
+    gateway = serializers.SerializerMethodField()
+    endpoint = serializers.SerializerMethodField()
     last_used_at = serializers.SerializerMethodField()
 
     class Meta:
         model = Key
         fields = [
             *("id", "name", "last_four", "state", "created_by", "created_at", "expires_at", "revoked_at"),
-            *("last_used_at", "replaced_by", *LIMIT_FIELDS),
+            *("last_used_at", "replaced_by", "gateway", "endpoint", *LIMIT_FIELDS),
         ]
+
+    def get_gateway(self, key: Key) -> str:
+        return delivery.name_of(key.gateway_id)
+
+    def get_endpoint(self, key: Key) -> str:
+        return endpoint_of(key.gateway)
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
     def get_last_used_at(self, key: Key) -> Any:
@@ -52,10 +61,11 @@ class NewKeySerializer(ChangedKeySerializer):
 
 class CreateKeySerializer(serializers.ModelSerializer):
     days = serializers.IntegerField(required=False, help_text="By default, the most that the data class allows.")
+    gateway = serializers.CharField(required=False, help_text="Needed if the tenant has grants behind several.")
 
     class Meta:
         model = Key
-        fields = ["name", "days", *LIMIT_FIELDS]
+        fields = ["name", "days", "gateway", *LIMIT_FIELDS]
 
 
 class RotateKeySerializer(serializers.Serializer):
@@ -67,7 +77,7 @@ class RevokeKeySerializer(serializers.Serializer):
 
 
 class Keys(TenantEndpoint, viewsets.ReadOnlyModelViewSet):
-    queryset = Key.objects.select_related("created_by")
+    queryset = Key.objects.select_related("created_by", "gateway")
     serializer_class = KeySerializer
 
     def get_queryset(self) -> QuerySet[Key]:
@@ -92,10 +102,10 @@ class Keys(TenantEndpoint, viewsets.ReadOnlyModelViewSet):
     def revoke(self, request: Request, slug: str, pk: str) -> Response:
         key = self.get_object()
         keys.revoke_key(self.user, key, **self.parse(RevokeKeySerializer))
-        return Response({**self.get_serializer(key).data, "applied": keys.apply_now()})
+        return Response({**self.get_serializer(key).data, "applied": keys.apply_now(key)})
 
     def show_once(self, new: keys.NewKey) -> Response:
-        body = {**self.get_serializer(new.key).data, "applied": keys.apply_now(), "key": new.secret}
+        body = {**self.get_serializer(new.key).data, "applied": keys.apply_now(new.key), "key": new.secret}
         return Response(body, status.HTTP_201_CREATED, headers={"Cache-Control": "no-store"})
 
 

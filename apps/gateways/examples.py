@@ -3,26 +3,24 @@
 import json
 import shlex
 
-from django.conf import settings
-
 _MESSAGES = [{"role": "user", "content": "Say hello."}]
 
 
-def curl_example(key: str, model: str) -> str:
+def curl_example(url: str, key: str, model: str) -> str:
     body = json.dumps({"model": model, "messages": _MESSAGES, "max_tokens": 32, "stream": True})
     return (
-        f"curl {shlex.quote(settings.GATEWAY_URL + '/chat/completions')} \\\n"
+        f"curl {shlex.quote(url + '/chat/completions')} \\\n"
         f"  -H 'Authorization: Bearer {key}' \\\n"
         "  -H 'Content-Type: application/json' \\\n"
         f"  -d {shlex.quote(body)}"
     )
 
 
-def python_example(key: str, model: str) -> str:
+def python_example(url: str, key: str, model: str) -> str:
     return f"""\
 from openai import OpenAI
 
-client = OpenAI(base_url={json.dumps(settings.GATEWAY_URL)}, api_key="{key}")
+client = OpenAI(base_url={json.dumps(url)}, api_key="{key}")
 stream = client.chat.completions.create(
     model={json.dumps(model)},
     messages={json.dumps(_MESSAGES)},

@@ -13,9 +13,16 @@ class KeyForm(forms.Form):
     )
     days = forms.IntegerField(label="Days until it expires", required=False)
 
-    def __init__(self, *args: Any, longest: int, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, longest: int, endpoints: dict[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields["days"].help_text = f"At most {longest}, which is what it gets if you leave this empty."
+        if len(endpoints) > 1:
+            self.fields["gateway"] = forms.ChoiceField(
+                label="At which endpoint?",
+                help_text="Your models are behind several gateways, and a key works at one.",
+                choices=list(endpoints.items()),
+                widget=forms.RadioSelect,
+            )
         self.fields |= service_fields(Key, *LIMIT_FIELDS)
 
     def limits(self) -> list[forms.BoundField]:

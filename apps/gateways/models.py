@@ -1,15 +1,20 @@
 import secrets
+from datetime import timedelta
 
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.catalog.models import Pool
+from apps.catalog.models import Pool, validate_slug
 from apps.tenants.models import Limited, Tenant
 
 BUILTIN = "builtin"
+# Probe keys are deleted after the check. This bounds the life of those whose worker was killed.
+PROBE_LIFETIME = timedelta(minutes=30)
 
 
 class Gateway(models.Model):
@@ -29,7 +34,78 @@ class Gateway(models.Model):
 
     @classmethod
     def builtin(cls) -> "Gateway":
-        return cls.objects.get_or_create(name=BUILTIN)[0]
+        return cls.named(BUILTIN)
+
+    @classmethod
+    def named(cls, name: str) -> "Gateway":
+        return cls.objects.get_or_create(name=name)[0]
+
+
+class Unadopted(models.TextChoices):
+    SALT = "salt", "Serve them on shared pools, each team with a salt of its own"
+    REFUSE = "refuse", "Refuse them on our pools"
+
+
+class LiteLLM(models.Model):
+    """A LiteLLM deployment: one or more proxies on one database. Its `Gateway` row has the same name."""
+
+    name = models.CharField(max_length=50, primary_key=True, validators=[validate_slug])
+    proxies = ArrayField(models.CharField(max_length=300), verbose_name="management URLs")
+    url = models.CharField("tenants' URL", max_length=300)
+    # The same endpoint as workers reach it for checks, where that differs.
+    internal_url = models.CharField("URL for checks", max_length=300, blank=True)
+    master_key_version = models.PositiveIntegerField(default=0)
+    observe_only = models.BooleanField(default=False)
+    unadopted = models.CharField("teams not yet adopted", max_length=10, choices=Unadopted)
+
+    # How the last full comparison went: of which wanted state, what stopped it, and what it left alone.
+    compared_at = models.DateTimeField(null=True, blank=True)
+    compared_digest = models.CharField(max_length=64, blank=True)
+    error = models.TextField(blank=True)
+    remarks = models.JSONField(default=list, blank=True)
+    proxy_reports = models.JSONField(default=list, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "gateway"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("litellm", args=[self.name])
+
+    @property
+    def job_subject(self) -> str:
+        return f"gateway {self.name}"
+
+
+def endpoint_of(gateway: LiteLLM | None) -> str:
+    """What tenants call. None is the built-in gateway."""
+    return gateway.url if gateway else settings.GATEWAY_URL
+
+
+def internal_endpoint_of(gateway: LiteLLM | None) -> str:
+    return gateway.internal_url or gateway.url if gateway else settings.INTERNAL_GATEWAY_URL
+
+
+class Adoption(models.Model):
+    """A team that LiteLLM had before us, or a key with no team, and the request that would make it a tenant."""
+
+    gateway = models.ForeignKey(LiteLLM, models.PROTECT, related_name="adoptions")
+    team_id = models.TextField(blank=True)
+    key_digest = models.CharField(max_length=64, blank=True)
+    label = models.TextField()
+    request_number = models.PositiveBigIntegerField(unique=True)
+    # Set once the tenant is live and has taken over the keys.
+    tenant = models.OneToOneField(Tenant, models.PROTECT, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(name="adopted_once", fields=["gateway", "team_id", "key_digest"])]
+
+    def __str__(self) -> str:
+        return self.label
 
 
 def new_key_id() -> str:
@@ -38,7 +114,7 @@ def new_key_id() -> str:
 
 class KeyQuerySet(models.QuerySet["Key"]):
     def active(self) -> "KeyQuerySet":
-        return self.filter(revoked_at=None, expires_at__gt=timezone.now())
+        return self.filter(revoked_at=None, pending=False, expires_at__gt=timezone.now())
 
 
 class Key(Limited):
@@ -55,6 +131,13 @@ class Key(Limited):
     expires_at = models.DateTimeField()
     revoked_at = models.DateTimeField(null=True, blank=True)
     replaced_by = models.OneToOneField("self", models.PROTECT, null=True, blank=True, related_name="replaces")
+    # The one gateway where it works. None is the built-in one, to which the fields after this do not apply.
+    gateway = models.ForeignKey(LiteLLM, models.PROTECT, null=True, blank=True, related_name="keys")
+    # LiteLLM has not been seen to hold it yet, so its text has been shown to nobody.
+    pending = models.BooleanField(default=False)
+    adopted = models.BooleanField(default=False)
+    # When it was found missing from LiteLLM: deleted by us once it had ended, or by hand before that.
+    gone_at = models.DateTimeField(null=True, blank=True)
 
     objects = KeyQuerySet.as_manager()
 
@@ -72,8 +155,12 @@ class Key(Limited):
     @property
     def state(self) -> str:
         if not self.usable:
-            return "revoked" if self.revoked_at else "expired"
-        return "being replaced" if self.replaced_by_id else "active"
+            return ("void" if self.pending else "revoked") if self.revoked_at else "expired"
+        if self.pending:
+            return "pending"
+        if self.replaced_by_id:
+            return "being replaced"
+        return "needs reissue" if self.gone_at else "active"
 
 
 class ProbeKey(models.Model):

@@ -14,7 +14,7 @@ from apps.common.locks import lock, serial
 from apps.common.permissions import SYSTEM
 from apps.gateways import budgets
 from apps.gateways.drivers import Driver, driver_for
-from apps.gateways.models import Gateway
+from apps.gateways.models import BUILTIN, Gateway
 from apps.gateways.wanted import wanted_snapshot
 from apps.salts.models import SaltVersion
 from tenancy_gateway.channel import Lease
@@ -23,12 +23,12 @@ from tenancy_gateway.snapshot import Snapshot
 READ_BACK_SECONDS = 5.0
 
 
-def push() -> int:
+def push(name: str = BUILTIN) -> int:
     """Publishes the wanted config if the gateway has any other, and returns its version."""
-    with lock("gateway config"):
-        gateway = Gateway.builtin()
+    with lock(f"gateway config {name}"):
+        gateway = Gateway.named(name)
         try:
-            _reconcile(gateway, driver_for(gateway))
+            _reconcile(gateway, driver_for(name))
         except Unavailable as error:
             gateway.error = str(error)
             raise
@@ -39,9 +39,11 @@ def push() -> int:
     return gateway.wanted_version
 
 
-def read_back(version: int, salts: Sequence[SaltVersion] = (), seconds: float | None = None) -> list[Lease]:
+def read_back(
+    version: int, salts: Sequence[SaltVersion] = (), seconds: float | None = None, name: str = BUILTIN
+) -> list[Lease]:
     """Returns the replicas once all of them, and at least one, serve this version and hold these salts."""
-    driver = driver_for(Gateway.builtin())
+    driver = driver_for(name)
     deadline = time.monotonic() + (READ_BACK_SECONDS if seconds is None else seconds)
     while shortfall := _shortfall(replicas := driver.replicas(), version, salts):
         if time.monotonic() > deadline:

@@ -1,24 +1,48 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from django.template.defaultfilters import pluralize
+from django.db.models import Q
+from django.utils import timezone
 
-from apps.gateways import budgets, reconciler
+from apps.gateways import budgets, delivery
+from apps.gateways.drivers.litellm.sync import COMPARE_EVERY, is_due
+from apps.gateways.models import BUILTIN, LiteLLM
+from apps.gateways.services.gateways import enqueue_comparison
 from apps.jobs.kinds import JobKind
-from apps.jobs.models import Job
+from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import Step, define, schedule
 from apps.salts.models import SaltVersion
+from apps.tenants.models import Tenant
 
 
 def push(job: Job) -> str:
-    return f"Config {reconciler.push()} is published."
+    versions = delivery.publish()
+    if (names := delivery.in_use()) == [BUILTIN]:
+        return f"Config {versions[BUILTIN]} is published."
+    return " ".join(f"Config {versions[name]} of {name} is published." for name in names if name in versions)
 
 
-def read_back(job: Job, salts: Sequence[SaltVersion] = ()) -> str:
-    # Pushes again, since Redis may have lost the config while the job waited.
-    version = reconciler.push()
-    count = len(reconciler.read_back(version, salts))
-    return f"{count} replica{pluralize(count)} confirmed config {version}."
+def read_back(tenants: Iterable[Tenant], salts: Sequence[SaltVersion] = ()) -> str:
+    """From the gateways that serve these tenants. It pushes again, since Redis may have lost the config."""
+    tenants = list(tenants)
+    return delivery.confirm(delivery.serving(tenants), tenants, salts)
+
+
+def reconcile() -> None:
+    """Each LiteLLM is compared in a job of its own, so that one that is down holds up no other gateway."""
+    delivery.publish()
+    just_failed = Q(state=JobState.FAILED, finished_at__gt=timezone.now() - COMPARE_EVERY)
+    for gateway in LiteLLM.objects.all():
+        in_hand = Job.objects.filter(Q(state__in=UNFINISHED) | just_failed, subject=gateway.job_subject)
+        if not in_hand.exists() and is_due(gateway):
+            enqueue_comparison(gateway)
+
+
+def push_and_read_back(job: Job) -> str:
+    if name := job.arguments.get("gateway"):
+        return delivery.confirm([name], None)
+    reconcile()
+    return delivery.confirm([BUILTIN], None) if BUILTIN in delivery.in_use() else "The config is published."
 
 
 def reprice(job: Job) -> str:
@@ -26,7 +50,7 @@ def reprice(job: Job) -> str:
     return ""
 
 
-define(JobKind.PUSH_CONFIG, Step("Push the config and read it back", read_back))
+define(JobKind.PUSH_CONFIG, Step("Push the config and read it back", push_and_read_back))
 define(JobKind.REPRICE, Step("Price this month's spend at the new rates", reprice))
-schedule("reconcile gateways", timedelta(seconds=4), reconciler.push)
+schedule("reconcile gateways", timedelta(seconds=4), reconcile)
 schedule("restore spend counters", timedelta(seconds=30), budgets.restore_counters)

@@ -4,13 +4,15 @@ from collections import defaultdict
 from datetime import timedelta
 from decimal import Decimal
 
+import msgspec
 from django.conf import settings
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.catalog.models import Pool
 from apps.catalog.prices import PriceList
-from apps.gateways.models import Key, ProbeKey
-from apps.salts.models import CANARY, SaltVersion
+from apps.gateways.models import BUILTIN, Key, LiteLLM, ProbeKey, Unadopted
+from apps.salts.models import CANARY, UNADOPTED, SaltVersion
 from apps.salts.queries import salts_in_use
 from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
 from tenancy_gateway import snapshot as config
@@ -27,12 +29,29 @@ _DERIVATIONS: dict[str, config.Derivation] = {
 
 def wanted_snapshot(gateway: str) -> config.Snapshot:
     """With version 0. The reconciler numbers it."""
-    tenants = _tenants()
-    keys = {digest: key for digest, key in (_keys() | _probe_keys()).items() if key.tenant in tenants}
-    return config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(), tenants, keys)
+    litellm = None if gateway == BUILTIN else LiteLLM.objects.get(name=gateway)
+    salts = salts_in_use()
+    tenants = _tenants(litellm, salts)
+    keys = {digest: key for digest, key in (_keys(litellm) | _probe_keys(litellm)).items() if key.tenant in tenants}
+    snapshot = config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(litellm), tenants, keys)
+    if litellm is None:
+        return snapshot
+    return msgspec.structs.replace(
+        snapshot,
+        observe_only=litellm.observe_only,
+        unadopted_salt=_salt(salts.get(UNADOPTED), CacheMode.TENANT) if litellm.unadopted == Unadopted.SALT else None,
+        revoked=frozenset(litellm.keys.values_list("digest", flat=True)).difference(keys),
+    )
 
 
-def _pools() -> dict[str, config.PoolConfig]:
+def _served_by(gateway: LiteLLM | None) -> QuerySet[Tenant]:
+    """A gateway is given no salt that it has no use for."""
+    granted = Grant.objects.current().filter(pool__gateway=gateway).values("tenant")
+    with_keys = Key.objects.active().filter(gateway=gateway).values("tenant")
+    return Tenant.objects.current().filter(Q(pk__in=granted) | Q(pk__in=with_keys))
+
+
+def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
     prices, today = PriceList.load(), timezone.localdate()
     return {
         pool.slug: config.PoolConfig(
@@ -47,14 +66,15 @@ def _pools() -> dict[str, config.PoolConfig]:
                 if (rate := prices.rate(pool.slug, model.name, today))
             },
         )
-        for pool in Pool.objects.with_engines()
+        for pool in Pool.objects.filter(gateway=gateway).with_engines()
     }
 
 
-def _tenants() -> dict[str, config.TenantConfig]:
-    salts, top_ups = salts_in_use(), TopUp.objects.this_month()
+def _tenants(gateway: LiteLLM | None, salts: dict[str, SaltVersion]) -> dict[str, config.TenantConfig]:
+    top_ups = TopUp.objects.this_month()
     grants: dict[int, dict[str, config.GrantConfig]] = defaultdict(dict)
-    rows = Grant.objects.live().values_list("tenant", "model__name", "pool__slug", "expires_at")
+    live = Grant.objects.live().filter(pool__gateway=gateway)
+    rows = live.values_list("tenant", "model__name", "pool__slug", "expires_at")
     for tenant_id, model, pool, expires_at in rows:
         grants[tenant_id][model] = config.GrantConfig(pool, expires_at)
 
@@ -66,7 +86,7 @@ def _tenants() -> dict[str, config.TenantConfig]:
             budget_stops=tenant.budget_stops,
             suspended=tenant.state == TenantState.SUSPENDED,
         )
-        for tenant in Tenant.objects.current()
+        for tenant in _served_by(gateway)
     }
 
 
@@ -85,9 +105,13 @@ def _limits(tenant: Tenant, top_up: Decimal) -> config.Limits:
     )
 
 
-def _keys() -> dict[str, config.KeyConfig]:
+def _keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
     keys = Key.objects.filter(revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
-    rows = keys.order_by().values_list("digest", "pk", "tenant__slug", "expires_at", *LIMIT_FIELDS)
+    rows = (
+        keys.filter(gateway=gateway, pending=False)
+        .order_by()
+        .values_list("digest", "pk", "tenant__slug", "expires_at", *LIMIT_FIELDS)
+    )
     return {
         digest: config.KeyConfig(
             key_id, tenant, expires_at, config.Limits(**dict(zip(LIMIT_FIELDS, limits, strict=True)))
@@ -96,10 +120,10 @@ def _keys() -> dict[str, config.KeyConfig]:
     }
 
 
-def _probe_keys() -> dict[str, config.KeyConfig]:
+def _probe_keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
     return {
         key.digest: config.KeyConfig(
             f"probe-{key.digest[:12]}", key.tenant, key.expires_at, probe=config.Probe(key.pool.slug, (key.model,))
         )
-        for key in ProbeKey.objects.filter(expires_at__gt=timezone.now()).select_related("pool")
+        for key in ProbeKey.objects.filter(pool__gateway=gateway, expires_at__gt=timezone.now()).select_related("pool")
     }

@@ -1,10 +1,10 @@
 """Aims the cache check at a grant, through the endpoint that its tenant uses."""
 
-from django.conf import settings
 from django.views.decorators.debug import sensitive_variables
 
 from apps.catalog import engine_keys
 from apps.common.errors import Unavailable
+from apps.gateways.models import internal_endpoint_of
 from apps.gateways.services.probes import probe_keys
 from apps.isolation.models import EndpointReport
 from apps.salts.models import CANARY
@@ -21,7 +21,7 @@ PIN_HEADER = "X-Tenancy-Endpoint"
 @sensitive_variables()
 def measure(grant: Grant) -> list[EndpointReport]:
     pool, model, slug = grant.pool, grant.model.name, grant.tenant.slug
-    engine_key = engine_keys.read(pool)
+    engine_key, url = engine_keys.read(pool), internal_endpoint_of(pool.gateway)
     reports: list[EndpointReport] = []
     with probe_keys([slug, CANARY], pool, model) as (tenant_key, canary_key):
         for index, endpoint in enumerate(pool.endpoints.all()):
@@ -29,8 +29,8 @@ def measure(grant: Grant) -> list[EndpointReport]:
             served = next((served for served in endpoint.engine.models if served.name == model), None)
             try:
                 report = check_cache(
-                    Caller(slug, settings.INTERNAL_GATEWAY_URL, tenant_key, pin),
-                    Caller("canary", settings.INTERNAL_GATEWAY_URL, canary_key, pin),
+                    Caller(slug, url, tenant_key, pin),
+                    Caller("canary", url, canary_key, pin),
                     engine=Caller("engine", f"{endpoint.url}/v1", engine_key),
                     model=model,
                     block_size=endpoint.engine.block_size,

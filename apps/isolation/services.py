@@ -10,7 +10,7 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import required
-from apps.gateways import reconciler
+from apps.gateways import delivery
 from apps.isolation.checking import measure
 from apps.isolation.models import CheckRun, EndpointReport
 from apps.jobs.kinds import JobKind
@@ -29,7 +29,7 @@ def run_check(grant: Grant, occasion: str) -> CheckRun:
     """Raises `Unavailable`, and records nothing, when a server is down: that is no verdict."""
     salt = salt_in_use(grant.tenant) or salts.ensure_salt(salts.scope_for(tenant=grant.tenant))
     canary_salt = salts.ensure_salt(salts.scope_for())
-    reconciler.read_back(reconciler.push(), [salt, canary_salt])
+    delivery.confirm([delivery.name_of(grant.pool.gateway_id)], [grant.tenant], [salt, canary_salt])
     return record_check(grant, measure(grant), occasion=occasion, salt_version=salt.number or 0)
 
 

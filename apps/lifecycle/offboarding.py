@@ -39,6 +39,10 @@ def offboard(actor: User, tenant: Tenant, *, reason: str, confirm: str) -> Job:
     return enqueue(JobKind.OFFBOARD, tenant.job_subject, actor=actor, tenant=tenant.slug)
 
 
+def drop_keys(job: Job) -> str:
+    return gateway.read_back(Tenant.objects.filter(slug=job.tenant))
+
+
 def destroy_salt(job: Job) -> str:
     tenant = Tenant.objects.get(slug=job.tenant)
     salts.destroy_scope(salts.scope_for(tenant=tenant))
@@ -50,6 +54,6 @@ def destroy_salt(job: Job) -> str:
 
 
 STEPS = (
-    Step("Confirm that every replica has dropped its keys", gateway.read_back),
+    Step("Confirm that every replica has dropped its keys", drop_keys),
     Step("Destroy its salt", destroy_salt),
 )

@@ -3,7 +3,9 @@
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.permissions import SYSTEM
+from apps.gateways import delivery
 from apps.gateways import tasks as gateway
+from apps.gateways.models import BUILTIN
 from apps.isolation.services import open_if_checked, run_check
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
@@ -29,7 +31,7 @@ def write_salt(job: Job) -> str:
 def read_back(job: Job) -> str:
     tenant = _tenant(job)
     salt = salt_in_use(tenant)
-    note = gateway.read_back(job, [salt] if salt else [])
+    note = gateway.read_back([tenant], [salt] if salt else [])
     record(SYSTEM, Action.CONFIG_APPLIED, tenant, tenant=tenant.slug, result=note)
     begin_verifying(tenant)
     return note
@@ -49,11 +51,13 @@ def check(job: Job) -> str:
 
 def go_live(job: Job) -> str:
     tenant = _tenant(job)
+    # A proxy may have lost its plug-in since the check, which security can accept days later.
+    delivery.confirm([name for name in delivery.serving([tenant]) if name != BUILTIN], [tenant])
     # A grant with no check at all is from a later approval, which has its own job.
     obstacles = [open_if_checked(grant) for grant in tenant.grants.verifying().exclude(checks=None)]
     if any(obstacles):
         raise JobFailed(" ".join(filter(None, obstacles)))
-    return gateway.read_back(job)
+    return gateway.read_back([tenant])
 
 
 STEPS = (

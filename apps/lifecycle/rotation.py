@@ -65,7 +65,7 @@ def serve(job: Job) -> str:
     salt = _salt(job)
     # Replicas hold no salt of a scope that has fallen out of use meanwhile.
     in_use = any(each.scope_id == salt.scope_id for each in salts_in_use().values())
-    note = gateway.read_back(job, [salt] if in_use else [])
+    note = gateway.read_back(salt.scope.tenants(), [salt] if in_use else [])
     for tenant in salt.scope.tenants():
         notify(tenant.owners, f"The salt of {tenant} was rotated", body=COLD_CACHE, link=tenant.get_absolute_url())
     return note

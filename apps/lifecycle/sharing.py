@@ -16,7 +16,10 @@ def _group(job: Job) -> SharingGroup:
 def serve(job: Job) -> str:
     group = _group(job)
     needed = [salts.ensure_salt(salts.scope_for(group=group))] if group.state == GroupState.ACTIVE else []
-    return gateway.read_back(job, needed)
+    # A gateway that serves only those who have left is not given the group's salt.
+    if needed:
+        gateway.read_back([sharer.tenant for sharer in group.sharers.active()], needed)
+    return gateway.read_back(sharer.tenant for sharer in group.sharers.all())
 
 
 def retire(job: Job) -> str:

@@ -81,7 +81,11 @@ class Suspend(Stop):
 
     def perform(self, form: ReasonForm) -> HttpResponse:
         states.suspend(self.user, self.tenant, form.cleaned_data["reason"])
-        confirmed = "Every gateway replica has confirmed it" if apply_now() else "The gateway has not confirmed it yet"
+        confirmed = (
+            "Every gateway replica has confirmed it"
+            if apply_now(self.tenant)
+            else "The gateway has not confirmed it yet"
+        )
         return self.done(f"{self.tenant} is suspended. {confirmed}.", self.tenant)
 
 

@@ -14,6 +14,7 @@ from apps.approvals.models import AccessRequest, RequestState
 from apps.approvals.queue import waiting_for
 from apps.catalog.models import Pool, ServedModel
 from apps.common.permissions import Permission
+from apps.gateways import delivery
 from apps.gateways.models import Key
 from apps.gateways.status import gateway_status
 from apps.jobs.models import Job, JobState
@@ -63,11 +64,13 @@ def needs_attention(user: User) -> list[Group]:
 
 
 def _broken(user: User) -> Iterator[Item]:
-    status = gateway_status()
-    if problem := status.error or next((each.lease.problem for each in status.replicas if each.lease.problem), ""):
-        yield Item(f"Gateway: {problem}", reverse("gateway"))
-    elif not status.replicas:
-        yield Item("No gateway replica is running", reverse("gateway"))
+    for status in map(gateway_status, delivery.in_use()):
+        if status.litellm and status.problem:
+            yield Item(f"Gateway {status.litellm}: {status.problem}", status.litellm.get_absolute_url())
+        elif status.problem:
+            yield Item(f"Gateway: {status.problem}", reverse("gateway"))
+        elif not status.replicas:
+            yield Item("No gateway replica is running", reverse("gateway"))
     for pool in Pool.objects.with_engines():
         if pool.readiness != "ready":
             yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())

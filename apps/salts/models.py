@@ -11,15 +11,18 @@ from apps.tenants.models import SharingGroup, Tenant
 
 # The name that the built-in neighbour of every check has on a gateway. No tenant's slug can look like it.
 CANARY = "_canary"
+# And the name of the scope from which LiteLLM teams that are not adopted yet get their salts.
+UNADOPTED = "_unadopted"
 
 
 class CacheScope(models.Model):
-    """What one salt covers: a tenant, a sharing group, or, with neither, the canary."""
+    """What one salt covers: a tenant, a sharing group, the teams not yet adopted, or else the canary."""
 
     # Random, so that a Vault path is never reused, even by an installation made again on the same Vault.
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     tenant = models.OneToOneField(Tenant, models.PROTECT, null=True, blank=True, related_name="own_scope")
     group = models.OneToOneField(SharingGroup, models.PROTECT, null=True, blank=True, related_name="scope")
+    unadopted = models.BooleanField(default=False)
     # When scheduled rotations may happen, in the billing time zone. No day means any day.
     window_day = models.PositiveSmallIntegerField(null=True, blank=True, choices=enumerate(calendar.day_name))
     window_hour = models.PositiveSmallIntegerField(default=2, validators=[MaxValueValidator(23)])
@@ -29,11 +32,11 @@ class CacheScope(models.Model):
     class Meta:
         constraints = [
             models.CheckConstraint(name="scope_covers_one_thing", condition=Q(tenant=None) | Q(group=None)),
-            models.UniqueConstraint(name="one_canary", fields=["tenant", "group"], nulls_distinct=False),
+            models.UniqueConstraint(name="one_canary", fields=["tenant", "group", "unadopted"], nulls_distinct=False),
         ]
 
     def __str__(self) -> str:
-        return str(self.tenant or self.group or "Canary")
+        return str(self.tenant or self.group or ("Teams not yet adopted" if self.unadopted else "Canary"))
 
     @property
     def tenant_slug(self) -> str:

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from apps.salts.models import CANARY, SaltState, SaltVersion
+from apps.salts.models import CANARY, UNADOPTED, SaltState, SaltVersion
 from apps.tenants.models import Sharer, Tenant, TenantState
 
 
@@ -16,7 +16,7 @@ def salts_in_use() -> dict[str, SaltVersion]:
         if salt.scope.group_id:
             of_group[salt.scope.group_id] = salt
         else:
-            own[salt.scope.tenant_slug or CANARY] = salt
+            own[salt.scope.tenant_slug or (UNADOPTED if salt.scope.unadopted else CANARY)] = salt
     sharing = Sharer.objects.active().filter(group__in=of_group).values_list("tenant__slug", "group")
     return own | {slug: of_group[group] for slug, group in sharing}
 

@@ -14,9 +14,11 @@ from apps.tenants.models import SharingGroup, Tenant
 
 
 @serial()
-def scope_for(*, tenant: Tenant | None = None, group: SharingGroup | None = None) -> CacheScope:
+def scope_for(
+    *, tenant: Tenant | None = None, group: SharingGroup | None = None, unadopted: bool = False
+) -> CacheScope:
     """With no argument, the canary's."""
-    return CacheScope.objects.get_or_create(tenant=tenant, group=group)[0]
+    return CacheScope.objects.get_or_create(tenant=tenant, group=group, unadopted=unadopted)[0]
 
 
 @serial()

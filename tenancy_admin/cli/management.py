@@ -8,6 +8,9 @@ MANAGE = "manage"
 COMMANDS = {
     "rotate-salt": "Give a tenant a new cache salt.",
     "import-tenants": "Turn a spreadsheet of tenants into requests.",
+    "litellm-setup": "Write the plug-in, a config fragment and the nginx allowlist for a LiteLLM gateway.",
+    "litellm-preview": "Show what a push would change in a LiteLLM gateway.",
+    "litellm-adopt": "Turn a LiteLLM gateway's teams and keys into requests.",
     "audit-verify": "Check that the audit log has not been altered.",
     "recover-admin": "Print a one-time link that gives a person administrator access.",
     MANAGE: "Run any Django management command.",

@@ -14,6 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--vllm", metavar="URL", help="the demo's shared pool is this server; its key goes in VLLM_API_KEY"
     )
+    parser.add_argument(
+        "--litellm", metavar="COMMAND", help="run the LiteLLM proxy with this command, in place of the built-in gateway"
+    )
     network = parser.add_argument_group("network", "Each is also a variable, such as TENANCY_TLS_KEY.")
     network.add_argument("--port", metavar="N", help=f"the portal's port ({exposure.DEFAULT_PORT}); tenants call N+1")
     network.add_argument("--listen", metavar="ADDRESS", help="the address of both; beyond loopback, TLS is needed")
@@ -25,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def handle(options: Namespace) -> int:
     from tenancy_admin.stack.demo import RealEngine
+    from tenancy_admin.stack.litellm import parse_command
     from tenancy_admin.stack.up import up
 
     if options.vllm and not options.demo:
@@ -34,5 +38,6 @@ def handle(options: Namespace) -> int:
         exposure.Exposure.resolve(**{name: getattr(options, name) for name in exposure.SETTINGS}),
         demo=options.demo,
         engine=RealEngine.at(options.vllm) if options.vllm else None,
+        litellm_command=() if options.litellm is None else parse_command(options.litellm),
     )
     return DONE

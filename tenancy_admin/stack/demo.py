@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from tenancy_admin.stack import litellm
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.plan import Plan
 from tenancy_admin.stack.probes import http_problem
@@ -44,6 +45,7 @@ def simulated_engines(plan: Plan, real: RealEngine | None) -> list[Service]:
 def seeding(plan: Plan, real: RealEngine | None) -> Task:
     options = ["--dedicated", plan.url("engine-dedicated"), "--output", str(plan.folder / "demo.json")]
     options += ["--shared", real.url, "--real-engine"] if real else ["--shared", plan.url("engine-shared")]
+    options += ["--gateway", litellm.NAME] if plan.installation.litellm else []
     variables = {"TENANCY_DEMO_ENGINE_KEY": plan.installation.demo_engine_key}
     if real and real.key:
         variables["TENANCY_DEMO_SHARED_KEY"] = real.key

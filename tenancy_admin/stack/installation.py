@@ -26,6 +26,10 @@ class Installation(msgspec.Struct):
     postgres_password: str = msgspec.field(default_factory=_secret)
     redis_password: str = msgspec.field(default_factory=_secret)
     demo_engine_key: str = msgspec.field(default_factory=_secret)
+    # Whether LiteLLM stands in for the built-in gateway.
+    litellm: bool = False
+    litellm_master_key: str = msgspec.field(default_factory=lambda: f"sk-{_secret()}")
+    litellm_postgres_password: str = msgspec.field(default_factory=_secret)
     approles: dict[str, AppRole] = msgspec.field(default_factory=_approles)
     ports: dict[str, int] = {}
 

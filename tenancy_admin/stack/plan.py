@@ -47,7 +47,8 @@ class Plan:
     def stores(self) -> list[Service]:
         return [self.vault, self.redis, self.postgres]
 
-    def application(self) -> list[Service]:
+    def application(self, gateway: Service | None = None) -> list[Service]:
+        """`gateway` takes the built-in one's place, and its port."""
         portal = Program(
             "portal",
             self.folder,
@@ -56,7 +57,7 @@ class Plan:
             health_url=f"{self.url('portal')}/healthz",
         )
         background = [("worker", "worker"), ("beat", "portal"), ("consumer", "portal")]
-        return [portal, *(self._background(name, role) for name, role in background), self._gateway()]
+        return [portal, *(self._background(name, role) for name, role in background), gateway or self._gateway()]
 
     def proxy(self) -> Service:
         exposure = self.exposure
@@ -81,6 +82,15 @@ class Plan:
     def listen_options(self, name: str) -> list[str]:
         return ["--host", LOOPBACK, "--port", str(self.installation.ports[name])]
 
+    def gateway_variables(self) -> dict[str, str]:
+        # Not told of the data folder: it has no business with the database.
+        return {
+            "TENANCY_REDIS_URL": self.redis.url,
+            "TENANCY_VAULT_URL": self.vault.url,
+            "TENANCY_VAULT_MOUNT": vault_access.MOUNT,
+            **self._approle_variables("gateway"),
+        }
+
     def _background(self, name: str, role: str) -> Service:
         ready = self.folder.run / f"{name}.ready"
         arguments = ["tenancy_admin", "run", name, "--ready-file", str(ready)]
@@ -88,13 +98,7 @@ class Plan:
 
     def _gateway(self) -> Service:
         options = [*self.listen_options("gateway"), "--log-dir", str(self.folder / "gateway")]
-        # Not told of the data folder: it has no business with the database.
-        variables = {
-            "TENANCY_REDIS_URL": self.redis.url,
-            "TENANCY_VAULT_URL": self.vault.url,
-            "TENANCY_VAULT_MOUNT": vault_access.MOUNT,
-            **self._approle_variables("gateway"),
-        }
+        variables = self.gateway_variables()
         arguments = ["tenancy_admin", "run", "gateway", *options]
         return Program("gateway", self.folder, arguments, variables, health_url=f"{self.url('gateway')}/healthz")
 

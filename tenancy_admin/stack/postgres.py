@@ -33,11 +33,19 @@ class Postgres(Service):
         self.port = port
         self.password = password
         self.url = f"postgresql://{OWNER}:{password}@{LOOPBACK}:{port}/{OWNER}"
+        self._guests: dict[str, str] = {}
+
+    def host(self, name: str, password: str) -> str:
+        """The URL of another program's database, whose role can open no other. Ask before the server starts."""
+        self._guests[name] = password
+        return f"postgresql://{name}:{password}@{LOOPBACK}:{self.port}/{name}"
 
     def prepare(self) -> Command:
         if not self.folder.exists():
             self._create()
         self._forget_dead_server()
+        for name, password in self._guests.items():
+            self._admit(name, password)
         # No Unix socket: its path has a short limit, which a deep data folder would pass.
         listen = ("-h", LOOPBACK, "-p", str(self.port), "-k", "")
         return self._command(self.folder, "postgres", *listen, *self.server_options)
@@ -71,6 +79,19 @@ class Postgres(Service):
         # The superuser has no password and no way in.
         (draft / "pg_hba.conf").write_text(f"host all {OWNER} {LOOPBACK}/32 scram-sha-256\n")
         draft.rename(self.folder)
+
+    def _admit(self, name: str, password: str) -> None:
+        access, rule = self.folder / "pg_hba.conf", f"host {name} {name} {LOOPBACK}/32 scram-sha-256\n"
+        if rule in access.read_text():
+            return
+        # Without the rule nobody has ever connected, so what an interrupted start left is empty.
+        _run(
+            self._command(self.folder, "postgres", "-c", "exit_on_error=on", "postgres", single_user=True),
+            f"DROP DATABASE IF EXISTS {name}\nDROP ROLE IF EXISTS {name}\n"
+            f"CREATE ROLE {name} LOGIN PASSWORD '{password}'\nCREATE DATABASE {name} OWNER {name}\n",
+        )
+        with access.open("a") as file:
+            file.write(rule)
 
     def _command(self, folder: Path, program: str, *options: str, single_user: bool = False) -> Command:
         account = unprivileged()

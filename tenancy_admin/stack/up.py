@@ -1,8 +1,11 @@
 """Runs a whole installation in the foreground."""
 
 import json
+from collections.abc import Sequence
 
+from tenancy_admin.stack import litellm
 from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
+from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
@@ -27,17 +30,27 @@ OWN_SETTINGS = (
 )
 
 
-def up(folder: DataFolder, exposure: Exposure, *, demo: bool, engine: RealEngine | None = None) -> None:
+def up(
+    folder: DataFolder,
+    exposure: Exposure,
+    *,
+    demo: bool,
+    engine: RealEngine | None = None,
+    litellm_command: Sequence[str] = (),
+) -> None:
     _check_settings(exposure, engine)
     with folder.claimed():
-        plan = _plan(folder, exposure, demo)
+        plan = _plan(folder, exposure, demo, bool(litellm_command))
+        gateway = litellm.LiteLLM(plan, litellm_command) if litellm_command else None
         supervisor = Supervisor(folder)
         with supervisor.in_charge():
             say(f"Starting {'the demo' if demo else 'Tenancy Admin'} in {folder.path}")
             supervisor.start(*plan.stores(), *(simulated_engines(plan, engine) if demo else []))
             supervisor.run_once(preparation := plan.management_command("prepare"))
-            supervisor.start(*plan.application())
+            supervisor.start(*plan.application(gateway))
             supervisor.start(plan.proxy())
+            if gateway:
+                supervisor.run_once(litellm.registration(plan))
             if demo:
                 supervisor.run_once(seeding(plan, engine))
             setup_url = None if demo else json.loads(preparation.output.splitlines()[-1])["setup_url"]
@@ -58,8 +71,14 @@ def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
         engine.check()
 
 
-def _plan(folder: DataFolder, exposure: Exposure, demo: bool) -> Plan:
+def _plan(folder: DataFolder, exposure: Exposure, demo: bool, with_litellm: bool) -> Plan:
     installation = Installation.load(folder.installation, demo=demo)
+    if folder.installation.exists() and installation.litellm != with_litellm:
+        raise StackError(
+            f"{folder.path} was made {'with' if installation.litellm else 'without'} --litellm, and its keys work "
+            "only at that gateway. Start it the same way, or choose a new folder with --data-dir."
+        )
+    installation.litellm = with_litellm
     if orphans := stop_orphans(folder):
         say(f"Stopped what the last run left behind: {', '.join(orphans)}")
     require_free(exposure.listen, exposure.port, "the portal")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import hvac
 from hvac.exceptions import InvalidPath
 
+from apps.gateways.vault_paths import MASTER_KEYS
 from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS
 
 MOUNT = "tenancy"
@@ -24,10 +25,11 @@ class AppRole(NamedTuple):
 
 
 def policy(role: str, mount: str = MOUNT) -> str:
-    readable = {"portal": [], "worker": [ENGINE_KEYS], "gateway": [SALTS, ENGINE_KEYS]}[role]
+    # The portal needs LiteLLM's master key to create a key there, since no job may be handed the key's text.
+    readable = {"portal": [MASTER_KEYS], "worker": [ENGINE_KEYS, MASTER_KEYS], "gateway": [SALTS, ENGINE_KEYS]}[role]
     rules: dict[str, list[str]] = {}
     if role != "gateway":
-        for folder in (SALTS, ENGINE_KEYS):
+        for folder in (SALTS, ENGINE_KEYS, MASTER_KEYS):
             rules[f"data/{folder}"] = ["create", "update"]
             # Never delete: without its metadata, a secret's versions would be numbered from 1 again.
             rules[f"metadata/{folder}"] = ["read", "list"]

@@ -4,12 +4,14 @@ import pytest
 import redis
 from hvac.exceptions import Forbidden
 
+from apps.gateways.vault_paths import master_key_path
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway.vault_paths import engine_key_path, salt_path
 from tests.support.servers import own_postgres, own_redis, own_vault
 
 SALT = salt_path("policy-test")
 ENGINE_KEY = engine_key_path("policy-test")
+MASTER_KEY = master_key_path("policy-test")
 
 
 def signed_in(vault, role):
@@ -29,13 +31,13 @@ def allowed(call, path, vault, **arguments):
 @pytest.mark.parametrize(
     ("role", "reads", "writes"),
     [
-        ("portal", [], [SALT, ENGINE_KEY]),
-        ("worker", [ENGINE_KEY], [SALT, ENGINE_KEY]),
+        ("portal", [MASTER_KEY], [SALT, ENGINE_KEY, MASTER_KEY]),
+        ("worker", [ENGINE_KEY, MASTER_KEY], [SALT, ENGINE_KEY, MASTER_KEY]),
         ("gateway", [SALT, ENGINE_KEY], []),
     ],
 )
 def test_each_role_has_only_its_own_access_to_vault(vault, role, reads, writes):
-    paths = [SALT, ENGINE_KEY]
+    paths = [SALT, ENGINE_KEY, MASTER_KEY]
     for path in paths:
         signed_in(vault, "portal").create_or_update_secret(path, {"a": "b"}, mount_point=vault.mount)
     store = signed_in(vault, role)

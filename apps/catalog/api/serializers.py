@@ -48,7 +48,8 @@ class PoolTermsSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Pool
-        fields = ["name", "boundary", "tee", "accelerators", "extra_fields"]
+        fields = ["name", "boundary", "tee", "accelerators", "extra_fields", "gateway"]
+        extra_kwargs = {"gateway": {"help_text": "The name of a LiteLLM gateway, or null for the built-in one."}}
 
 
 class PoolSerializer(PoolTermsSerializer):

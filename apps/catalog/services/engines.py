@@ -49,6 +49,8 @@ def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings
         blocking = [finding for finding in findings(facts, shared=pool.shared) if finding.blocking]
         if blocking and url not in known:
             raise ValidationError({"urls": f"{url}: {blocking[0].message} {blocking[0].remedy}"})
+        if url not in known and (refusal := pool.gateway_refusal(facts.version)):
+            raise ValidationError({"urls": f"{url}: {refusal}"})
     return readings
 
 

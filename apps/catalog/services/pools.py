@@ -37,6 +37,7 @@ def register_pool(
     # Before the engine's key goes to Vault, and again under the lock.
     _check_hardware(Claim(pool.name, Boundary(pool.boundary), accelerators))
     readings = engines.preflight(pool, urls, api_key)
+    _check_gateway(pool, [facts.version for facts in readings.values()])
     pool.engine_key_version = engine_keys.write(pool.slug, api_key) if api_key else None
     with serial():
         pool.full_clean()
@@ -50,6 +51,7 @@ def register_pool(
             pool,
             boundary=pool.boundary,
             tee=pool.tee,
+            gateway=pool.gateway,
             extra_fields=pool.extra_fields,
             engine_key_version=pool.engine_key_version,
             endpoints=list(readings),
@@ -71,6 +73,11 @@ def change_pool(
     """Pages and the API come through apps.tenants.services.catalog, which finds who is `affected`."""
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
+    if "gateway" in changes and pool.grants.current().exists():
+        message = "Its tenants were checked through the present gateway, and their keys are there. Move them first."
+        raise ValidationError({"gateway": message})
+    if changes.keys() & {"gateway", "boundary"}:
+        _check_gateway(pool, [pool.engine_version])
     if accelerators is not None:
         before = list(pool.accelerators.all())
         pool.accelerators.set(accelerators)
@@ -90,6 +97,12 @@ def save_accelerator(actor: Actor, accelerator: Accelerator, **values: Any) -> A
         _check_hardware(field=NON_FIELD_ERRORS)
         record(actor, Action.ACCELERATOR_SAVED, accelerator, changes=changes)
     return accelerator
+
+
+def _check_gateway(pool: Pool, engine_versions: Iterable[str]) -> None:
+    for version in engine_versions:
+        if refusal := pool.gateway_refusal(version):
+            raise ValidationError({"gateway": refusal})
 
 
 def _check_hardware(*proposed: Claim, field: str = "accelerators") -> None:

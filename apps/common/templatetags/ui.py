@@ -24,6 +24,7 @@ _TONES = {
         "behind",
         "overdue",
         "needs attention",
+        "needs reissue",
     },
     "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired"},
 }

@@ -1,7 +1,11 @@
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from apps.gateways.drivers.builtin import BuiltinDriver
-from apps.gateways.models import Gateway
+from apps.gateways.drivers.litellm.driver import LiteLLMDriver
+from apps.gateways.models import BUILTIN
+from apps.tenants.models import Tenant
 from tenancy_gateway.channel import Lease
 from tenancy_gateway.snapshot import Snapshot
 
@@ -17,6 +21,12 @@ class Driver(Protocol):
     def replicas(self) -> list[Lease]:
         """Who serves what."""
 
+    def settle(self, tenants: Sequence[Tenant] | None) -> None:
+        """Brings what the gateway keeps beside the snapshot into line, for these tenants or for all."""
 
-def driver_for(gateway: Gateway) -> Driver:
-    return BuiltinDriver(gateway.name)
+    def admitting(self, probe_keys: Sequence[str], model: str) -> AbstractContextManager[None]:
+        """Within it, the gateway authenticates these keys, once they are in its snapshot too."""
+
+
+def driver_for(name: str) -> Driver:
+    return BuiltinDriver(name) if name == BUILTIN else LiteLLMDriver(name)

@@ -1,8 +1,11 @@
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import msgspec
 
 from apps.common.redis import redis
+from apps.tenants.models import Tenant
 from tenancy_gateway import channel
 from tenancy_gateway.snapshot import Snapshot
 
@@ -25,3 +28,9 @@ class BuiltinDriver:
     def replicas(self) -> list[channel.Lease]:
         with redis() as client:
             return channel.leases(client, self.name)
+
+    def settle(self, tenants: Sequence[Tenant] | None) -> None:
+        """The snapshot is all that it has."""
+
+    def admitting(self, probe_keys: Sequence[str], model: str) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -1,11 +1,13 @@
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
 from apps.accounts.secrets import new_secret
@@ -14,8 +16,10 @@ from apps.audit.services import record
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission
-from apps.gateways import reconciler
-from apps.gateways.models import Key
+from apps.gateways import delivery
+from apps.gateways.drivers.litellm.driver import LiteLLMDriver
+from apps.gateways.models import Key, LiteLLM
+from apps.gateways.services.key_states import activate, void
 from apps.jobs.services import push_config
 from apps.tenants.models import Tenant, TenantState
 from tenancy_gateway.snapshot import key_digest
@@ -33,33 +37,86 @@ class NewKey:
     secret: str = field(repr=False)
 
 
+@sensitive_variables()
+def create_key(
+    actor: User, tenant: Tenant, *, name: str, days: int | None = None, gateway: str = "", **limits: Any
+) -> NewKey:
+    """`gateway` is needed only by a tenant that has grants behind several."""
+    new = _create(actor, tenant, name, days, gateway, limits)
+    if new.key.pending:
+        with _handing_over(actor, new):
+            activate(new.key)
+    return new
+
+
+@sensitive_variables()
+def rotate_key(actor: User, key: Key, *, overlap_hours: int) -> NewKey:
+    """The new key has the old one's name and limits. The old one works until the overlap ends."""
+    with serial():
+        _check_rotation(actor, key, overlap_hours)
+        new = _issue(actor, key.tenant, key.name, None, key.limits(), key.gateway)
+        if not new.key.pending:
+            _replace(actor, key, new.key, overlap_hours)
+            return new
+    # The old key's life is cut short only once LiteLLM has the new one.
+    with _handing_over(actor, new, like=key), serial():
+        _check_rotation(actor, key, overlap_hours)
+        activate(new.key)
+        _replace(actor, key, new.key, overlap_hours)
+    return new
+
+
+@contextmanager
+def _handing_over(actor: User, new: NewKey, like: Key | None = None) -> Iterator[None]:
+    """LiteLLM needs the text once, and no job may hold it. If that or the block fails, the key is void."""
+    try:
+        LiteLLMDriver(delivery.name_of(new.key.gateway_id)).create_key(new.key, new.secret, like)
+        yield
+    except Exception as error:
+        void(actor, new.key, str(error) if isinstance(error, Unavailable) else type(error).__name__)
+        if isinstance(error, Unavailable):
+            # The cause names addresses that an owner may not see. It is in the audit log.
+            raise Unavailable(
+                "The gateway did not take the key, so none was made. Try again, or ask an operator."
+            ) from None
+        raise
+
+
 @serial()
-def create_key(actor: User, tenant: Tenant, *, name: str, days: int | None = None, **limits: Any) -> NewKey:
+def _create(
+    actor: User, tenant: Tenant, name: str, days: int | None, gateway: str, limits: Mapping[str, Any]
+) -> NewKey:
     tenant.require_owner(actor)
     if tenant.keys.active().filter(name__iexact=name, replaced_by=None).exists():
         raise ValidationError({"name": f"There is a key called {name} already. Choose another name, or rotate it."})
     tenant.refresh_from_db()
     _check_tighter(tenant, limits)
-    new = _issue(actor, tenant, name, days, limits)
+    new = _issue(actor, tenant, name, days, limits, _chosen_gateway(tenant, gateway))
     record(actor, Action.KEY_CREATED, new.key, tenant=tenant.slug, expires_at=new.key.expires_at, **limits)
     return new
 
 
-@serial()
-def rotate_key(actor: User, key: Key, *, overlap_hours: int) -> NewKey:
-    """The new key has the old one's name and limits. The old one works until the overlap ends."""
+def _chosen_gateway(tenant: Tenant, name: str) -> LiteLLM | None:
+    offered = delivery.endpoints(tenant)
+    if name not in offered and (name or len(offered) > 1):
+        raise ValidationError({"gateway": f"A key works at one gateway. Choose among: {', '.join(offered)}."})
+    return LiteLLM.objects.filter(name=name or next(iter(offered))).first()
+
+
+def _check_rotation(actor: User, key: Key, overlap_hours: int) -> None:
     key.refresh_from_db()
     key.tenant.require_owner(actor)
     if key.revoked_at or key.replaced_by:
         raise ValidationError("This key has been revoked or rotated already.")
     if not 0 <= overlap_hours <= MAX_OVERLAP_HOURS:
         raise ValidationError({"overlap_hours": f"Give between 0 and {MAX_OVERLAP_HOURS} hours."})
-    new = _issue(actor, key.tenant, key.name, None, key.limits())
-    key.replaced_by = new.key
+
+
+def _replace(actor: User, key: Key, new: Key, overlap_hours: int) -> None:
+    key.replaced_by = new
     key.expires_at = min(key.expires_at, timezone.now() + timedelta(hours=overlap_hours))
     key.save()
-    record(actor, Action.KEY_ROTATED, key, tenant=key.tenant.slug, new_key=new.key, old_works_until=key.expires_at)
-    return new
+    record(actor, Action.KEY_ROTATED, key, tenant=key.tenant.slug, new_key=new, old_works_until=key.expires_at)
 
 
 @serial()
@@ -71,22 +128,30 @@ def revoke_key(actor: Actor, key: Key, reason: str = "") -> None:
     key.refresh_from_db()
 
 
-def apply_now() -> bool:
+def apply_now(about: Tenant | Key | None = None) -> bool:
     """Pushes a change without waiting for a free worker, and says whether every replica has it.
 
-    If not, the job that the change enqueued goes on trying.
+    It waits only for the gateways of this tenant or key. If one lacks the change, a job goes on trying.
     """
+    if isinstance(about, Key):
+        names, tenants = [delivery.name_of(about.gateway_id)], [about.tenant]
+    else:
+        names, tenants = (delivery.serving([about]), [about]) if about else (delivery.in_use(), None)
     try:
-        reconciler.read_back(reconciler.push(), seconds=CONFIRM_SECONDS)
+        delivery.confirm(names, tenants, seconds=CONFIRM_SECONDS)
     except Unavailable as error:
         logger.warning("A change is not applied yet: %s", error)
         return False
     return True
 
 
-def _issue(actor: User, tenant: Tenant, name: str, days: int | None, limits: Mapping[str, Any]) -> NewKey:
+def _issue(
+    actor: User, tenant: Tenant, name: str, days: int | None, limits: Mapping[str, Any], gateway: LiteLLM | None
+) -> NewKey:
     if tenant.state != TenantState.LIVE:
         raise ValidationError(f"{tenant} is {tenant.state}. Keys can be made only while it is live.")
+    if gateway and not tenant.grants.live().filter(pool__gateway=gateway).exists():
+        raise ValidationError(f"{tenant} has no live grant behind the gateway {gateway}, so it can have no key there.")
     longest = tenant.data_class.max_key_age_days
     if days is not None and not 1 <= days <= longest:
         raise ValidationError({"days": f"A key for {tenant.data_class} data lasts from 1 to {longest} days."})
@@ -98,6 +163,8 @@ def _issue(actor: User, tenant: Tenant, name: str, days: int | None, limits: Map
         last_four=secret[-4:],
         created_by=actor,
         expires_at=timezone.now() + timedelta(days=days or longest),
+        gateway=gateway,
+        pending=gateway is not None,
         **limits,
     )
     key.full_clean()

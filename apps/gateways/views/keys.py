@@ -3,7 +3,6 @@ from typing import Any
 
 import django_filters
 import django_tables2 as tables
-from django.conf import settings
 from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpResponse
@@ -13,9 +12,10 @@ from django.utils.cache import add_never_cache_headers
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage
+from apps.gateways import delivery
 from apps.gateways.examples import curl_example, python_example
 from apps.gateways.forms import KeyForm, RevokeKeyForm, RotateKeyForm
-from apps.gateways.models import Key
+from apps.gateways.models import BUILTIN, Key, endpoint_of
 from apps.gateways.services import keys
 from apps.tenants.models import Tenant
 from apps.tenants.views.base import OneTenant
@@ -26,6 +26,7 @@ class KeyTable(tables.Table):
     name = tables.Column()
     last_four = tables.Column("Ends in")
     state = BadgeColumn(orderable=False)
+    gateway_id = tables.Column("Gateway", default=BUILTIN, orderable=False)
     limit_summary = tables.Column("Own limits", orderable=False)
     created_by = tables.Column(order_by="created_by__email")
     expires_at = tables.DateTimeColumn(verbose_name="Expires")
@@ -59,10 +60,10 @@ class KeyList(OneTenant, ListPage):
         rows, last_use = list(self.filterset.qs), last_use_by_key(self.tenant.slug)
         for key in rows:
             key.last_used = last_use.get(key.pk)
-        return KeyTable(rows)
+        return KeyTable(rows, exclude=() if any(key.gateway_id for key in rows) else ["gateway_id"])
 
-    def gateway_url(self) -> str:
-        return settings.GATEWAY_URL
+    def endpoints(self) -> dict[str, str]:
+        return delivery.endpoints(self.tenant)
 
 
 class KeyPage(OneTenant, FormPage):
@@ -79,13 +80,14 @@ class KeyPage(OneTenant, FormPage):
 
     def show_once(self, new: keys.NewKey) -> HttpResponse:
         """In the reply to the POST itself, since a redirect would have to store the key on the way."""
-        model = self.tenant.grants.live().values_list("model__name", flat=True).first() or "MODEL"
+        url, grants = endpoint_of(new.key.gateway), self.tenant.grants.live().filter(pool__gateway=new.key.gateway)
+        model = grants.values_list("model__name", flat=True).first() or "MODEL"
         context = {
             "view": self,
             "new": new,
-            "applied": keys.apply_now(),
-            "curl": curl_example(new.secret, model),
-            "python": python_example(new.secret, model),
+            "applied": keys.apply_now(new.key),
+            "curl": curl_example(url, new.secret, model),
+            "python": python_example(url, new.secret, model),
         }
         response = render(self.request, "gateways/new_key.html", context)
         add_never_cache_headers(response)
@@ -99,7 +101,8 @@ class CreateKey(KeyPage):
     submit_label = "Create key"
 
     def get_form_kwargs(self) -> dict[str, Any]:
-        return super().get_form_kwargs() | {"longest": self.tenant.data_class.max_key_age_days}
+        longest = self.tenant.data_class.max_key_age_days
+        return super().get_form_kwargs() | {"longest": longest, "endpoints": delivery.endpoints(self.tenant)}
 
     def perform(self, form: KeyForm) -> HttpResponse:
         return self.show_once(keys.create_key(self.user, self.tenant, **form.cleaned_data))
@@ -133,7 +136,7 @@ class RevokeKey(KeyPage):
 
     def perform(self, form: RevokeKeyForm) -> HttpResponse:
         keys.revoke_key(self.user, self.key, form.cleaned_data["reason"])
-        if keys.apply_now():
+        if keys.apply_now(self.key):
             messages.success(self.request, f"{self.key} is revoked, and every gateway replica has confirmed it.")
         else:
             messages.warning(self.request, f"{self.key} is revoked, but the gateway has not confirmed it yet.")

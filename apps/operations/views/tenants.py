@@ -2,12 +2,12 @@ from datetime import datetime
 from typing import Any
 
 import django_tables2 as tables
-from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn
 from apps.common.views import Page
+from apps.gateways import delivery
 from apps.isolation.models import CheckRun
 from apps.isolation.services import why_not_acceptable
 from apps.jobs.kinds import JobKind
@@ -90,7 +90,7 @@ class Overview(OneTenant, Page):
             open_request=tenant.requests.under_review().first(),
             month=usage.summary(tenant.slug, *usage.this_month()),
             top_up=TopUp.objects.this_month().get(tenant.slug),
-            gateway_url=settings.GATEWAY_URL,
+            endpoints=delivery.endpoints(tenant),
         )
 
 

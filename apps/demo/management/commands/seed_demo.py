@@ -8,7 +8,8 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 from apps.common.errors import Unavailable
 from apps.demo import seeding
 from apps.demo.credentials import write_credentials
-from apps.gateways import reconciler
+from apps.gateways import delivery
+from apps.gateways.models import LiteLLM
 from tenancy_gateway import environment
 
 
@@ -19,6 +20,7 @@ class Command(BaseCommand):
         parser.add_argument("--shared", required=True, metavar="URL", help="the shared pool's engine")
         parser.add_argument("--dedicated", required=True, metavar="URL", help="the dedicated pool's engine")
         parser.add_argument("--real-engine", action="store_true", help="the shared engine is real vLLM")
+        parser.add_argument("--gateway", metavar="NAME", help="put the pools behind this LiteLLM gateway")
         parser.add_argument("--output", required=True, type=Path, help="where to write keys and tokens")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -26,11 +28,12 @@ class Command(BaseCommand):
             raise CommandError("This is not a demo installation. Make one with `tenancy-admin up --demo`.")
         simulated_key = environment.read("demo_engine_key") or ""
         shared_key = environment.read("demo_shared_key") or "" if options["real_engine"] else simulated_key
+        gateway = LiteLLM.objects.get(name=options["gateway"]) if options["gateway"] else None
         try:
             seeding.add_people()
             seeding.add_pools(
-                seeding.Engine(options["shared"], shared_key, options["real_engine"]),
-                seeding.Engine(options["dedicated"], simulated_key),
+                seeding.Engine(options["shared"], shared_key, options["real_engine"], gateway),
+                seeding.Engine(options["dedicated"], simulated_key, gateway=gateway),
             )
             if not seeding.is_complete():
                 self.say("Requesting and approving the sample tenants")
@@ -39,7 +42,7 @@ class Command(BaseCommand):
                 self.say("Generating two months of traffic")
                 seeding.add_history()
             write_credentials(options["output"])
-            reconciler.read_back(reconciler.push(), seconds=60)
+            delivery.confirm(delivery.in_use(), None, seconds=60)
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from error
         except (seeding.SeedError, Unavailable) as error:

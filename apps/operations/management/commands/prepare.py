@@ -14,7 +14,7 @@ from apps.accounts.services.setup import issue_setup_link
 from apps.catalog.services.defaults import create_default_classes
 from apps.common.errors import Unavailable
 from apps.common.locks import lock
-from apps.gateways import reconciler
+from apps.gateways import delivery
 
 
 class Command(BaseCommand):
@@ -26,7 +26,7 @@ class Command(BaseCommand):
             self.collect_static_files()
         create_default_classes()
         try:
-            reconciler.push()
+            delivery.publish()
         except Unavailable as error:
             raise CommandError(str(error)) from error
         self.stdout.write(json.dumps({"setup_url": None if settings.DEMO else issue_setup_link()}))

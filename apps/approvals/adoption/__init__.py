@@ -1,0 +1,1 @@
+"""Turns the teams and keys of a running LiteLLM into requests."""

@@ -1,0 +1,107 @@
+from itertools import count
+
+from django.core.exceptions import ValidationError
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.services.invitations import ensure_invited
+from apps.accounts.services.notifications import notify
+from apps.accounts.services.people import find_person
+from apps.approvals.adoption.candidates import Candidate, candidates
+from apps.approvals.importing.reading.grid import tidy
+from apps.approvals.importing.requester import ensure_stored
+from apps.approvals.models import AccessRequest, RequestState
+from apps.approvals.options import models_on_offer
+from apps.approvals.services.requesting import start_request, submit
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog.models import DataClass, ServedModel
+from apps.common.locks import serial
+from apps.common.permissions import Permission, System, require
+from apps.gateways.drivers.litellm.proxies import survey
+from apps.gateways.drivers.litellm.state import Actual
+from apps.gateways.drivers.litellm.wanted import wanted_state
+from apps.gateways.models import LiteLLM
+from apps.tenants.models import Tenant
+
+
+def preview(actor: User, gateway: LiteLLM) -> list[Candidate]:
+    require(actor, Permission.IMPORT_TENANTS)
+    return _plan(gateway, _read(gateway))
+
+
+def import_teams(actor: User, gateway: LiteLLM, *, owner: str, through: System | None = None) -> list[Candidate]:
+    """Submits a request for each team that has none yet. It approves nothing, and changes nothing in LiteLLM.
+
+    `owner` owns the teams for which LiteLLM names no administrator. `through` is the command, if one runs it.
+    """
+    require(actor, Permission.IMPORT_TENANTS)
+    if not (fallback := find_person(owner)) or not fallback.is_active:
+        raise ValidationError({"owner": f"Nobody here has the address {owner}. Invite them first, or name another."})
+    return _store(actor, gateway, _read(gateway), fallback, through)
+
+
+def _read(gateway: LiteLLM) -> Actual:
+    if not gateway.pools.exists():
+        raise ValidationError(f"No pool is behind {gateway}. Register its vLLM servers as pools first.")
+    client = survey(gateway).any
+    return Actual(client.teams(), client.keys())
+
+
+def _plan(gateway: LiteLLM, actual: Actual) -> list[Candidate]:
+    wanted = wanted_state(gateway)
+    ours = {*wanted.keys, *(team_id for team_id, team in wanted.teams.items() if not team.adopted)}
+    models = list(models_on_offer().filter(name__in=wanted.pool_models).values_list("name", flat=True))
+    imported = {(each.team_id, each.key_digest): each.request_number for each in gateway.adoptions.all()}
+    found = list(candidates(actual, models, ours, timezone.now()))
+    for each in found:
+        if number := imported.get((each.team_id, each.key_digest)):
+            each.request, each.skipped = number, f"It was imported as request {number}."
+    return found
+
+
+@serial()
+def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, through: System | None) -> list[Candidate]:
+    found = _plan(gateway, actual)
+    if not (new := [each for each in found if not each.skipped]):
+        return found
+    actor = ensure_stored(actor)
+    for each in new:
+        admin = ensure_invited(actor, each.owner) if each.owner else fallback
+        each.request = _request(actor, gateway, each, admin if admin.is_active else fallback).pk
+        gateway.adoptions.create(
+            team_id=each.team_id, key_digest=each.key_digest, label=each.label, request_number=each.request
+        )
+    record(through or actor, Action.TEAMS_IMPORTED, gateway, requests=[each.request for each in new])
+    readers = [user for user in User.objects.holding(Permission.REVIEW_REQUESTS) if user != actor]
+    subject = f"{len(new):,} team{' needs' if len(new) == 1 else 's need'} classifying, from the gateway {gateway}"
+    notify(readers, subject, link=f"{reverse('requests')}?state={RequestState.SUBMITTED}")
+    return found
+
+
+def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -> AccessRequest:
+    request = start_request(
+        actor,
+        owner=owner,
+        name=_free_name(candidate.label),
+        purpose=f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}.",
+        data_description="LiteLLM does not say. It is entered as the strictest class until security classifies it.",
+        data_class=DataClass.objects.last(),
+        served_models=ServedModel.objects.filter(name__in=candidate.models),
+        slug="",
+        **candidate.limits,
+    )
+    submit(actor, request, quietly=True)
+    return request
+
+
+def _free_name(label: str) -> str:
+    """LiteLLM's aliases need not be unique."""
+    base = " ".join(tidy(label).split())[:90] or "Team"
+    tenants, requests = Tenant.objects.current(), AccessRequest.objects.under_review()
+    return next(
+        name
+        for name in (base if number == 1 else f"{base} ({number})" for number in count(1))
+        if not tenants.filter(name__iexact=name).exists() and not requests.filter(revision__name__iexact=name).exists()
+    )

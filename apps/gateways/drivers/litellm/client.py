@@ -1,0 +1,124 @@
+"""One proxy's management API. Every failure leaves as `Unavailable`, in words that hold no secret."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, TypeVar
+
+import msgspec
+import requests
+from django.views.decorators.debug import sensitive_variables
+
+from apps.common.errors import Unavailable
+from apps.gateways.drivers.litellm.state import Team, VirtualKey
+from tenancy_gateway.litellm.bundle import STATUS_PATH
+
+T = TypeVar("T")
+
+# The most that LiteLLM allows.
+PAGE_SIZE = 100
+CONNECT_SECONDS, REPLY_SECONDS = 2, 10
+
+
+class _Keys(msgspec.Struct):
+    keys: list[VirtualKey]
+    total_pages: int
+
+
+class _Teams(msgspec.Struct):
+    teams: list[Team]
+    total_pages: int
+
+
+class Readiness(msgspec.Struct):
+    db: str | None = None
+    litellm_version: str = ""
+
+
+class Plugin(msgspec.Struct):
+    gateway: str
+    proxy: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Client:
+    url: str
+    master_key: str = field(repr=False)
+
+    def version(self) -> str:
+        """It also shows that this is a LiteLLM with a database, and that the key may manage it."""
+        readiness = self.get("/health/readiness/details", Readiness)
+        if readiness.db != "connected":
+            raise Unavailable(f"LiteLLM at {self.url} has no database, where teams and keys live. Set DATABASE_URL.")
+        self.get("/v2/team/list", _Teams, page_size=1)
+        return readiness.litellm_version
+
+    def plugin(self) -> Plugin | None:
+        reply = self._send("GET", STATUS_PATH)
+        return None if reply.status_code == 404 else self._decode(reply, STATUS_PATH, Plugin)
+
+    def teams(self, **filters: str) -> dict[str, Team]:
+        pages = self._pages("/v2/team/list", _Teams, page_size=PAGE_SIZE, sort_by="team_id", **filters)
+        return {team.team_id: team for page in pages for team in page.teams}
+
+    def keys(self, **filters: str) -> dict[str, VirtualKey]:
+        pages = self._pages("/key/list", _Keys, size=PAGE_SIZE, sort_by="token", return_full_object="true", **filters)
+        return {key.token: key for page in pages for key in page.keys}
+
+    def key(self, digest: str) -> VirtualKey | None:
+        # Not /key/info, which goes on describing a key that has been deleted.
+        return self.keys(key_hash=digest).get(digest)
+
+    @sensitive_variables()
+    def post(self, path: str, body: dict[str, Any], *, may_be_gone: bool = False) -> None:
+        if body.get("models") == []:
+            raise ValueError(f"An empty model list was about to go to {path}, where it would allow every model.")
+        reply = self._send("POST", path, json=body)
+        if not (may_be_gone and reply.status_code == 404):
+            self._decode(reply, path, dict)
+
+    def get(self, path: str, shape: type[T], **query: str | int) -> T:
+        return self._decode(self._send("GET", path, params=query), path, shape)
+
+    def _pages(self, path: str, shape: type[_Keys | _Teams], **query: str | int) -> Iterator[Any]:
+        for number in count(1):
+            page = self.get(path, shape, page=number, **query)
+            yield page
+            if number >= page.total_pages:
+                return
+
+    @sensitive_variables()
+    def _send(self, method: str, path: str, **options: Any) -> requests.Response:
+        try:
+            return requests.request(
+                method,
+                self.url + path,
+                headers={"Authorization": f"Bearer {self.master_key}"},
+                timeout=(CONNECT_SECONDS, REPLY_SECONDS),
+                # A redirect could lead a new key's text to another host.
+                allow_redirects=False,
+                **options,
+            )
+        except requests.RequestException as error:
+            raise Unavailable(
+                f"LiteLLM at {self.url} is not answering ({type(error).__name__}). "
+                "Check that it runs and can be reached."
+            ) from None
+
+    @sensitive_variables()
+    def _decode(self, reply: requests.Response, path: str, shape: type[T]) -> T:
+        # The body is never quoted: LiteLLM's errors can repeat the key that was sent.
+        if reply.status_code in (401, 403):
+            raise Unavailable(
+                f"LiteLLM at {self.url} refuses the master key on {path}. Give the one that it runs with."
+            )
+        if reply.status_code != 200:
+            raise Unavailable(
+                f"LiteLLM at {self.url} answered {path} with status {reply.status_code}. Check that this is the "
+                "proxy's own address and a version that we support, and look at its log."
+            )
+        try:
+            return msgspec.json.decode(reply.content, type=shape)
+        except msgspec.DecodeError as error:
+            raise Unavailable(f"LiteLLM at {self.url} gave an unexpected reply to {path}: {error}.") from None

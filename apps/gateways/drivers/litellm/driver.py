@@ -1,0 +1,73 @@
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from django.views.decorators.debug import sensitive_variables
+
+from apps.common.errors import Unavailable
+from apps.common.locks import lock
+from apps.gateways.drivers.builtin import BuiltinDriver
+from apps.gateways.drivers.litellm import sync
+from apps.gateways.drivers.litellm.proxies import survey
+from apps.gateways.drivers.litellm.state import TEAM_MODELS
+from apps.gateways.drivers.litellm.wanted import allowed_routes, wanted_state
+from apps.gateways.models import PROBE_LIFETIME, Key, LiteLLM
+from apps.tenants.models import Tenant
+from tenancy_gateway.snapshot import key_digest
+
+
+@dataclass(frozen=True)
+class LiteLLMDriver(BuiltinDriver):
+    """The plug-in follows the snapshot as a built-in replica does. This adds what LiteLLM itself must know."""
+
+    def settle(self, tenants: Sequence[Tenant] | None) -> None:
+        with self._in_charge() as gateway:
+            if tenants is None:
+                sync.settle_all(gateway)
+            else:
+                sync.settle_tenants(gateway, tenants)
+
+    @sensitive_variables()
+    def create_key(self, key: Key, secret: str, like: Key | None) -> None:
+        with self._in_charge() as gateway:
+            client = sync.settle_tenants(gateway, [key.tenant]).any
+            wanted = wanted_state(gateway, [key.tenant])
+            team_id, routes = wanted.keys[key.digest].team_id, list(wanted.routes)
+            # A successor may use no more models than the key that it replaces.
+            earlier = client.key(like.digest) if like else None
+            models = earlier.models if earlier and earlier.models else [TEAM_MODELS]
+            values = {"team_id": team_id, "models": models, "allowed_routes": routes}
+            client.post("/key/generate", {"key": secret, "key_alias": f"{key.tenant.slug}-{key.pk}", **values})
+            # It answers 200 to much that it ignores.
+            made = client.key(key.digest)
+            if not made or (made.team_id, made.models, made.allowed_routes) != (team_id, models, routes):
+                raise Unavailable(f"LiteLLM at {client.url} accepted the key but does not show it as it was sent.")
+
+    @contextmanager
+    def admitting(self, probe_keys: Sequence[str], model: str) -> Iterator[None]:
+        """In no team, since a check comes before the team may use the model."""
+        gateway = LiteLLM.objects.get(name=self.name)
+        if gateway.observe_only:
+            raise Unavailable(sync.OBSERVING)
+        proxies = survey(gateway)
+        proxies.require_sound()
+        values = {
+            "models": [model],
+            "allowed_routes": allowed_routes(gateway),
+            "duration": f"{PROBE_LIFETIME.total_seconds():.0f}s",
+            "metadata": {"tenancy_probe": True},
+        }
+        try:
+            for secret in probe_keys:
+                proxies.any.post("/key/generate", {"key": secret, **values})
+            yield
+        finally:
+            # They expire by themselves, and a verdict must not be lost to a failed clean-up.
+            with suppress(Unavailable):
+                for secret in probe_keys:
+                    sync.remove_key(key_digest(secret), proxies)
+
+    @contextmanager
+    def _in_charge(self) -> Iterator[LiteLLM]:
+        with lock(f"litellm {self.name}"):
+            yield LiteLLM.objects.get(name=self.name)

@@ -1,0 +1,29 @@
+"""A LiteLLM's master key, in Vault. The portal reads it too, since only the web request holds a new key's text."""
+
+from django.conf import settings
+from django.views.decorators.debug import sensitive_variables
+
+from apps.common.vault import vault
+from apps.gateways.models import LiteLLM
+from apps.gateways.vault_paths import MASTER_KEY_FIELD, master_key_path
+
+
+@sensitive_variables()
+def write(gateway: str, master_key: str) -> int:
+    with vault() as kv:
+        reply = kv.create_or_update_secret(
+            master_key_path(gateway), {MASTER_KEY_FIELD: master_key}, mount_point=settings.VAULT_MOUNT
+        )
+    return reply["data"]["version"]
+
+
+@sensitive_variables()
+def read(gateway: LiteLLM) -> str:
+    with vault() as kv:
+        reply = kv.read_secret_version(
+            master_key_path(gateway.name),
+            gateway.master_key_version,
+            mount_point=settings.VAULT_MOUNT,
+            raise_on_deleted_version=True,
+        )
+    return reply["data"]["data"][MASTER_KEY_FIELD]

@@ -1,0 +1,160 @@
+"""Reads LiteLLM's teams and keys, applies the difference, and reads them back."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import msgspec
+from django.utils import timezone
+
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.errors import Unavailable
+from apps.common.permissions import SYSTEM
+from apps.gateways.drivers.litellm.client import Client
+from apps.gateways.drivers.litellm.diff import Change, Difference, Operation, Standing, Wanted, compare
+from apps.gateways.drivers.litellm.proxies import Proxies, survey
+from apps.gateways.drivers.litellm.state import Actual
+from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
+from apps.gateways.models import LiteLLM
+from apps.gateways.services import key_states
+from apps.tenants.models import Grant, Tenant
+
+# Paging through every key is dear, so hand edits are looked for only this often. Our own changes go at once.
+COMPARE_EVERY = timedelta(minutes=5)
+OBSERVING = (
+    "It only observes, so nothing is changed in LiteLLM and no tenant goes live. An operator can switch that off."
+)
+
+
+def is_due(gateway: LiteLLM) -> bool:
+    return bool(gateway.error) or not _is_fresh(gateway)
+
+
+def preview(gateway: LiteLLM) -> Difference:
+    """What a push would do now. It changes nothing."""
+    wanted = wanted_state(gateway)
+    return compare(wanted, _read(survey(gateway).any, gateway, wanted, everything=True))
+
+
+def settle_all(gateway: LiteLLM) -> None:
+    """Keeps the outcome for the gateway's page."""
+    row = LiteLLM.objects.filter(pk=gateway.pk)
+    try:
+        proxies = survey(gateway)
+        row.update(proxy_reports=msgspec.to_builtins(proxies.reports))
+        # A proxy that stays down or lacks the plug-in must not have every retry page through all the keys.
+        if not proxies.problems or not _is_fresh(gateway):
+            wanted, left = _settle(gateway, proxies, None)
+            remarks = msgspec.to_builtins(left.remarks)
+            row.update(compared_at=timezone.now(), compared_digest=fingerprint(wanted), remarks=remarks)
+        proxies.require_sound()
+    except Unavailable as error:
+        row.update(error=str(error))
+        raise
+    row.update(error="")
+
+
+def settle_tenants(gateway: LiteLLM, tenants: Sequence[Tenant]) -> Proxies:
+    """Reads only these tenants' teams and keys, so it is quick however many there are."""
+    proxies = survey(gateway)
+    _, left = _settle(gateway, proxies, tenants)
+    proxies.require_sound()
+    waiting = Grant.objects.current().filter(tenant__in=tenants, pool__gateway=gateway)
+    if gateway.observe_only and (left.changes or waiting.exists()):
+        raise Unavailable(OBSERVING)
+    return proxies
+
+
+def _is_fresh(gateway: LiteLLM) -> bool:
+    recent = gateway.compared_at is not None and gateway.compared_at > timezone.now() - COMPARE_EVERY
+    return recent and fingerprint(wanted_state(gateway)) == gateway.compared_digest
+
+
+def _settle(gateway: LiteLLM, proxies: Proxies, tenants: Sequence[Tenant] | None) -> tuple[Wanted, Difference]:
+    client = proxies.any
+    key_states.void_abandoned(gateway)
+    _complete_adoptions(gateway, client)
+    wanted = wanted_state(gateway, tenants)
+    actual = _read(client, gateway, wanted, everything=tenants is None)
+    difference = compare(wanted, actual)
+
+    if difference.changes and not gateway.observe_only:
+        # With nothing new on our side since all was last in order, a difference is someone's edit.
+        drift = fingerprint(wanted if tenants is None else wanted_state(gateway)) == gateway.compared_digest
+        for change in difference.changes:
+            if _apply(change, proxies):
+                record(SYSTEM, Action.DRIFT_REPAIRED if drift else Action.LITELLM_UPDATED, gateway, done=change.text)
+        actual = _read_again(client, actual, difference.changes)
+        difference = compare(wanted, actual)
+        if difference.changes:
+            proxies.require_sound()
+            raise Unavailable(f"LiteLLM accepted this change but does not show it: {difference.changes[0].text}")
+
+    settled = {digest for digest, key in wanted.keys.items() if key.standing is not Standing.PENDING}
+    key_states.note_presence(gateway, present=settled & actual.keys.keys(), gone=settled - actual.keys.keys())
+    return wanted, difference
+
+
+def _complete_adoptions(gateway: LiteLLM, client: Client) -> None:
+    """It takes the keys that a team has when its tenant goes live, so that none made meanwhile stops working."""
+    adoptions = gateway.adoptions.filter(tenant=None).in_bulk(field_name="request_number")
+    approved = Grant.objects.filter(request_number__in=adoptions).select_related("tenant")
+    live = set(Grant.objects.live().filter(pool__gateway=gateway).values_list("tenant", flat=True))
+    for number, tenant in {grant.request_number: grant.tenant for grant in approved}.items():
+        if tenant.pk in live:
+            adoption = adoptions[number]
+            found = (
+                client.keys(team_id=adoption.team_id) if adoption.team_id else client.keys(key_hash=adoption.key_digest)
+            )
+            key_states.adopt(adoption, tenant, found.values())
+
+
+def _read(client: Client, gateway: LiteLLM, wanted: Wanted, *, everything: bool) -> Actual:
+    actual = Actual(client.teams(), client.keys()) if everything else Actual()
+    for team_id in wanted.teams.keys() - actual.teams.keys():
+        actual.teams.update(client.teams(team_id=team_id))
+        if not everything:
+            actual.keys.update(client.keys(team_id=team_id))
+    # Pages shift when a key is deleted meanwhile, so a key counts as gone only once it was asked for by itself.
+    known_gone = set(gateway.keys.exclude(gone_at=None).values_list("digest", flat=True))
+    for digest in wanted.keys.keys() - actual.keys.keys() - known_gone:
+        actual.keys.update(client.keys(key_hash=digest))
+    return actual
+
+
+def _read_again(client: Client, before: Actual, changes: Sequence[Change]) -> Actual:
+    actual = Actual(dict(before.teams), dict(before.keys))
+    for change in changes:
+        if change.operation in (Operation.CREATE_TEAM, Operation.UPDATE_TEAM):
+            actual.teams.update(client.teams(team_id=change.target))
+        else:
+            actual.keys.pop(change.target, None)
+            actual.keys.update(client.keys(key_hash=change.target))
+    return actual
+
+
+def _apply(change: Change, proxies: Proxies) -> bool:
+    """Whether it could be carried out in full."""
+    match change.operation:
+        case Operation.CREATE_TEAM:
+            proxies.any.post("/team/new", {"team_id": change.target, **change.values})
+        case Operation.UPDATE_TEAM:
+            proxies.any.post("/team/update", {"team_id": change.target, **change.values})
+        case Operation.UPDATE_KEY:
+            proxies.any.post("/key/update", {"key": change.target, **change.values})
+        case Operation.REMOVE_KEY:
+            return remove_key(change.target, proxies)
+    return True
+
+
+def remove_key(digest: str, proxies: Proxies) -> bool:
+    """A proxy goes on serving a deleted key from its cache for a minute, but a block clears that cache at once."""
+    for client in proxies.reachable:
+        client.post("/key/block", {"key": digest}, may_be_gone=True)
+        if (key := client.key(digest)) and not key.blocked:
+            raise Unavailable(f"LiteLLM at {client.url} accepted the block of a key but does not show it.")
+    # A deleted key cannot be blocked, so it stays until every proxy has been told.
+    if len(proxies.reachable) < len(proxies.reports):
+        return False
+    proxies.any.post("/key/delete", {"keys": [digest]}, may_be_gone=True)
+    return True

@@ -1,0 +1,56 @@
+import time
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from apps.common.errors import Unavailable
+from apps.common.permissions import SYSTEM
+from apps.gateways import delivery
+from apps.gateways.models import LiteLLM, Unadopted
+from apps.gateways.services import gateways
+from tenancy_gateway import environment
+
+PATIENCE_SECONDS = 60
+
+
+class Command(BaseCommand):
+    help = "Register the LiteLLM that `tenancy-admin up --litellm` runs, and wait until it serves. `up` calls it."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument("url", help="the proxy; its master key is in TENANCY_LITELLM_MASTER_KEY")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        try:
+            self.register(options["name"], options["url"], environment.require("litellm_master_key"))
+            self.wait(options["name"])
+        except ValidationError as error:
+            raise CommandError(" ".join(error.messages)) from error
+        except Unavailable as error:
+            raise CommandError(str(error)) from error
+
+    def register(self, name: str, proxy: str, master_key: str) -> None:
+        urls = {"url": settings.GATEWAY_URL, "internal_url": settings.INTERNAL_GATEWAY_URL}
+        if (gateway := LiteLLM.objects.filter(name=name).first()) is None:
+            gateways.register_gateway(
+                SYSTEM, name=name, proxies=[proxy], master_key=master_key, unadopted=Unadopted.REFUSE, **urls
+            )
+            return
+        # Ports can differ from one start to the next.
+        if gateway.proxies != [proxy]:
+            gateways.set_proxies(SYSTEM, gateway, proxies=[proxy], master_key=master_key)
+        gateways.change_gateway(SYSTEM, gateway, end_grants=False, **urls)
+
+    def wait(self, name: str) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                delivery.confirm([name], None)
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+            else:
+                return
