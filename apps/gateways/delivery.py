@@ -36,7 +36,7 @@ def endpoints(tenant: Tenant) -> dict[str, str]:
     """Where the tenant can call, or will once it is live, by gateway."""
     grants = list(tenant.grants.current().select_related("pool__gateway"))
     gateways = [grant.pool.gateway for grant in [each for each in grants if each.live_at] or grants] or [None]
-    return {name_of(gateway and gateway.name): endpoint_of(gateway) for gateway in gateways}
+    return {(gateway.name if gateway else BUILTIN): endpoint_of(gateway) for gateway in gateways}
 
 
 def publish() -> dict[str, int]:

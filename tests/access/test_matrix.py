@@ -18,13 +18,14 @@ from apps.accounts.services.tokens import create_token
 from apps.approvals.services import requesting
 from apps.catalog.models import Accelerator, ServedModel
 from apps.common.permissions import SYSTEM
+from apps.gateways.drivers.litellm.diff import Difference
 from apps.gateways.services.keys import create_key
 from apps.isolation.services import record_check
 from apps.jobs.models import Job
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Separation
 from apps.tenants.services import exceptions, sharing
-from tests.support.factories import make_pool, make_tenant, make_user, model
+from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, model
 
 NOBODY = "-"
 ROLES = {"S": Role.SECURITY, "F": Role.FINANCE, "P": Role.OPERATOR, "A": Role.AUDITOR, "D": Role.ADMINISTRATOR}
@@ -104,6 +105,7 @@ def objects(people):
     ServedModel.objects.filter(name="old").update(retires_on=timezone.localdate())
     breach, excepted = find_breaches()
     until = timezone.localdate() + timedelta(days=7)
+    make_litellm("edge")
     invitation = invite(SYSTEM, email="new@example.com")
     return {
         "unknown": "unknown",
@@ -148,6 +150,8 @@ def expected(url, allowed, who):
 @pytest.mark.parametrize("who", sorted({*SIGNED_IN, NOBODY}))
 def test_each_url_answers_as_its_row_says(people, objects, who, api_for, redis_client, monkeypatch):
     monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
+    # No LiteLLM is behind the gateway.
+    monkeypatch.setattr("apps.gateways.drivers.litellm.sync.preview", lambda gateway: Difference())
     api, browser = api_for(people[who]) if who in people else APIClient(), Client()
     if who in people:
         browser.force_login(people[who])

@@ -13,6 +13,7 @@ from apps.catalog.services import engines
 from apps.catalog.services.defaults import create_default_classes
 from apps.catalog.services.rates import set_rate
 from apps.common.permissions import SYSTEM
+from apps.gateways.models import LiteLLM
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.runner import run_job
 from apps.tenants.models import Tenant
@@ -46,9 +47,15 @@ def engine_facts(models=("smol",), **facts):
     return preflight.EngineFacts(models=served, **sound | facts)
 
 
-def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, models=("smol",), **facts):
+def make_litellm(name="edge", **fields):
+    """No proxy is behind it."""
+    values = {"proxies": [f"http://127.0.0.1:9/{name}"], "url": f"https://{name}.example.com/v1", "unadopted": "refuse"}
+    return LiteLLM.objects.create(name=name, **values | fields)
+
+
+def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, models=("smol",), gateway=None, **facts):
     """No engine is behind it. Its models are cleared for every class."""
-    pool = Pool.objects.create(slug=slug, name=slug.title(), boundary=boundary, tee=tee)
+    pool = Pool.objects.create(slug=slug, name=slug.title(), boundary=boundary, tee=tee, gateway=gateway)
     engines.store(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
     pool.served_models.update(cleared_for=data_class("restricted"))
     return pool

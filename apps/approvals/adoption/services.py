@@ -86,8 +86,9 @@ def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -
         owner=owner,
         name=_free_name(candidate.label),
         purpose=f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}.",
-        data_description="LiteLLM does not say. It is entered as the strictest class until security classifies it.",
-        data_class=DataClass.objects.last(),
+        data_description="LiteLLM does not say, so the class is only a placeholder. Security must classify it.",
+        # Strict, but not so strict that classifying public data would take two reviewers.
+        data_class=DataClass.objects.order_by("approvers", "-rank").first(),
         served_models=ServedModel.objects.filter(name__in=candidate.models),
         slug="",
         **candidate.limits,

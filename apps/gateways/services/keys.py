@@ -133,6 +133,7 @@ def apply_now(about: Tenant | Key | None = None) -> bool:
 
     It waits only for the gateways of this tenant or key. If one lacks the change, a job goes on trying.
     """
+    tenants: list[Tenant] | None
     if isinstance(about, Key):
         names, tenants = [delivery.name_of(about.gateway_id)], [about.tenant]
     else:

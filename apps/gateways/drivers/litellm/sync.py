@@ -99,7 +99,9 @@ def _complete_adoptions(gateway: LiteLLM, client: Client) -> None:
     """It takes the keys that a team has when its tenant goes live, so that none made meanwhile stops working."""
     adoptions = gateway.adoptions.filter(tenant=None).in_bulk(field_name="request_number")
     approved = Grant.objects.filter(request_number__in=adoptions).select_related("tenant")
-    live = set(Grant.objects.live().filter(pool__gateway=gateway).values_list("tenant", flat=True))
+    # An adopted key reaches only live grants, so one that is still being checked would interrupt its callers.
+    here = Grant.objects.filter(pool__gateway=gateway)
+    live = set(here.live().exclude(tenant__in=here.verifying().values("tenant")).values_list("tenant", flat=True))
     for number, tenant in {grant.request_number: grant.tenant for grant in approved}.items():
         if tenant.pk in live:
             adoption = adoptions[number]

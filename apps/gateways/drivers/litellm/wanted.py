@@ -28,9 +28,12 @@ def wanted_state(gateway: LiteLLM, tenants: Sequence[Tenant] | None = None) -> W
     def team_of(slug: str) -> str:
         return adopted.get(slug, f"tenancy-{slug}")
 
-    # A tenant has a team from its first live grant on. Until then, one that is being adopted is left as it is.
+    # A tenant has a team from its first live grant on. One that is being adopted is left alone until all are live.
+    done = gateway.adoptions.exclude(tenant=None).values("tenant")
+    unready = grants.verifying().filter(tenant__slug__in=adopted).exclude(tenant__in=done).values("tenant")
+    opened = grants.exclude(live_at=None).exclude(tenant__in=unready)
     models: dict[str, set[str]] = defaultdict(set)
-    for slug, model, ended_at in grants.exclude(live_at=None).values_list("tenant__slug", "model__name", "ended_at"):
+    for slug, model, ended_at in opened.values_list("tenant__slug", "model__name", "ended_at"):
         models[slug].update([] if ended_at else [model])
     return Wanted(
         pool_models=tuple(pool_models(gateway).values_list("name", flat=True)),

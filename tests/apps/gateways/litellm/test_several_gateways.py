@@ -1,0 +1,232 @@
+"""A LiteLLM gateway beside the built-in one. No real LiteLLM runs here."""
+
+import json
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+from django.core.exceptions import ValidationError
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import Pool
+from apps.catalog.services.pools import change_pool
+from apps.common.errors import Unavailable
+from apps.gateways import tasks
+from apps.gateways.drivers.litellm import master_keys
+from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
+from apps.gateways.models import BUILTIN, Key, LiteLLM
+from apps.gateways.services import gateways, key_states, keys
+from apps.gateways.wanted import wanted_snapshot
+from apps.jobs.models import Job
+from apps.lifecycle.rotation import rotate_tenant
+from apps.salts import services as salts
+from apps.tenants.models import Grant
+from tenancy_admin.stack.ports import free_port
+from tests.stack.upstream import serving
+from tests.support.factories import make_litellm, make_pool, make_tenant, run_jobs
+
+
+@pytest.fixture
+def dead(db, use_vault, vault):
+    """A gateway whose one proxy is down."""
+    use_vault(vault)
+    version = master_keys.write("edge", "sk-master")
+    return make_litellm(proxies=[f"http://127.0.0.1:{free_port()}"], master_key_version=version)
+
+
+def stored_key(tenant, digest, **fields):
+    values = {"name": digest, "created_by": tenant.owners[0], "expires_at": timezone.now() + timedelta(days=1)}
+    return Key.objects.create(tenant=tenant, digest=digest, **values | fields)
+
+
+def test_each_gateway_is_told_only_of_its_own_pools_tenants_and_keys(db):
+    edge = make_litellm()
+    alpha, beta = make_tenant(), make_tenant("beta", pool=make_pool("far", gateway=edge))
+    stored_key(alpha, "near")
+    stored_key(beta, "far", gateway=edge)
+    stored_key(beta, "pending", gateway=edge, pending=True)
+    stored_key(beta, "revoked", gateway=edge, revoked_at=timezone.now())
+
+    def outline(name):
+        snapshot = wanted_snapshot(name)
+        return set(snapshot.pools), set(snapshot.tenants), set(snapshot.keys), snapshot.revoked
+
+    assert outline(BUILTIN) == ({"shared"}, {"_canary", "alpha"}, {"near"}, set())
+    assert outline("edge") == ({"far"}, {"_canary", "beta"}, {"far"}, {"pending", "revoked"})
+
+
+def test_teams_not_yet_adopted_get_a_scope_that_is_nobody_elses_or_none(dead, operator):
+    tenant = make_tenant(pool=make_pool(gateway=dead))
+    others = {str(salts.ensure_salt(scope).scope_id) for scope in (salts.scope_for(), salts.scope_for(tenant=tenant))}
+
+    gateways.change_gateway(operator, dead, unadopted="salt")
+    snapshot = wanted_snapshot("edge")
+    assert {each.salt.scope for each in snapshot.tenants.values()} == others
+    assert snapshot.unadopted_salt.scope not in others
+
+    gateways.change_gateway(operator, dead, unadopted="refuse")
+    assert wanted_snapshot("edge").unadopted_salt is None
+
+
+def test_one_gateways_outage_holds_up_only_its_own_tenants(platform, dead, security, operator, client_for):
+    stuck = make_tenant("stuck", pool=make_pool("far", gateway=dead), live=False)
+
+    tenant = platform.provision()
+    key = platform.key(tenant)
+    rotation = rotate_tenant(security, tenant, "Routine.")
+    run_jobs()
+
+    assert platform.call(key).status_code == 200
+    assert Job.objects.get(pk=rotation.pk).state == "done"
+    assert not stuck.grants.live().exists()
+    held_up = Job.objects.exclude(state="done")
+    assert set(held_up.values_list("subject", "state")) == {
+        (stuck.job_subject, "retrying"),
+        ("gateway edge", "retrying"),
+    }
+    for url in (dead.get_absolute_url(), reverse("gateway"), reverse("litellm-preview", args=["edge"])):
+        assert "is not answering" in client_for(operator).get(url).text
+
+
+def test_an_installation_with_only_litellm_does_not_miss_a_built_in_replica(dead, redis_client, operator, client_for):
+    make_tenant(pool=make_pool(gateway=dead))
+
+    run_jobs("push_config")
+
+    assert Job.objects.filter(subject="gateways").exclude(state="done").count() == 0
+    assert "No gateway replica" not in client_for(operator).get(reverse("home")).text
+
+
+def test_the_timer_compares_only_after_a_change_or_a_while(db, redis_client):
+    edge = make_litellm()
+    pool = make_pool(gateway=edge)
+
+    def starts_a_comparison(minutes_ago=0):
+        LiteLLM.objects.update(compared_at=timezone.now() - timedelta(minutes=minutes_ago))
+        tasks.reconcile()
+        tasks.reconcile()
+        return Job.objects.filter(subject=edge.job_subject).delete()[0]
+
+    LiteLLM.objects.update(compared_digest=fingerprint(wanted_state(edge)))
+    assert (starts_a_comparison(), starts_a_comparison(minutes_ago=6)) == (0, 1)
+    make_tenant(pool=pool)
+    assert starts_a_comparison() == 1
+
+
+def test_a_key_that_litellm_cannot_take_is_void_and_its_owner_learns_no_address(dead, redis_client, api_for):
+    tenant = make_tenant(pool=make_pool(gateway=dead))
+
+    reply = api_for(tenant.owners[0]).post(reverse("api:key-list", args=["alpha"]), {"name": "production"})
+
+    assert reply.status_code == 503
+    assert "127.0.0.1" not in reply.text
+    assert [key.state for key in tenant.keys.all()] == ["void"]
+    assert not wanted_snapshot("edge").keys
+
+
+def test_a_key_whose_request_died_is_voided_in_time(db):
+    edge = make_litellm()
+    tenant = make_tenant(pool=make_pool(gateway=edge))
+    stored_key(tenant, "fresh", gateway=edge, pending=True)
+    stored_key(tenant, "left", gateway=edge, pending=True, created_at=timezone.now() - timedelta(hours=1))
+
+    key_states.void_abandoned(edge)
+
+    assert {key.name: key.state for key in tenant.keys.all()} == {"fresh": "pending", "left": "void"}
+
+
+def test_a_tenant_behind_two_gateways_says_which_one_a_key_is_for(dead, redis_client, client_for):
+    tenant, far = make_tenant(), make_pool("far", gateway=dead, models=("big",))
+    now, owner = timezone.now(), tenant.owners[0]
+    Grant.objects.create(
+        tenant=tenant,
+        model=far.served_models.get(),
+        pool=far,
+        request_number=0,
+        live_at=now,
+        expires_at=now + timedelta(days=1),
+    )
+
+    for name in ("", "elsewhere"):
+        with pytest.raises(ValidationError, match="Choose among: builtin, edge"):
+            keys.create_key(owner, tenant, name="production", gateway=name)
+    assert keys.create_key(owner, tenant, name="production", gateway=BUILTIN).key.gateway is None
+    with pytest.raises(Unavailable):
+        keys.create_key(owner, tenant, name="batch", gateway="edge")
+    for page in ("key-create", "tenant-keys", "tenant"):
+        assert dead.url in client_for(owner).get(reverse(page, args=["alpha"])).text
+
+
+def test_a_shared_pool_on_an_old_engine_is_refused_behind_litellm_with_the_reason(db, operator):
+    edge = make_litellm()
+    with pytest.raises(ValidationError, match=r"needs vLLM 0\.30\.0"):
+        change_pool(operator, make_pool("old", version="0.29.0"), gateway=edge)
+    dedicated = make_pool("own", boundary=Boundary.OWN_PROCESS, version="0.29.0")
+    assert change_pool(operator, dedicated, gateway=edge).gateway == edge
+
+    # Its engine was downgraded after it was registered.
+    with pytest.raises(ValidationError, match=r"needs vLLM 0\.30\.0"):
+        make_tenant(pool=make_pool("downgraded", gateway=edge, version="0.29.0"))
+
+
+def test_a_pool_with_tenants_cannot_slip_behind_another_gateway_unchecked(db, operator, api_for):
+    make_litellm()
+    make_tenant()
+
+    reply = api_for(operator).patch(reverse("api:pool-detail", args=["shared"]), {"gateway": "edge"})
+
+    assert "Move them first" in reply.json()["gateway"][0]
+    assert Pool.objects.get().gateway is None
+
+
+def answering(status, body):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    return serving(Handler)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "message"),
+    [
+        (200, "<html>Sign in</html>", "unexpected reply to /health/readiness/details"),
+        (200, json.dumps({"db": "connected"}), "unexpected reply to /v2/team/list"),
+        (200, json.dumps({"db": "Not connected"}), "has no database"),
+        (401, "Received API key: sk-master", "refuses the master key"),
+        (500, "Received API key: sk-master", "with status 500"),
+    ],
+)
+def test_a_proxy_that_cannot_be_managed_is_not_registered(db, operator, api_for, status, body, message):
+    with answering(status, body) as address:
+        values = {"proxies": [f"http://{address}"], "url": "https://llm.example.com", "unadopted": "refuse"}
+        reply = api_for(operator).post(
+            reverse("api:litellm-list"), values | {"name": "edge", "master_key": "sk-master"}, format="json"
+        )
+
+    assert (reply.status_code, LiteLLM.objects.count()) == (400, 0)
+    assert message in reply.text
+    assert "sk-master" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("name", "builtin"),
+        ("name", "Not a slug"),
+        ("proxies", []),
+        ("proxies", ["litellm:4000"]),
+        ("url", "https://user:secret@llm.example.com"),
+        ("master_key", "sk-with space"),
+        ("unadopted", ""),
+    ],
+)
+def test_bad_input_is_refused_beside_its_field(db, operator, field, value):
+    sound = {"name": "edge", "proxies": ["http://127.0.0.1:9"], "url": "https://llm.example.com"}
+    with pytest.raises(ValidationError) as raised:
+        gateways.register_gateway(operator, **sound | {"master_key": "sk-master", "unadopted": "refuse", field: value})
+    assert list(raised.value.message_dict) == [field]
