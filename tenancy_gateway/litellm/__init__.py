@@ -1,4 +1,4 @@
-"""The plug-in that runs inside LiteLLM. Only `hooks` and `safety` import LiteLLM.
+"""The plug-in that runs inside LiteLLM. Only `hooks` and `inspection` import LiteLLM.
 
     caller -> front -> LiteLLM (its keys, guardrails, router and logs) -> door -> engine
 

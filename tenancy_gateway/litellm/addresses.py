@@ -8,12 +8,13 @@ from tenancy_gateway.snapshot import Snapshot
 _THIS_HOST = ("localhost", "0.0.0.0", "::1")
 
 
-def pool_at(snapshot: Snapshot, address: object) -> str | None:
+def pool_at(snapshot: Snapshot, address: object, *, or_below: bool = False) -> str | None:
+    """With `or_below`, also a pool that a longer path would reach."""
     if not isinstance(address, str) or not (place := _place(address)):
         return None
     for name, pool in snapshot.pools.items():
         for endpoint in filter(None, map(_place, pool.endpoints)):
-            if place.startswith(endpoint):
+            if place.startswith(endpoint) or (or_below and endpoint.startswith(place)):
                 return name
     return None
 

@@ -67,10 +67,11 @@ class TenantCall(Call):
 class UnadoptedCall(TenantCall):
     """With a key that only LiteLLM knows. It gets the rules and a salt; LiteLLM limits it and logs it."""
 
-    def __init__(self, replica: Replica, route: str, started: float, owner: str, pool: str) -> None:
+    def __init__(self, replica: Replica, route: str, started: float, owner: str, pool: str, deployment: str) -> None:
         super().__init__(replica, route, started)
         self._owner = owner
         self._pool = pool
+        self._deployment = deployment
 
     async def admit(self) -> dict[str, str]:
         return {}
@@ -91,4 +92,7 @@ class UnadoptedCall(TenantCall):
         self.caller = Caller(KeyConfig(f"unadopted {self._owner}", tenant=""), TenantConfig(reference))
 
     def _pool_for(self, model: str) -> tuple[str, PoolConfig]:
+        # LiteLLM checked the key against the deployment, and `extra_body` can name another model after that.
+        if model not in (self._deployment, self._deployment.partition("/")[2]):
+            raise denied(404, "model_not_found", "That model does not exist, or this key may not use it.")
         return self._pool, self._snapshot.pools[self._pool]

@@ -59,8 +59,11 @@ class Front:
             visit.refuse(refusal)
             await reply.refuse()
         except Exception:
-            reply.note_failure()
-            raise
+            # Some of LiteLLM's routes let the hook's refusal escape.
+            if not visit.refusal or reply.has_begun:
+                reply.note_failure()
+                raise
+            await reply.refuse()
         finally:
             visits.current.reset(token)
             self._worker.door.void_passes(visit)

@@ -6,10 +6,9 @@ from typing import Any
 
 import litellm
 from litellm.integrations.custom_logger import CustomLogger
-from litellm.litellm_core_utils.credential_accessor import CredentialAccessor
 from litellm.proxy import proxy_server
 
-from tenancy_gateway.litellm import bundle, safety, steering
+from tenancy_gateway.litellm import bundle, inspection, steering
 from tenancy_gateway.litellm import visit as visits
 from tenancy_gateway.litellm.front import Front
 from tenancy_gateway.litellm.worker import Worker
@@ -31,7 +30,9 @@ class Plugin(CustomLogger):
         """Runs before each attempt, so it also sees aliases, retries, fallbacks and pass-through to a deployment."""
         visit, options = visits.current.get(), dict(kwargs)
         try:
-            changed = steering.steer(_worker, visit, getattr(call_type, "value", ""), _address(kwargs), options)
+            changed = steering.steer(
+                _worker, visit, getattr(call_type, "value", ""), inspection.address(kwargs), options
+            )
         except Refusal as refusal:
             if visit:
                 visit.refuse(refusal)
@@ -43,15 +44,8 @@ class Plugin(CustomLogger):
         return [name for name in model_names if not name.startswith(bundle.MODEL_PREFIX)]
 
 
-def _address(options: dict[str, Any]) -> object:
-    # LiteLLM fills in a named credential only after the hook.
-    name = options.get("litellm_credential_name")
-    options = (CredentialAccessor.get_credential_values(name) if name else {}) | options
-    return options.get("base_url") or options.get("api_base")
-
-
 plugin = Plugin()
-_worker = Worker(version("litellm"), lambda snapshot: safety.first_problem(plugin, snapshot))
+_worker = Worker(version("litellm"), lambda snapshot: inspection.first_problem(plugin, snapshot))
 # The app has started by the time it loads callbacks, so it is too late for `add_middleware`.
 _router = proxy_server.app.router
-_router.middleware_stack = Front(_router.middleware_stack, _worker, lambda: proxy_server.master_key)
+_router.middleware_stack = Front(_router.middleware_stack, _worker, inspection.master_key)

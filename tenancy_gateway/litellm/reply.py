@@ -27,11 +27,13 @@ class Reply:
         self._send = send
         self._events: EventStream | None = None
         self._is_replaced = False
+        self.has_begun = False
 
     async def send(self, message: asgi.Message) -> None:
         visit = self._visit
         if self._is_replaced:
             return
+        self.has_begun = True
         if not visit.calls and not visit.refusal:
             await self._send(message)
         elif message["type"] == "http.response.start":
@@ -47,7 +49,7 @@ class Reply:
     async def refuse(self) -> None:
         visit = self._visit
         if refusal := visit.refusal:
-            self._is_replaced = True
+            self._is_replaced = self.has_begun = True
             self._finish(refusal.status, refusal.outcome, refusal.code)
             headers = visit.reply_headers | refusal.headers
             await asgi.send_json(self._send, refusal.status, refusal.body(visit.route), headers)

@@ -48,7 +48,8 @@ def steer(worker: Worker, visit: Visit | None, call_type: str, address: object, 
     worker.check_open()
     if visit is None or visit.is_over or not visit.digest or call_type not in _ROUTES:
         raise denied(403, "route_closed", "This route is closed for this model.")
-    token = worker.door.issue_pass(visit, _call(worker, snapshot, visit, visit.route or _ROUTES[call_type], pool))
+    call = _call(worker, snapshot, visit, visit.route or _ROUTES[call_type], pool, str(options.get("model")))
+    token = worker.door.issue_pass(visit, call)
     # A client that the router made has the engine's address built in.
     for name in ("client", "base_url"):
         options.pop(name, None)
@@ -58,7 +59,7 @@ def steer(worker: Worker, visit: Visit | None, call_type: str, address: object, 
     return True
 
 
-def _call(worker: Worker, snapshot: Snapshot, visit: Visit, route: str, pool: str | None) -> TenantCall:
+def _call(worker: Worker, snapshot: Snapshot, visit: Visit, route: str, pool: str | None, model: str) -> TenantCall:
     call, visit.waiting = visit.waiting, None
     if call:
         return call
@@ -67,7 +68,7 @@ def _call(worker: Worker, snapshot: Snapshot, visit: Visit, route: str, pool: st
     elif pool:
         worker.count_unadopted(visit.team)
         owner = f"team {visit.team}" if visit.team else f"key {visit.digest}"
-        call = UnadoptedCall(worker.replica, route, visit.started, owner, pool)
+        call = UnadoptedCall(worker.replica, route, visit.started, owner, pool, model)
     else:
         raise denied(404, "model_not_found", "That model does not exist, or this key may not use it.")
     visit.add(call)

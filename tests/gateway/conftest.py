@@ -17,7 +17,7 @@ def shared_rig(tmp_path_factory, vault):
 @pytest.fixture
 def rig(shared_rig):
     """Two running replicas, with nothing configured."""
-    shared_rig.pools, shared_rig.tenants, shared_rig.keys = {}, {}, {}
+    shared_rig.clear()
     return shared_rig
 
 

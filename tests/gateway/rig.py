@@ -30,6 +30,15 @@ from tests.support.servers import free_port
 
 MODEL = "smol"
 CHAT = {"model": MODEL, "messages": [{"role": "user", "content": "Hello"}]}
+# A valid request for each route that takes a salt on both gateways.
+BODIES = {
+    routes.CHAT: CHAT,
+    routes.COMPLETIONS: {"model": MODEL, "prompt": "Hello"},
+    routes.RESPONSES: {"model": MODEL, "input": "Hello"},
+    routes.MESSAGES: CHAT | {"max_tokens": 16},
+    routes.EMBEDDINGS: {"model": MODEL, "input": "Hello"},
+}
+RERANK = {"model": MODEL, "query": "Hello", "documents": ["a"]}
 # The recording upstream's answer costs 36 x 0.01 + 64 x 0.005 + 10 x 0.032, which is exactly 1.
 RATE = Rate(input=Decimal(10_000), cached_input=Decimal(5_000), output=Decimal(32_000))
 
@@ -125,6 +134,9 @@ class Replica:
 
 
 class Rig:
+    # Those that the gateway serves besides ours.
+    other_models = frozenset()
+
     def __init__(self, folder, redis_server, vault):
         self.name = f"gateway-{secrets.token_hex(4)}"
         self.folder = folder
@@ -133,7 +145,7 @@ class Rig:
         self.mount = vault.mount
         self.replicas = []
         self.version = 0
-        self.pools, self.tenants, self.keys = {}, {}, {}
+        self.clear()
         self.role_id, secret_id = vault.approle("gateway")
         self.secret_id_file = folder / "secret-id"
         self.secret_id_file.write_text(secret_id)
@@ -152,6 +164,11 @@ class Rig:
         for replica in self.replicas:
             replica.kill()
         self.redis.close()
+
+    def clear(self):
+        self.pools, self.tenants, self.keys = {}, {}, {}
+        # The snapshot's other fields.
+        self.settings = {}
 
     def launch(self, *flags):
         replica = Replica(self, self.folder / f"replica-{len(self.replicas)}", *flags)
@@ -202,7 +219,8 @@ class Rig:
         self.pools[name] = msgspec.structs.replace(self.pools[name], **changes)
 
     def snapshot(self):
-        return Snapshot(self.name, self.version, "UTC", dict(self.pools), dict(self.tenants), dict(self.keys))
+        parts = dict(self.pools), dict(self.tenants), dict(self.keys)
+        return Snapshot(self.name, self.version, "UTC", *parts, **self.settings)
 
     def publish(self):
         self.version += 1
@@ -214,7 +232,8 @@ class Rig:
     def apply(self, *, secrets_too=True):
         """Publishes, and reads it back from every replica that holds a lease."""
         self.publish()
-        salts = {each.salt.scope: each.salt.version for each in self.tenants.values() if each.salt}
+        references = [self.settings.get("unadopted_salt"), *(each.salt for each in self.tenants.values())]
+        salts = {each.scope: each.version for each in references if each}
         keys = {name: pool.engine_key_version for name, pool in self.pools.items() if pool.engine_key_version}
 
         def is_applied(lease):

@@ -10,6 +10,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 64}}
 ANSWER = {"choices": [{"index": 0, "message": {"role": "assistant", "content": "Hi"}}], "usage": USAGE}
+_OTHER_ANSWERS = {
+    "/v1/completions": {"choices": [{"index": 0, "text": "Hi"}], "usage": USAGE},
+    "/v1/embeddings": {"data": [{"index": 0, "object": "embedding", "embedding": [0.5]}], "usage": USAGE},
+    "/v1/rerank": {"results": [{"index": 0, "relevance_score": 0.5}], "usage": USAGE},
+    "/v1/responses": {
+        "id": "resp_1",
+        "created_at": 1,
+        "output": [],
+        "usage": {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110},
+    },
+    "/v1/messages": {"type": "message", "content": [], "usage": {"input_tokens": 100, "output_tokens": 10}},
+}
 DONE = b"data: [DONE]\n\n"
 
 
@@ -32,6 +44,11 @@ class Received:
     @property
     def body(self):
         return json.loads(self.raw)
+
+    @property
+    def asked(self):
+        """The body without `"stream": false`, which LiteLLM spells out."""
+        return {name: value for name, value in self.body.items() if (name, value) != ("stream", False)}
 
 
 class Exchange(BaseHTTPRequestHandler):
@@ -86,7 +103,7 @@ def answer(exchange):
     if b'"stream":true' in exchange.received.raw:
         exchange.stream(token("Hi"), event({"choices": [], "usage": USAGE}), DONE)
     else:
-        exchange.reply(ANSWER)
+        exchange.reply(_OTHER_ANSWERS.get(exchange.path, ANSWER))
 
 
 def answer_when_let_go(exchange):

@@ -1,0 +1,218 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from tenancy_gateway import routes, spend
+from tenancy_gateway.limits import billing
+from tenancy_gateway.record import Outcome
+from tenancy_gateway.snapshot import Limits, Probe, key_digest
+from tests.gateway.rig import MODEL, error_code, eventually
+from tests.gateway.upstream import answer_when_let_go
+
+
+@pytest.fixture
+def limited(rig, pool):
+    def add(budget_stops=True, **limits):
+        tenant = rig.add_tenant(pool, limits=Limits(**limits), budget_stops=budget_stops)
+        rig.apply()
+        return tenant
+
+    return add
+
+
+@pytest.fixture
+def month():
+    return billing.month_of(datetime.now(UTC), "UTC")
+
+
+def edit_state(rig, tenant, statement):
+    script = f"""
+        local state = cmsgpack.unpack(redis.call('GET', KEYS[1]))
+        {statement}
+        redis.call('SET', KEYS[1], cmsgpack.pack(state))
+    """
+    rig.redis.eval(script, 1, f"tenancy:limits:{spend.subject(tenant.slug)}")
+
+
+def age_the_minute(rig, tenant, seconds):
+    """Moves the tenant's counts into the past, in place of waiting."""
+    edit_state(rig, tenant, f"for i, second in ipairs(state.seconds) do state.seconds[i] = second - {seconds} end")
+
+
+def test_a_burst_over_two_replicas_gets_exactly_the_limit(rig, limited, upstream):
+    tenant = limited(requests_per_minute=25)
+
+    with ThreadPoolExecutor(16) as threads:
+        statuses = threads.map(lambda replica: replica.chat(tenant.key).status_code, rig.replicas * 30)
+
+    assert Counter(statuses) == {200: 25, 429: 35}
+    assert len(upstream.received) == 25
+
+
+def test_a_refusal_says_which_limit_and_for_how_long(gateway, limited):
+    tenant = limited(requests_per_minute=2)
+
+    first, second, refused = (gateway.chat(tenant.key) for _ in range(3))
+
+    assert [each.headers["x-ratelimit-remaining-requests"] for each in (first, second, refused)] == [
+        "1",
+        "0",
+        "0",
+    ]
+    assert error_code(refused) == (429, "requests_limit_exceeded")
+    assert "tenant has reached its limit of 2 requests a minute" in refused.text
+    assert refused.headers["X-Tenancy-Limit"] == "tenant.requests"
+    assert refused.headers["x-ratelimit-limit-requests"] == "2"
+    assert 1 <= int(refused.headers["Retry-After"]) <= 60
+    assert gateway.record(refused).outcome == Outcome.THROTTLED
+    assert gateway.request("GET", routes.MODELS, tenant.key).status_code == 429
+
+
+def test_the_minute_slides(rig, gateway, limited):
+    tenant = limited(requests_per_minute=2)
+    assert gateway.chat(tenant.key).ok
+    age_the_minute(rig, tenant, 30)
+    assert gateway.chat(tenant.key).ok
+    assert int(gateway.chat(tenant.key).headers["Retry-After"]) <= 30
+
+    age_the_minute(rig, tenant, 30)
+
+    assert [gateway.chat(tenant.key).status_code for _ in range(2)] == [200, 429]
+
+
+def test_a_key_can_be_tighter_and_a_new_key_resets_nothing(rig, gateway, limited):
+    tenant = limited(requests_per_minute=3)
+    tight = rig.add_key(tenant.slug, limits=Limits(requests_per_minute=1))
+    rig.apply()
+
+    assert gateway.chat(tight).ok
+    assert gateway.chat(tight).headers["X-Tenancy-Limit"] == "key.requests"
+    # The refused call took nothing from the tenant.
+    assert [gateway.chat(tenant.key).status_code for _ in range(3)] == [200, 200, 429]
+    new = rig.add_key(tenant.slug, limits=Limits(requests_per_minute=100))
+    rig.apply()
+    assert gateway.chat(new).headers["X-Tenancy-Limit"] == "tenant.requests"
+
+
+def test_tokens_count_as_the_engine_reported_them(gateway, limited):
+    tenant = limited(tokens_per_minute=220)
+    # Estimated at over 1,000 tokens, but the engine counts 110 for every call.
+    long = [{"role": "user", "content": "word " * 1000}]
+
+    statuses = [gateway.chat(tenant.key, messages=long).status_code for _ in range(2)]
+
+    assert statuses == [200, 200]
+    assert error_code(gateway.chat(tenant.key)) == (429, "tokens_limit_exceeded")
+
+
+def test_an_open_request_holds_its_estimate(rig, limited, upstream):
+    tenant = limited(tokens_per_minute=1000)
+    upstream.respond = answer_when_let_go
+    with ThreadPoolExecutor() as threads:
+        threads.submit(rig.replicas[0].chat, tenant.key, messages=[{"role": "user", "content": "word " * 1000}])
+        eventually(lambda: upstream.received)
+
+        refused = rig.replicas[1].chat(tenant.key)
+        upstream.let_go.set()
+
+    assert error_code(refused) == (429, "tokens_limit_exceeded")
+
+
+def test_concurrent_requests_are_counted_across_replicas(rig, limited, upstream):
+    tenant = limited(concurrent_requests=2)
+    upstream.respond = answer_when_let_go
+    with ThreadPoolExecutor() as threads:
+        held = [threads.submit(replica.chat, tenant.key) for replica in rig.replicas]
+        eventually(lambda: len(upstream.received) == 2)
+
+        refusals = {error_code(replica.chat(tenant.key)) for replica in rig.replicas}
+        upstream.let_go.set()
+
+    assert refusals == {(429, "concurrent_limit_exceeded")}
+    assert all(each.result().ok for each in held)
+    assert rig.replicas[0].chat(tenant.key).ok
+
+
+def test_a_dead_replicas_open_requests_lapse(rig, gateway, limited):
+    tenant = limited(concurrent_requests=1)
+    assert gateway.chat(tenant.key).ok
+    now = rig.redis.time()[0]
+
+    edit_state(rig, tenant, f"state.open.dead = {{count = 1, lapses = {now + 600}}}")
+    assert gateway.chat(tenant.key).status_code == 429
+    edit_state(rig, tenant, f"state.open.dead.lapses = {now}")
+    assert gateway.chat(tenant.key).ok
+
+
+def test_a_long_request_keeps_its_place(rig, gateway, limited, upstream):
+    tenant = limited(concurrent_requests=1)
+    upstream.respond = answer_when_let_go
+    with ThreadPoolExecutor() as threads:
+        threads.submit(gateway.chat, tenant.key)
+        eventually(lambda: upstream.received)
+
+        edit_state(rig, tenant, "state.open = {}")
+
+        # A listing takes a place too, and is not held by the engine.
+        eventually(lambda: rig.replicas[1].request("GET", routes.MODELS, tenant.key).status_code == 429)
+        upstream.let_go.set()
+
+
+def test_a_budget_stops_every_replica_until_it_is_topped_up(rig, gateway, limited, month):
+    tenant = limited(monthly_budget=Decimal("1.5"))
+    assert [gateway.chat(tenant.key, stream=stream).status_code for stream in (False, True)] == [200, 200]
+    eventually(lambda: spend.read(rig.redis, tenant.slug, month) == 2)
+
+    for replica in rig.replicas:
+        refused = replica.chat(tenant.key)
+        assert error_code(refused) == (429, "budget_exceeded")
+        assert replica.record(refused).outcome == Outcome.OVER_BUDGET
+        assert int(refused.headers["Retry-After"]) > 0
+
+    rig.change_tenant(tenant, limits=Limits(monthly_budget=Decimal(10)))
+    rig.apply()
+    assert gateway.chat(tenant.key).ok
+
+
+def test_a_budget_can_only_warn(gateway, limited):
+    tenant = limited(monthly_budget=Decimal(1), budget_stops=False)
+
+    responses = [gateway.chat(tenant.key) for _ in range(2)]
+
+    assert [(each.ok, each.headers.get("X-Tenancy-Budget")) for each in responses] == [
+        (True, None),
+        (True, "exceeded"),
+    ]
+
+
+def test_a_key_can_have_its_own_budget(rig, gateway, tenant, month):
+    key = rig.add_key(tenant.slug, limits=Limits(monthly_budget=Decimal(1)))
+    rig.apply()
+
+    assert gateway.chat(key).ok
+    assert gateway.chat(key).headers["X-Tenancy-Limit"] == "key.budget"
+    assert gateway.chat(tenant.key).ok
+    assert spend.read(rig.redis, tenant.slug, month, key=rig.keys[key_digest(key)].id) == 1
+
+
+def test_the_portal_can_raise_and_correct_the_spend(rig, gateway, limited, month):
+    tenant = limited(monthly_budget=Decimal(2_000_000))
+
+    spend.raise_to(rig.redis, tenant.slug, month, Decimal("2000000.01"))
+    spend.raise_to(rig.redis, tenant.slug, month, Decimal(5))
+    assert gateway.chat(tenant.key).status_code == 429
+
+    spend.set_to(rig.redis, tenant.slug, month, Decimal("0.25"))
+    assert gateway.chat(tenant.key).ok
+    eventually(lambda: spend.read(rig.redis, tenant.slug, month) == Decimal("1.25"))
+
+
+def test_a_probe_stays_off_limits_and_budgets(rig, gateway, limited, pool):
+    tenant = limited(requests_per_minute=1, monthly_budget=Decimal(1))
+    probe_key = rig.add_key(tenant.slug, probe=Probe(pool, (MODEL,)))
+    rig.apply()
+
+    assert all(gateway.chat(key).ok for key in (probe_key, probe_key, tenant.key, probe_key))
