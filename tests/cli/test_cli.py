@@ -39,6 +39,8 @@ def cli(tmp_path):
         (["up", "--portal-url", "https://a.test/path"], "must look like https://HOST"),
         (["up", "--vllm", "http://127.0.0.1:1"], "goes with --demo"),
         (["up", "--demo", "--vllm", "127.0.0.1:1"], "must be a URL"),
+        (["up", "--litellm", ""], "must be a command"),
+        (["up", "--litellm", "./no-such-litellm --debug"], "is not a program"),
         (["audit-verify"], "No installation found"),
         (["run", "worker"], "No installation found"),
     ],
@@ -68,6 +70,15 @@ def test_an_installation_is_a_demo_or_not_for_life(cli, tmp_path, demo, flags, h
         result = cli(*arguments)
         assert result.returncode == 1
         assert f"{tmp_path} {hint}" in result.stderr
+
+
+def test_a_folder_keeps_the_gateway_that_it_was_made_with(cli, tmp_path):
+    Installation(demo=False, litellm=True).save(tmp_path / "installation.json")
+
+    result = cli("up", "--data-dir", tmp_path)
+
+    assert result.returncode == 1
+    assert "was made with --litellm" in result.stderr
 
 
 def test_a_vllm_that_does_not_answer_is_named_at_once(cli):

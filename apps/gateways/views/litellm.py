@@ -21,7 +21,7 @@ from apps.tenants.models import Grant
 
 class Register(FormPage):
     title = "Register a LiteLLM gateway"
-    intro = "It needs its database. Nothing in it changes until a tenant goes live on a pool behind it."
+    intro = "It needs its database. If it has teams already, start by only observing."
     permission = Permission.MANAGE_POOLS
     form_class = RegisterForm
     submit_label = "Register gateway"

@@ -111,7 +111,9 @@ class Edge:
         return reply.json()
 
     def call(self, key, prompt="Hello", *, proxy=0, model=None):
-        body = {"model": model or self.engine.model, "messages": [{"role": "user", "content": prompt}], "max_tokens": 1}
+        # As the system message, or every call would begin with the template's own, and find that in the cache.
+        messages = [{"role": "system", "content": prompt}, {"role": "user", "content": "Hello"}]
+        body = {"model": model or self.engine.model, "messages": messages, "max_tokens": 1}
         with local_session() as session:
             headers = {"Authorization": f"Bearer {key}"}
             return session.post(self.proxies[proxy].url + routes.CHAT, json=body, headers=headers, timeout=60)

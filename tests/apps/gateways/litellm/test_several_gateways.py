@@ -74,11 +74,12 @@ def test_one_gateways_outage_holds_up_only_its_own_tenants(platform, dead, secur
     stuck = make_tenant("stuck", pool=make_pool("far", gateway=dead), live=False)
 
     tenant = platform.provision()
-    key = platform.key(tenant)
+    new = keys.create_key(tenant.owners[0], tenant, name="production")
+    assert keys.apply_now(new.key)
     rotation = rotate_tenant(security, tenant, "Routine.")
     run_jobs()
 
-    assert platform.call(key).status_code == 200
+    assert platform.call(new.secret).status_code == 200
     assert Job.objects.get(pk=rotation.pk).state == "done"
     assert not stuck.grants.live().exists()
     held_up = Job.objects.exclude(state="done")
