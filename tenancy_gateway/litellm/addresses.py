@@ -1,11 +1,21 @@
 """Tells whether an address that LiteLLM is about to call belongs to one of our pools."""
 
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 from tenancy_gateway.snapshot import Snapshot
 
 _THIS_HOST = ("localhost", "0.0.0.0", "::1")
+# The providers through which LiteLLM is pointed at a vLLM server.
+_SELF_HOSTED = ("hosted_vllm", "vllm", "openai", "openai_like", "custom_openai", "text-completion-openai")
+
+
+def self_hosting_provider(options: dict[str, Any]) -> str:
+    """The provider of an attempt with these options, or empty if it cannot be vLLM."""
+    prefix, slash, _ = str(options.get("model", "")).partition("/")
+    provider = options.get("custom_llm_provider") or (prefix if slash else "openai")
+    return provider if provider in _SELF_HOSTED else ""
 
 
 def pool_at(snapshot: Snapshot, address: object, *, or_below: bool = False) -> str | None:

@@ -54,6 +54,8 @@ class Front:
         reply = Reply(visit, send)
         token = visits.current.set(visit)
         try:
+            if (snapshot := self._worker.snapshot) and not snapshot.observe_only:
+                self._worker.check_path(path)
             await self._serve(visit, scope, receive, reply)
         except Refusal as refusal:
             visit.refuse(refusal)

@@ -8,7 +8,7 @@ from litellm.litellm_core_utils.credential_accessor import CredentialAccessor
 from litellm.proxy import proxy_server
 from litellm.proxy.pass_through_endpoints import pass_through_endpoints
 
-from tenancy_gateway.litellm import safety
+from tenancy_gateway.litellm import addresses, safety
 from tenancy_gateway.snapshot import Snapshot
 
 
@@ -21,14 +21,18 @@ def address(options: dict[str, Any]) -> object:
     # LiteLLM fills in a named credential only after the hook.
     name = options.get("litellm_credential_name")
     options = (CredentialAccessor.get_credential_values(name) if name else {}) | options
-    return options.get("base_url") or options.get("api_base")
+    if named := options.get("base_url") or options.get("api_base"):
+        return named
+    if provider := addresses.self_hosting_provider(options).upper():
+        return litellm.api_base or os.getenv(f"{provider}_BASE_URL") or os.getenv(f"{provider}_API_BASE")
+    return None
 
 
-def first_problem(plugin: object, snapshot: Snapshot) -> str:
+def examine(plugin: object, snapshot: Snapshot) -> safety.Finding:
     try:
-        return next(safety.problems(_setup(plugin), snapshot), "")
+        return safety.examine(_setup(plugin), snapshot)
     except (AttributeError, KeyError, TypeError) as error:
-        return f"The plug-in cannot read the settings of this version of LiteLLM ({type(error).__name__})"
+        return safety.Finding(f"The plug-in cannot read this LiteLLM version's settings ({type(error).__name__})")
 
 
 def _setup(plugin: object) -> safety.Setup:

@@ -23,7 +23,20 @@ class Setup(Struct, frozen=True):
     default_addresses: dict[str, str | None]
 
 
-def problems(setup: Setup, snapshot: Snapshot) -> Iterator[str]:
+class Finding(Struct, frozen=True):
+    # The first thing to mend, or empty if all is well.
+    problem: str = ""
+    # The front refuses any path that starts with one of these.
+    closed_paths: tuple[str, ...] = ()
+
+
+def examine(setup: Setup, snapshot: Snapshot) -> Finding:
+    ways_in = dict(_ways_in(setup, snapshot))
+    problems = [*_problems(setup), *ways_in.values()]
+    return Finding(problems[0], tuple(ways_in)) if problems else Finding()
+
+
+def _problems(setup: Setup) -> Iterator[str]:
     if not setup.calls_plugin:
         yield f"LiteLLM does not call the plug-in. Put {bundle.LOADER}.plugin in litellm_settings.callbacks"
     if not setup.has_master_key:
@@ -37,9 +50,15 @@ def problems(setup: Setup, snapshot: Snapshot) -> Iterator[str]:
         settable = str(each.get("configurable_clientside_auth_params"))
         if any(name in settable for name in ("api_base", "base_url", "user_config")):
             yield f"Callers can choose the address for {each['model']}. Remove configurable_clientside_auth_params"
+
+
+def _ways_in(setup: Setup, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """The start of each path that LiteLLM would forward to a pool as it is, and what to say about it."""
     for path, target in setup.pass_through.items():
         if pool := addresses.pool_at(snapshot, target, or_below=True):
-            yield f"LiteLLM's pass-through route {path} leads to the pool {pool}. Remove it"
+            yield path, f"LiteLLM's pass-through route {path} leads to the pool {pool}. Remove it"
     for name, address in setup.default_addresses.items():
         if pool := addresses.pool_at(snapshot, address, or_below=True):
-            yield f"{name} gives LiteLLM a way to the pool {pool} that skips the plug-in. Unset or rename it"
+            # As in /vllm/ and /openai_passthrough/, which take their address from the provider's variable.
+            path = "/" + name.lower().removesuffix("_api_base").removesuffix("_base_url")
+            yield path, f"{name} gives LiteLLM a way to the pool {pool} that skips the plug-in. Unset or rename it"

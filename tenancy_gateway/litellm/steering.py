@@ -20,9 +20,7 @@ _ROUTES = {
     "aembedding": routes.EMBEDDINGS,
     "arerank": routes.RERANK,
 }
-# The providers through which LiteLLM is pointed at a vLLM server.
-_SELF_HOSTED = ("hosted_vllm", "vllm", "openai", "openai_like", "custom_openai", "text-completion-openai")
-# Its response cache is common to all callers.
+# LiteLLM's response cache is common to all callers.
 NO_CACHE = {"no-cache": True, "no-store": True}
 
 
@@ -35,7 +33,8 @@ def steer(worker: Worker, visit: Visit | None, call_type: str, address: object, 
         raise refusal
     snapshot = worker.snapshot
     if snapshot is None:
-        if address and _may_be_vllm(options):
+        # Nobody can say yet which addresses are ours.
+        if address and addresses.self_hosting_provider(options):
             raise unavailable("not_serving", "This gateway replica has no current configuration.")
         return False
     pool = addresses.pool_at(snapshot, address)
@@ -74,9 +73,3 @@ def _call(worker: Worker, snapshot: Snapshot, visit: Visit, route: str, pool: st
     visit.add(call)
     call.authenticate_digest(visit.digest)
     return call
-
-
-def _may_be_vllm(options: dict[str, Any]) -> bool:
-    """Until the first snapshot, nobody can say which addresses are ours."""
-    prefix, slash, _ = str(options.get("model", "")).partition("/")
-    return (options.get("custom_llm_provider") or (prefix if slash else "openai")) in _SELF_HOSTED

@@ -17,6 +17,7 @@ from tenancy_gateway import environment
 from tenancy_gateway.channel import Lease
 from tenancy_gateway.folder import FolderInUse
 from tenancy_gateway.litellm.door import Door
+from tenancy_gateway.litellm.safety import Finding
 from tenancy_gateway.refusal import unavailable
 from tenancy_gateway.replica import Replica, Settings
 from tenancy_gateway.snapshot import Snapshot
@@ -29,7 +30,7 @@ MOST_TEAMS_COUNTED = 1000
 
 
 class Worker:
-    def __init__(self, litellm_version: str, find_problem: Callable[[Snapshot], str]) -> None:
+    def __init__(self, litellm_version: str, examine: Callable[[Snapshot], Finding]) -> None:
         """Raises SettingError, which stops LiteLLM's start."""
         gateway, log_dir = environment.require("gateway"), Path(environment.require("log_dir"))
         if not re.fullmatch(r"[\w-]+", gateway):
@@ -39,8 +40,8 @@ class Worker:
         self.door = Door(self.replica)
         self.proxy = _proxy_id(log_dir)
         self.litellm_version = litellm_version
-        self._find_problem = find_problem
-        self._problem = ""
+        self._examine = examine
+        self._finding = Finding()
         self._checked: Snapshot | None = None
         self._unadopted_calls: Counter[str] = Counter()
         # A context of its own, or the door's handlers would inherit that of whatever loaded the plug-in.
@@ -57,7 +58,11 @@ class Worker:
             return "The plug-in has stopped. Restart LiteLLM"
         if self._checked is not self.snapshot:
             self._check()
-        return self._problem
+        return self._finding.problem
+
+    def check_path(self, path: str) -> None:
+        if self.problem and path.startswith(self._finding.closed_paths):
+            self.check_open()
 
     def check_open(self) -> None:
         if self.problem:
@@ -76,18 +81,18 @@ class Worker:
 
     def _check(self) -> None:
         snapshot = self.snapshot
-        problem = self._find_problem(snapshot) if snapshot else ""
-        if problem and problem != self._problem:
-            logger.warning("%s.", problem)
-        self._checked, self._problem = snapshot, problem
+        finding = self._examine(snapshot) if snapshot else Finding()
+        if finding.problem and finding != self._finding:
+            logger.warning("%s.", finding.problem)
+        self._checked, self._finding = snapshot, finding
 
     def _annotate(self, lease: Lease) -> Lease:
         self._check()
-        is_closed = self._problem and self._checked and not self._checked.observe_only
+        is_closed = self._finding.problem and self._checked and not self._checked.observe_only
         return msgspec.structs.replace(
             lease,
             version=0 if is_closed else lease.version,
-            problem=self._problem or lease.problem,
+            problem=self._finding.problem or lease.problem,
             proxy=self.proxy,
             litellm_version=self.litellm_version,
             unadopted_calls=dict(self._unadopted_calls),

@@ -64,11 +64,19 @@ def test_a_pool_is_known_by_any_spelling_of_its_address(address, pool):
     ],
 )
 def test_an_unsafe_setting_is_named(change, named):
-    assert list(safety.problems(SAFE, SNAPSHOT)) == []
+    assert safety.examine(SAFE, SNAPSHOT) == safety.Finding()
 
-    (problem,) = safety.problems(msgspec.structs.replace(SAFE, **change), SNAPSHOT)
+    finding = safety.examine(msgspec.structs.replace(SAFE, **change), SNAPSHOT)
 
-    assert named in problem
+    assert named in finding.problem
+
+
+def test_paths_that_lead_straight_to_a_pool_are_closed_and_no_others():
+    engine = SHARED.endpoints[0]
+    routes_to = SAFE.pass_through | {"/raw": engine}
+    setup = msgspec.structs.replace(SAFE, pass_through=routes_to, default_addresses={"VLLM_API_BASE": engine})
+
+    assert safety.examine(setup, SNAPSHOT).closed_paths == ("/raw", "/vllm")
 
 
 @pytest.mark.parametrize(("version", "refused"), [("0.30.0", False), ("0.29.1", True), ("", True)])

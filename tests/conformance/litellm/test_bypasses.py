@@ -99,8 +99,9 @@ def test_a_pass_through_route_to_a_pool_closes_all_pools_until_it_is_gone(rig, g
     (lease,) = eventually(lambda: [lease for lease in rig.leases() if lease.problem])
     assert (lease.version, f"/passed leads to the pool {exposed}" in lease.problem) == (0, True)
     assert {error_code(gateway.chat(tenant.key, model=name)) for name in NAMES} == {(503, "not_serving")}
+    assert error_code(gateway.post("/passed", tenant.key, CHAT)) == (503, "not_serving")
     assert gateway.chat(tenant.key, model="provider").ok
-    assert upstream.received == []
+    assert upstream.received == rig.servers.passed_to.received == []
 
     del rig.pools[exposed]
     rig.apply()
