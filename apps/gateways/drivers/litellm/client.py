@@ -20,6 +20,10 @@ PAGE_SIZE = 100
 CONNECT_SECONDS, REPLY_SECONDS = 2, 10
 
 
+class TimedOut(Unavailable):
+    pass
+
+
 class _Keys(msgspec.Struct):
     keys: list[VirtualKey]
     total_pages: int
@@ -101,7 +105,8 @@ class Client:
                 **options,
             )
         except requests.RequestException as error:
-            raise Unavailable(
+            failure = TimedOut if isinstance(error, requests.Timeout) else Unavailable
+            raise failure(
                 f"LiteLLM at {self.url} is not answering ({type(error).__name__}). "
                 "Check that it runs and can be reached."
             ) from None

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 
-from msgspec import Struct
+import msgspec
 
 from apps.common.errors import Unavailable
 from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm import master_keys
-from apps.gateways.drivers.litellm.client import Client
+from apps.gateways.drivers.litellm.client import Client, TimedOut
 from apps.gateways.models import LiteLLM
 
 
-class ProxyReport(Struct, frozen=True):
+class ProxyReport(msgspec.Struct, frozen=True):
     url: str
     litellm_version: str = ""
     problem: str = ""
+    reachable: bool = False
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,36 @@ class Proxies:
             raise Unavailable(self.problems)
 
 
-def survey(gateway: LiteLLM) -> Proxies:
+def survey(gateway: LiteLLM, *, patient: bool = False) -> Proxies:
+    """Only the gateway's own job is `patient`, and waits again for a proxy that timed out.
+
+    Otherwise its tenants' jobs would keep every worker waiting, and so hold up other gateways' tenants.
+    """
     master_key = master_keys.read(gateway)
-    reports, reachable = [], []
-    for url in gateway.proxies:
-        client, version = Client(url, master_key), ""
-        try:
-            version = client.version()
-            reachable.append(client)
-            problem = _plugin_problem(client, gateway.name)
-        except Unavailable as error:
-            problem = str(error)
-        reports.append(ProxyReport(url, version, problem))
-    return Proxies(reports, reachable)
+    earlier = msgspec.convert(gateway.proxy_reports, list[ProxyReport])
+    silent = {report.url: report for report in earlier if report.timed_out and not patient}
+    clients = [Client(url, master_key) for url in gateway.proxies]
+    reports = [silent.get(client.url) or _ask(client, gateway.name) for client in clients]
+    proxies = Proxies(reports, [client for client, report in zip(clients, reports, strict=True) if report.reachable])
+
+    row = LiteLLM.objects.filter(pk=gateway.pk)
+    if proxies.problems:
+        # The error shows on the gateway's page, and makes the timer start that job.
+        row.update(proxy_reports=msgspec.to_builtins(reports), error=proxies.problems)
+    elif reports != earlier:
+        row.update(proxy_reports=msgspec.to_builtins(reports))
+    return proxies
+
+
+def _ask(client: Client, name: str) -> ProxyReport:
+    version = None
+    try:
+        version = client.version()
+        return ProxyReport(client.url, version, _plugin_problem(client, name), reachable=True)
+    except TimedOut as error:
+        return ProxyReport(client.url, problem=str(error), timed_out=True)
+    except Unavailable as error:
+        return ProxyReport(client.url, version or "", str(error), reachable=version is not None)
 
 
 def _plugin_problem(client: Client, name: str) -> str:

@@ -40,8 +40,7 @@ def settle_all(gateway: LiteLLM) -> None:
     """Keeps the outcome for the gateway's page."""
     row = LiteLLM.objects.filter(pk=gateway.pk)
     try:
-        proxies = survey(gateway)
-        row.update(proxy_reports=msgspec.to_builtins(proxies.reports))
+        proxies = survey(gateway, patient=True)
         # A proxy that stays down or lacks the plug-in must not have every retry page through all the keys.
         if not proxies.problems or not _is_fresh(gateway):
             wanted, left = _settle(gateway, proxies, None)

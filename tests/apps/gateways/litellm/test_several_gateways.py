@@ -5,6 +5,7 @@ from datetime import timedelta
 from http.server import BaseHTTPRequestHandler
 
 import pytest
+import requests
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 from django.utils import timezone
@@ -89,6 +90,22 @@ def test_one_gateways_outage_holds_up_only_its_own_tenants(platform, dead, secur
     }
     for url in (dead.get_absolute_url(), reverse("gateway"), reverse("litellm-preview", args=["edge"])):
         assert "is not answering" in client_for(operator).get(url).text
+
+
+def test_a_proxy_that_hangs_is_waited_for_only_by_the_gateways_own_job(dead, redis_client, monkeypatch):
+    tenant, asked = make_tenant(pool=make_pool(gateway=dead)), []
+
+    def hang(method, url, **options):
+        asked.append(url)
+        raise requests.ReadTimeout
+
+    monkeypatch.setattr("apps.gateways.drivers.litellm.client.requests.request", hang)
+
+    assert [keys.apply_now(tenant) for _ in range(3)] == [False] * 3
+    assert len(asked) == 1
+    run_jobs("push_config")
+    assert len(asked) == 2
+    assert "ReadTimeout" in Job.objects.get(subject=dead.job_subject).error
 
 
 def test_an_installation_with_only_litellm_does_not_miss_a_built_in_replica(dead, redis_client, operator, client_for):
