@@ -24,6 +24,8 @@ from tests.support.servers import own_postgres, own_redis
 NAME = "edge"
 MASTER_KEY = f"sk-{secrets.token_hex(24)}"
 FOREIGN_MODEL = "gpt-4o"
+# Its answers are mocked. This keeps it from having a real provider's address, or a pool's.
+NOWHERE = "http://127.0.0.1:9"
 
 
 class Deployment:
@@ -38,7 +40,7 @@ class Deployment:
         folder, model = self.folder / name, self.engine.model
         folder.mkdir()
         config = bundle.config_fragment() if plugin else {"model_list": []}
-        foreign = {"model": "openai/gpt-4o", "api_key": "unused", "api_base": self.engine.url, "mock_response": "Hi"}
+        foreign = {"model": "openai/gpt-4o", "api_key": "unused", "api_base": NOWHERE, "mock_response": "Hi"}
         config["model_list"] += [
             {"model_name": FOREIGN_MODEL, "litellm_params": foreign},
             {
