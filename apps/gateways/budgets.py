@@ -1,6 +1,9 @@
 """Keeps the gateways' spend counters in step with the roll-ups."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
 
 from django.utils import timezone
 
@@ -23,12 +26,18 @@ def reprice_counters() -> None:
 def _write(write: Callable[..., None]) -> None:
     today = timezone.localdate()
     month = f"{today:%Y-%m}"
-    budgeted = set(Key.objects.active().exclude(monthly_budget=None).values_list("pk", flat=True))
-    by_key = month_spend_by_key(today) if budgeted else {}
     with redis() as client, client.pipeline(transaction=False) as batch:
         for tenant, amount in month_spend(today).items():
             write(batch, tenant, month, amount)
-        for (tenant, key), amount in by_key.items():
-            if key in budgeted:
-                write(batch, tenant, month, amount, key=key)
+        for (tenant, lineage), amount in _spend_by_lineage(today).items():
+            write(batch, tenant, month, amount, key=lineage)
         batch.execute()
+
+
+def _spend_by_lineage(today: date) -> dict[tuple[str, str], Decimal]:
+    lineages = dict(Key.objects.exclude(monthly_budget=None).values_list("pk", "lineage"))
+    totals: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
+    for (tenant, key), amount in month_spend_by_key(today).items():
+        if key in lineages:
+            totals[tenant, lineages[key] or key] += amount
+    return totals

@@ -131,6 +131,8 @@ class Key(Limited):
     expires_at = models.DateTimeField()
     revoked_at = models.DateTimeField(null=True, blank=True)
     replaced_by = models.OneToOneField("self", models.PROTECT, null=True, blank=True, related_name="replaces")
+    # The first key of a chain of rotations, if this is a later one. They all count against the same limits.
+    lineage = models.CharField(max_length=20, blank=True)
     # The one gateway where it works. None is the built-in one, to which the fields after this do not apply.
     gateway = models.ForeignKey(LiteLLM, models.PROTECT, null=True, blank=True, related_name="keys")
     # LiteLLM has not been seen to hold it yet, so its text has been shown to nobody.

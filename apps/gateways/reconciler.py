@@ -67,7 +67,7 @@ def _reconcile(gateway: Gateway, driver: Driver) -> None:
     actual, replicas = driver.read(), driver.replicas()
     _note_vault_credentials(gateway, replicas)
     # Replicas refuse what is older than they have seen, which after a restore may be above our own count.
-    newest = max([actual.version if actual else 0, *(max(lease.version, lease.floor) for lease in replicas)])
+    newest = max([driver.published_version(), *(max(lease.version, lease.floor) for lease in replicas)])
 
     with serial():
         wanted = wanted_snapshot(gateway.name)

@@ -50,6 +50,7 @@ def gateway_status(name: str = BUILTIN) -> GatewayStatus:
     litellm = None if name == BUILTIN else LiteLLM.objects.get(name=name)
     references = [wanted.unadopted_salt, *(tenant.salt for tenant in wanted.tenants.values())]
     salts = {salt.scope: salt.version for salt in references if salt}
+    engine_keys = {slug: pool.engine_key_version for slug, pool in wanted.pools.items() if pool.engine_key_version}
     try:
         leases, error = driver_for(name).replicas(), gateway.error
     except Unavailable as failure:
@@ -60,7 +61,8 @@ def gateway_status(name: str = BUILTIN) -> GatewayStatus:
     replicas = []
     for lease in leases:
         held = sum(lease.salts.get(scope) == version for scope, version in salts.items())
-        replicas.append(ReplicaStatus(lease, held, lease.version >= gateway.wanted_version and held == len(salts)))
+        has_secrets = held == len(salts) and engine_keys.items() <= lease.engine_keys.items()
+        replicas.append(ReplicaStatus(lease, held, lease.version >= gateway.wanted_version and has_secrets))
     repairs = list(Entry.objects.filter(action=Action.DRIFT_REPAIRED, target_id=gateway.name)[:10])
     return GatewayStatus(gateway, len(salts), replicas, error, repairs, litellm)
 

@@ -59,6 +59,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
             shared=pool.shared,
             engine_version=pool.engine_version,
             engine_key_version=pool.engine_key_version,
+            models=tuple(sorted({model.name for each in pool.endpoints.all() for model in each.engine.models})),
             extra_fields=tuple(pool.extra_fields),
             rates={
                 model.name: config.Rate(rate.input, rate.cached_input, rate.output)
@@ -110,13 +111,13 @@ def _keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
     rows = (
         keys.filter(gateway=gateway, pending=False)
         .order_by()
-        .values_list("digest", "pk", "tenant__slug", "expires_at", *LIMIT_FIELDS)
+        .values_list("digest", "pk", "tenant__slug", "expires_at", "lineage", *LIMIT_FIELDS)
     )
     return {
         digest: config.KeyConfig(
-            key_id, tenant, expires_at, config.Limits(**dict(zip(LIMIT_FIELDS, limits, strict=True)))
+            key_id, tenant, expires_at, config.Limits(**dict(zip(LIMIT_FIELDS, limits, strict=True))), lineage=lineage
         )
-        for digest, key_id, tenant, expires_at, *limits in rows
+        for digest, key_id, tenant, expires_at, lineage, *limits in rows
     }
 
 

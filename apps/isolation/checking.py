@@ -1,5 +1,6 @@
 """Aims the cache check at a grant, through the endpoint that its tenant uses."""
 
+from django.conf import settings
 from django.views.decorators.debug import sensitive_variables
 
 from apps.catalog import engine_keys

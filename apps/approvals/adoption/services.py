@@ -13,7 +13,7 @@ from apps.approvals.importing.reading.grid import tidy
 from apps.approvals.importing.requester import ensure_stored
 from apps.approvals.models import AccessRequest, RequestState
 from apps.approvals.options import models_on_offer
-from apps.approvals.services.requesting import start_request, submit
+from apps.approvals.services.requesting import submit_for
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
@@ -81,9 +81,9 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
 
 
 def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -> AccessRequest:
-    request = start_request(
+    return submit_for(
         actor,
-        owner=owner,
+        owner,
         name=_free_name(candidate.label),
         purpose=f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}.",
         data_description="LiteLLM does not say, so the class is only a placeholder. Security must classify it.",
@@ -93,8 +93,6 @@ def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -
         slug="",
         **candidate.limits,
     )
-    submit(actor, request, quietly=True)
-    return request
 
 
 def _free_name(label: str) -> str:

@@ -16,6 +16,9 @@ class Driver(Protocol):
     def read(self) -> Snapshot | None:
         """What the gateway has been told to serve."""
 
+    def published_version(self) -> int:
+        """It takes no config below this version."""
+
     def apply(self, snapshot: Snapshot) -> None: ...
 
     def replicas(self) -> list[Lease]:

@@ -21,6 +21,10 @@ class BuiltinDriver:
             except msgspec.DecodeError:
                 return None
 
+    def published_version(self) -> int:
+        with redis() as client:
+            return channel.published_version(client, self.name)
+
     def apply(self, snapshot: Snapshot) -> None:
         with redis() as client:
             channel.publish(client, snapshot)

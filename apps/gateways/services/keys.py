@@ -51,10 +51,10 @@ def create_key(
 
 @sensitive_variables()
 def rotate_key(actor: User, key: Key, *, overlap_hours: int) -> NewKey:
-    """The new key has the old one's name and limits. The old one works until the overlap ends."""
+    """The new key has the old one's name, term and limits. The old one works until the overlap ends."""
     with serial():
         _check_rotation(actor, key, overlap_hours)
-        new = _issue(actor, key.tenant, key.name, None, key.limits(), key.gateway)
+        new = _issue(actor, key.tenant, key.name, _term_days(key), key.limits(), key.gateway)
         if not new.key.pending:
             _replace(actor, key, new.key, overlap_hours)
             return new
@@ -112,7 +112,14 @@ def _check_rotation(actor: User, key: Key, overlap_hours: int) -> None:
         raise ValidationError({"overlap_hours": f"Give between 0 and {MAX_OVERLAP_HOURS} hours."})
 
 
+def _term_days(key: Key) -> int:
+    days = round((key.expires_at - key.created_at) / timedelta(days=1))
+    return max(1, min(days, key.tenant.data_class.max_key_age_days))
+
+
 def _replace(actor: User, key: Key, new: Key, overlap_hours: int) -> None:
+    new.lineage = key.lineage or key.pk
+    new.save(update_fields=["lineage"])
     key.replaced_by = new
     key.expires_at = min(key.expires_at, timezone.now() + timedelta(hours=overlap_hours))
     key.save()

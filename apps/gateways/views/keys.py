@@ -111,7 +111,7 @@ class CreateKey(KeyPage):
 class RotateKey(KeyPage):
     form_class = RotateKeyForm
     submit_label = "Rotate key"
-    intro = "You get a new key with the same name and limits."
+    intro = "You get a new key with the same name, term and limits."
 
     @property
     def title(self) -> str:

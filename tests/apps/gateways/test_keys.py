@@ -6,10 +6,12 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.gateways import budgets
 from apps.gateways.models import Key
 from apps.gateways.services import keys
 from apps.usage.services import ingest
-from tests.support.factories import make_tenant, make_user
+from tenancy_gateway import spend
+from tests.support.factories import make_rate, make_tenant, make_user
 
 KEYS = "/api/v1/tenants/alpha/keys/"
 
@@ -56,6 +58,24 @@ def test_a_keys_own_limit_reaches_the_gateway(platform):
     tight, free = platform.key(tenant, requests_per_minute=1), platform.key(tenant)
 
     assert [platform.call(key).status_code for key in (tight, tight, free)] == [200, 429, 200]
+
+
+def test_rotating_a_key_resets_neither_its_budget_nor_its_term(platform, owner):
+    make_rate(platform.pool, ("0", "0", "999999"))
+    old = platform.key(platform.provision(owner=owner), days=2, monthly_budget=Decimal("0.50"))
+    ingest([platform.gateway.record(platform.call(old))])
+    key = Key.objects.get()
+
+    for _ in range(2):
+        key = (new := keys.rotate_key(owner, key, overlap_hours=0)).key
+    assert keys.apply_now()
+
+    assert platform.call(new.secret).headers["X-Tenancy-Limit"] == "key.budget"
+    assert key.expires_at < timezone.now() + timedelta(days=2, minutes=1)
+    budgets.restore_counters()
+    assert spend.read(platform.rig.redis, "alpha", f"{timezone.localdate():%Y-%m}", key=key.lineage) == Decimal(
+        "0.999999"
+    )
 
 
 def test_a_key_lasts_no_longer_than_its_class_allows(db, owner):

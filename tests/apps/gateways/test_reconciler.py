@@ -5,10 +5,12 @@ import pytest
 from django.urls import reverse
 
 from apps.audit.models import Entry
+from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler
 from apps.gateways.models import BUILTIN, Gateway, Key
 from apps.gateways.services.keys import apply_now, revoke_key
+from apps.gateways.status import gateway_status
 from apps.usage.services import ingest
 from tenancy_gateway import channel
 from tenancy_gateway.snapshot import KeyConfig, key_digest
@@ -42,6 +44,27 @@ def test_a_hand_edit_is_repaired_and_reported(platform, client_for, operator, bu
 
     assert platform.call("sk-planted").status_code == 401
     assert found in client_for(operator).get(reverse("gateway")).text
+
+
+def test_an_edited_version_number_cannot_hold_up_a_revocation(platform, security):
+    secret = platform.key(platform.provision())
+    platform.rig.redis.hset(channel.Names(BUILTIN).snapshot, "version", 100_000)
+
+    revoke_key(security, Key.objects.get())
+
+    assert apply_now()
+    assert platform.call(secret).status_code == 401
+
+
+def test_a_replica_that_lacks_the_engines_key_is_not_called_applied(platform):
+    platform.provision()
+    assert apply_now()
+    assert gateway_status().applied
+
+    Pool.objects.update(engine_key_version=99)
+
+    assert apply_now()
+    assert not gateway_status().applied
 
 
 def test_a_wiped_redis_gets_its_config_and_budgets_back_and_no_revoked_key(make_platform, tmp_path, security):
