@@ -117,7 +117,8 @@ def test_with_vault_sealed_known_tenants_go_on_and_the_page_says_what_a_new_repl
         platform = make_platform(vault=vault)
         key = platform.key(platform.provision())
         vault.seal()
-        newcomer = platform.add_replica()
+        newcomer = platform.rig.launch()
+        eventually(lambda: newcomer.health() == 503)
 
         def replicas():
             return {each["name"]: each for each in api_for(operator).get(reverse("api:gateway")).json()["replicas"]}
