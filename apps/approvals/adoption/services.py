@@ -52,7 +52,7 @@ def _read(gateway: LiteLLM) -> Actual:
 def _plan(gateway: LiteLLM, actual: Actual) -> list[Candidate]:
     wanted = wanted_state(gateway)
     ours = {*wanted.keys, *(team_id for team_id, team in wanted.teams.items() if not team.adopted)}
-    models = list(models_on_offer().filter(name__in=wanted.pool_models).values_list("name", flat=True))
+    models = list(models_on_offer(None).filter(name__in=wanted.pool_models).values_list("name", flat=True))
     imported = {(each.team_id, each.key_digest): each.request_number for each in gateway.adoptions.all()}
     found = list(candidates(actual, models, ours, timezone.now()))
     for each in found:
