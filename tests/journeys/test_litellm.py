@@ -48,11 +48,12 @@ def test_the_call_after_a_rotation_is_cold_and_calls_reach_the_owners_usage(demo
 
 
 def test_a_repeat_hits_the_cache_and_a_neighbours_copy_does_not_even_with_the_salt(demo, alice, bob, real_vllm):
-    prompt = fresh_prompt()
-    assert alice.cached(prompt) == 0
+    # The search for her salt leaves its prompt cached under every salt that it tries, Bob's too. So it has its own.
+    decoy, prompt = fresh_prompt(), fresh_prompt()
+    assert alice.cached(decoy) == alice.cached(prompt) == 0
     # Straight to the engine, the right salt does hit. So this is Alice's, and it is worth stealing.
     stolen = next(
-        salt for salt in demo.salts().values() if alice.cached(prompt, engine_url=real_vllm.url, cache_salt=salt)
+        salt for salt in demo.salts().values() if alice.cached(decoy, engine_url=real_vllm.url, cache_salt=salt)
     )
 
     assert bob.cached(prompt, cache_salt=stolen) == 0
@@ -67,7 +68,7 @@ def test_a_revoked_key_is_refused(demo, bob):
     headers = {"Authorization": f"Bearer {bob.entry['owner_token']}"}
     reply = requests.post(f"{demo.portal_url}/api/v1/{keys}{key['id']}/revoke/", headers=headers, timeout=60)
 
-    assert reply.json()["applied"]
+    assert reply.json()["state"] == "revoked"
     with pytest.raises(openai.AuthenticationError):
         bob.cached(fresh_prompt())
 
