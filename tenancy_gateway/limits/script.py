@@ -79,8 +79,10 @@ class Script:
 
     async def _connect(self) -> None:
         """A connection that was closed while idle is no outage, so it is replaced before anything is sent."""
+        # LiteLLM's environment may have a redis-py from before 8, where it had the longer name.
+        can_read = getattr(self._connection, "can_read", None) or self._connection.can_read_destructive
         try:
-            if self._connection.is_connected and not await self._connection.can_read():
+            if self._connection.is_connected and not await can_read():
                 return
         except RedisConnectionError:
             pass

@@ -32,8 +32,8 @@ def steer(worker: Worker, visit: Visit | None, call_type: str, address: object, 
     if visit and (refusal := visit.refusal):
         raise refusal
     snapshot = worker.snapshot
-    if snapshot is None:
-        # Nobody can say yet which addresses are ours.
+    if snapshot is None or worker.has_stopped:
+        # Nobody can say which addresses are ours, or whether they are still only observed.
         if address and addresses.self_hosting_provider(options):
             raise unavailable("not_serving", "This gateway replica has no current configuration.")
         return False

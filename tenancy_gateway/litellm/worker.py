@@ -52,9 +52,13 @@ class Worker:
         return self.replica.follower.last()
 
     @property
+    def has_stopped(self) -> bool:
+        return self._task.done()
+
+    @property
     def problem(self) -> str:
         """Why our pools are closed on this worker. It is looked for at each new snapshot and each renewal."""
-        if self._task.done():
+        if self.has_stopped:
             return "The plug-in has stopped. Restart LiteLLM"
         if self._checked is not self.snapshot:
             self._check()

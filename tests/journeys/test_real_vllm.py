@@ -16,11 +16,11 @@ def demo(tmp_path_factory, real_vllm):
 
 
 def test_a_repeat_hits_the_cache_and_a_neighbours_copy_does_not_even_with_the_salt(demo, alice, bob, real_vllm):
-    prompt = fresh_prompt()
-    assert alice.cached(prompt) == 0
-    # Straight to the engine, the right salt does hit. So this is Alice's, and it is worth stealing.
+    prompt, decoy = fresh_prompt(), fresh_prompt()
+    assert alice.cached(prompt) == alice.cached(decoy) == 0
+    # Straight to the engine, the right salt does hit. The search stores its prompt under Bob's too, hence the decoy.
     stolen = next(
-        salt for salt in demo.salts().values() if alice.cached(prompt, engine_url=real_vllm.url, cache_salt=salt)
+        salt for salt in demo.salts().values() if alice.cached(decoy, engine_url=real_vllm.url, cache_salt=salt)
     )
 
     assert bob.cached(prompt, cache_salt=stolen) == 0

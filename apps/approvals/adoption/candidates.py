@@ -30,6 +30,8 @@ class Candidate:
     # Why it becomes no request.
     skipped: str = ""
     request: int | None = None
+    # Other providers' models, or aliases and access groups that may stand for ours.
+    other_names: list[str] = field(default_factory=list)
 
 
 def candidates(actual: Actual, pool_models: Sequence[str], ours: Container[str], now: datetime) -> Iterator[Candidate]:
@@ -41,18 +43,38 @@ def candidates(actual: Actual, pool_models: Sequence[str], ours: Container[str],
             models = _among(team.models, pool_models)
             skipped = "It is blocked in LiteLLM." if team.blocked else _unless_used(models)
             yield Candidate(
-                team.label, team.team_id, "", counts[team.team_id], models, _admin(team), _limits(team), skipped
+                team.label,
+                team.team_id,
+                "",
+                counts[team.team_id],
+                models,
+                _admin(team),
+                _limits(team),
+                skipped,
+                other_names=_others(team.models, pool_models),
             )
     for key in keys:
         if not key.team_id:
             models = _among([name for name in key.models or () if name != TEAM_MODELS], pool_models)
-            yield Candidate(f"Key {key.label}", "", key.token, 1, models, skipped=_unless_used(models))
+            yield Candidate(
+                f"Key {key.label}",
+                "",
+                key.token,
+                1,
+                models,
+                skipped=_unless_used(models),
+                other_names=_others(key.models, pool_models),
+            )
 
 
 def _among(allowed: list[str] | None, pool_models: Sequence[str]) -> list[str]:
     if allows_all(allowed):
         return list(pool_models)
     return [name for name in pool_models if any(fnmatchcase(name, pattern) for pattern in allowed or ())]
+
+
+def _others(allowed: list[str] | None, pool_models: Sequence[str]) -> list[str]:
+    return [] if allows_all(allowed) else [name for name in allowed or () if name not in (*pool_models, TEAM_MODELS)]
 
 
 def _unless_used(models: list[str]) -> str:

@@ -81,11 +81,14 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
 
 
 def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -> AccessRequest:
+    purpose = f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}."
+    if others := tidy(", ".join(candidate.other_names))[:1000]:
+        purpose += f" It also uses {others}. If one of those stands for a model on our pools, grant that model too."
     return submit_for(
         actor,
         owner,
         name=_free_name(candidate.label),
-        purpose=f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}.",
+        purpose=purpose,
         data_description="LiteLLM does not say, so the class is only a placeholder. Security must classify it.",
         # Strict, but not so strict that classifying public data would take two reviewers.
         data_class=DataClass.objects.order_by("approvers", "-rank").first(),

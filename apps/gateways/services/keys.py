@@ -55,6 +55,9 @@ def rotate_key(actor: User, key: Key, *, overlap_hours: int) -> NewKey:
     with serial():
         _check_rotation(actor, key, overlap_hours)
         new = _issue(actor, key.tenant, key.name, _term_days(key), key.limits(), key.gateway)
+        # One that was deleted by hand has left nothing to inherit.
+        new.key.adopted = key.adopted and not key.gone_at
+        new.key.save(update_fields=["adopted"])
         if not new.key.pending:
             _replace(actor, key, new.key, overlap_hours)
             return new

@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 
@@ -32,15 +33,21 @@ class LiteLLMDriver(BuiltinDriver):
         with self._in_charge() as gateway:
             client = sync.settle_tenants(gateway, [key.tenant]).any
             wanted = wanted_state(gateway, [key.tenant])
-            team_id, routes = wanted.keys[key.digest].team_id, list(wanted.routes)
-            # A successor may use no more models than the key that it replaces.
             earlier = client.key(like.digest) if like else None
-            models = earlier.models if earlier and earlier.models else [TEAM_MODELS]
-            values = {"team_id": team_id, "models": models, "allowed_routes": routes}
+            values: dict[str, Any] = {
+                "team_id": wanted.keys[key.digest].team_id,
+                # A successor may use no more models than the key that it replaces.
+                "models": earlier.models if earlier and earlier.models else [TEAM_MODELS],
+                "allowed_routes": list(wanted.routes),
+            }
+            if earlier and key.adopted:
+                # Its callers may use other providers too, under the routes and limits that LiteLLM gave it.
+                values = earlier.inheritance()
             client.post("/key/generate", {"key": secret, "key_alias": f"{key.tenant.slug}-{key.pk}", **values})
             # It answers 200 to much that it ignores.
             made = client.key(key.digest)
-            if not made or (made.team_id, made.models, made.allowed_routes) != (team_id, models, routes):
+            reach = [name for name in ("team_id", "models", "allowed_routes") if name in values]
+            if not made or any(getattr(made, name) != values[name] for name in reach):
                 raise Unavailable(f"LiteLLM at {client.url} accepted the key but does not show it as it was sent.")
 
     @contextmanager

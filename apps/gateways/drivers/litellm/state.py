@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 # An empty list of models means all of them, so "none" has to be spelt out.
 NO_MODELS = "no-default-models"
@@ -48,6 +49,19 @@ class VirtualKey(Struct, frozen=True):
     blocked: bool | None = None
     expires: datetime | None = None
     metadata: dict[str, Any] | None = None
+    user_id: str | None = None
+    aliases: dict[str, str] | None = None
+    rpm_limit: int | None = None
+    tpm_limit: int | None = None
+    max_parallel_requests: int | None = None
+    max_budget: float | None = None
+    budget_duration: str | None = None
+    spend: float | None = None
+
+    def inheritance(self) -> dict[str, Any]:
+        """What a successor needs to go on as this key does. An empty list is left out, and means the same."""
+        own = ("token", "key_alias", "key_name", "blocked", "expires")
+        return {name: value for name, value in asdict(self).items() if name not in own and value not in (None, [], {})}
 
     @property
     def label(self) -> str:
@@ -59,7 +73,7 @@ class VirtualKey(Struct, frozen=True):
 
     @property
     def is_probe(self) -> bool:
-        return bool(self.metadata and self.metadata.get("tenancy_probe"))
+        return bool(self.metadata and self.metadata.get("tenancy_probe") and self.expires)
 
     def works(self, now: datetime) -> bool:
         return not self.blocked and not (self.expires_at and self.expires_at <= now)

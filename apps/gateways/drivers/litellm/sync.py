@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.errors import Unavailable
+from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.gateways.drivers.litellm.client import Client
 from apps.gateways.drivers.litellm.diff import Change, Difference, Operation, Standing, Wanted, compare
@@ -73,25 +74,36 @@ def _settle(gateway: LiteLLM, proxies: Proxies, tenants: Sequence[Tenant] | None
     client = proxies.any
     key_states.void_abandoned(gateway)
     _complete_adoptions(gateway, client)
-    wanted = wanted_state(gateway, tenants)
+    with serial():
+        # Together, since switching to observing ends the grants, and that must not reach LiteLLM's teams.
+        gateway.refresh_from_db(fields=["observe_only"])
+        wanted = wanted_state(gateway, tenants)
     actual = _read(client, gateway, wanted, everything=tenants is None)
     difference = compare(wanted, actual)
 
-    if difference.changes and not gateway.observe_only:
+    if changes := _due(gateway, difference):
         # With nothing new on our side since all was last in order, a difference is someone's edit.
         drift = fingerprint(wanted if tenants is None else wanted_state(gateway)) == gateway.compared_digest
-        for change in difference.changes:
+        for change in changes:
             if _apply(change, proxies):
                 record(SYSTEM, Action.DRIFT_REPAIRED if drift else Action.LITELLM_UPDATED, gateway, done=change.text)
-        actual = _read_again(client, actual, difference.changes)
+        actual = _read_again(client, actual, changes)
         difference = compare(wanted, actual)
-        if difference.changes:
+        if left := _due(gateway, difference):
             proxies.require_sound()
-            raise Unavailable(f"LiteLLM accepted this change but does not show it: {difference.changes[0].text}")
+            raise Unavailable(f"LiteLLM accepted this change but does not show it: {left[0].text}")
 
     settled = {digest for digest, key in wanted.keys.items() if key.standing is not Standing.PENDING}
     key_states.note_presence(gateway, present=settled & actual.keys.keys(), gone=settled - actual.keys.keys())
     return wanted, difference
+
+
+def _due(gateway: LiteLLM, difference: Difference) -> list[Change]:
+    """Observing changes nothing, but for keys that a person has revoked."""
+    if not gateway.observe_only:
+        return difference.changes
+    revoked = set(gateway.keys.exclude(revoked_at=None).values_list("digest", flat=True))
+    return [change for change in difference.changes if change.target in revoked]
 
 
 def _complete_adoptions(gateway: LiteLLM, client: Client) -> None:

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,7 +104,7 @@ def test_what_is_not_ours_to_mend_is_only_reported():
             key("planted"),
             key("loose", team_id=None),
             key("theirs", team_id="legacy"),
-            key("probe", team_id=None, metadata={"tenancy_probe": True}),
+            key("probe", team_id=None, metadata={"tenancy_probe": True}, expires=datetime.now(UTC)),
         ],
         "other_teams": [Team("legacy", [])],
     }

@@ -196,7 +196,7 @@ def test_adoption_from_observing_to_salted_and_back(edge, operator, security, ow
     ads = edge.by_hand("/team/new", team_alias=f"Ads {tag}")["team_id"]
     edge.by_hand("/team/new", team_alias=f"Cloud {tag}", models=[FOREIGN_MODEL])
     first, second, rival = (edge.by_hand("/key/generate", team_id=team)["key"] for team in (search, search, ads))
-    loose = edge.by_hand("/key/generate", key_alias=f"loose-{tag}")["key"]
+    loose = edge.by_hand("/key/generate", key_alias=f"loose-{tag}", rpm_limit=700, max_budget=5)["key"]
 
     def shares_cache(one, other):
         prompt = fresh_prompt()
@@ -245,9 +245,21 @@ def test_adoption_from_observing_to_salted_and_back(edge, operator, security, ow
     assert [edge.call(key).status_code for key in (first, loose, rival)] == [200, 200, 403]
     assert [edge.call(key, model=FOREIGN_MODEL).status_code for key in (first, rival)] == [200, 200]
 
+    assert FOREIGN_MODEL in request.current.purpose
+    successor = keys.rotate_key(owner, Key.objects.get(digest=key_digest(loose)), overlap_hours=1)
+    edge.push()
+    inherited = edge.client.key(successor.key.digest)
+    assert (inherited.team_id, inherited.rpm_limit, inherited.max_budget) == (None, 700, 5)
+    assert [edge.call(successor.secret, model=name).status_code for name in (model, FOREIGN_MODEL)] == [200, 200]
+
     with pytest.raises(ValidationError, match="ends every live grant"):
         gateways.change_gateway(operator, edge.gateway, observe_only=True)
     gateways.change_gateway(operator, edge.gateway, observe_only=True, end_grants=True)
     edge.push()
     assert shares_cache(first, rival)
     assert not tenant.grants.live().exists()
+
+    keys.revoke_key(security, successor.key)
+    edge.push()
+    assert edge.client.key(successor.key.digest) is None
+    assert set(edge.client.teams()[search].models) == {model, FOREIGN_MODEL}
