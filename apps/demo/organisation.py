@@ -84,7 +84,7 @@ TEAMS = (
     Team("Code review", "ben", "internal", "Comments on pull requests.",
          "Diffs and commit messages.", "CC-2200", 170, 9000, 520, 60, 0.45),
     Team("Docs search", "owner", "public", "Answers questions on the public documentation site.",
-         "Published manuals and visitors' questions.", "CC-2300", 210, 3400, 240, 15, 0.8),
+         "Published manuals and visitors' questions.", "CC-2300", 210, 3400, 240, 20, 0.8),
     Team("Sales insights", "chen", "confidential", "Summarises calls for account managers.",
          "Call transcripts and deal sizes.", "CC-5100", 70, 12000, 600, 35, 0.2, cache_mode=CacheMode.KEY),
     Team("Marketing copy", "dara", "public", "Writes first drafts of campaigns.",

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -169,6 +170,14 @@ def approve(security):
     expect(security.locator(".heading")).to_have_text(re.compile(r"Help desk\s*Live\s*Confidential"))
 
 
+def send_as_curl_would(command):
+    """curl itself need not be installed."""
+    program, url, *options = shlex.split(command.replace("\\\n", ""))
+    pairs = list(zip(options[::2], options[1::2], strict=True))
+    assert (program, [flag for flag, _ in pairs]) == ("curl", ["-H", "-H", "-d"])
+    return requests.post(url, pairs[2][1], headers=dict(header.split(": ") for _, header in pairs[:2]), timeout=60)
+
+
 def create_a_key_and_run_its_examples(owner):
     go(owner, "Home")
     click(owner, "Help desk is live: create its first key")
@@ -181,11 +190,8 @@ def create_a_key_and_run_its_examples(owner):
     click(owner, "Usage")
     sees(owner, "No calls yet")
 
-    def run(*command):
-        return subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"no_proxy": "*"})
-
-    assert run(sys.executable, "-c", python).stdout.strip()
-    assert "data: [DONE]" in run("sh", "-c", curl).stdout
+    assert subprocess.check_output([sys.executable, "-c", python], env=os.environ | {"no_proxy": "*"}).strip()
+    assert "data: [DONE]" in send_as_curl_would(curl).text
     return key
 
 

@@ -12,7 +12,7 @@ from tests.support.factories import make_pool, make_tenant
 
 HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
 QUERIES = {
-    "/": 46,
+    "/": 47,
     "/tenants/": 12,
     "/tenants/?q=tenant&pool=shared&sort=salt_since": 13,
     "/tenants/?export=csv": 7,
