@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint lock env browser bench-gateway
+.PHONY: demo test lint lock env browser bench-gateway bench-usage
 
 demo: env
 	exec $(BIN)/tenancy-admin up --demo $(ARGS)
@@ -21,6 +21,9 @@ lint: env
 
 bench-gateway: env
 	$(BIN)/python -m benchmarks.gateway $(ARGS)
+
+bench-usage: env
+	$(BIN)/python -m benchmarks.usage $(ARGS)
 
 # Versions already locked are kept, unless ARGS is --upgrade. The servers' lock is solved afresh.
 lock: env

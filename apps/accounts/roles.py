@@ -14,7 +14,7 @@ class Role(models.TextChoices):
 
 
 PERMISSIONS: dict[str, frozenset[P]] = {
-    Role.ADMINISTRATOR: frozenset({P.VIEW_PEOPLE, P.MANAGE_PEOPLE}),
+    Role.ADMINISTRATOR: frozenset({P.VIEW_PEOPLE, P.MANAGE_PEOPLE, P.ASSIGN_DUTIES}),
     Role.SECURITY: frozenset(
         {
             P.VIEW_TENANTS,
@@ -30,10 +30,15 @@ PERMISSIONS: dict[str, frozenset[P]] = {
             P.TOP_UP_BUDGETS,
             P.IMPORT_TENANTS,
             P.ROTATE_SALTS,
+            P.VIEW_REQUEST_LOG,
+            P.ACKNOWLEDGE_ALERTS,
+            P.ASSIGN_DUTIES,
             P.RETRY_JOBS,
         }
     ),
-    Role.FINANCE: frozenset({P.VIEW_TENANTS, P.VIEW_POOLS, P.VIEW_COSTS, P.SET_RATES, P.TOP_UP_BUDGETS}),
+    Role.FINANCE: frozenset(
+        {P.VIEW_TENANTS, P.VIEW_POOLS, P.VIEW_COSTS, P.SET_RATES, P.TOP_UP_BUDGETS, P.MANAGE_BILLING}
+    ),
     Role.OPERATOR: frozenset(
         {
             P.VIEW_TENANTS,
@@ -41,6 +46,9 @@ PERMISSIONS: dict[str, frozenset[P]] = {
             P.VIEW_INFRASTRUCTURE,
             P.VIEW_ISOLATION,
             P.MANAGE_POOLS,
+            P.VIEW_REQUEST_LOG,
+            P.IMPORT_LOGS,
+            P.ACKNOWLEDGE_ALERTS,
             P.IMPORT_TENANTS,
             P.RETRY_JOBS,
         }

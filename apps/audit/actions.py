@@ -109,6 +109,56 @@ class Action(models.TextChoices):
     CHECK_REQUESTED = "check.requested", "Asked for a check"
     CHECK_RUN = "check.run", "Ran an isolation check"
     CHECK_ACCEPTED = "check.accepted", "Accepted an inconclusive check"
+    CHECK_BASELINE_SET = "check.baseline_set", "Made a check run the baseline"
+    CHECK_SCHEDULE_SET = "check.schedule_set", "Changed when and how checks run"
+    BLIND_POOL_ACCEPTED = "check.pool_accepted", "Accepted that a pool's cache cannot be checked"
+    BLIND_POOL_WITHDRAWN = "check.pool_acceptance_withdrawn", "Withdrew the acceptance of a pool's check"
+    ADDRESSES_SET = "network.addresses_set", "Registered a pool's inter-node addresses"
+    NETWORK_PROBED = "network.probed", "Uploaded a network probe's result"
+    DECLARATION_SIGNED = "declaration.signed", "Signed a statement about a pool"
+    DECLARATION_WITHDRAWN = "declaration.withdrawn", "Withdrew a statement about a pool"
+    NEIGHBOURS_TESTED = "neighbours.requested", "Asked for a load test of neighbours"
+
+    # After go-live
+    DUTY_ASSIGNED = "duty.assigned", "Named who is accountable for a recurring task"
+    DUTY_DONE = "duty.done", "Recorded a recurring task as done"
+    ACCESS_RECERTIFIED = "duty.access_recertified", "Recertified a tenant's access"
+    RELEASE_NOTICED = "release.noticed", "Noticed an engine release"
+    RELEASE_STAGED = "release.staged", "Read an engine release from a staging endpoint"
+    RELEASE_REVIEWED = "release.reviewed", "Reviewed an engine release"
+    EVIDENCE_REQUESTED = "evidence.requested", "Asked for an evidence pack"
+    EVIDENCE_BUILT = "evidence.built", "Built an evidence pack"
+    EVIDENCE_DOWNLOADED = "evidence.downloaded", "Downloaded an evidence pack"
+
+    # Usage
+    LOG_UPLOADED = "log.uploaded", "Uploaded a gateway log"
+    LOG_IMPORTED = "log.imported", "Imported a gateway log"
+    FIELD_MAP_SAVED = "log.field_map_saved", "Saved a field map"
+    ALIAS_SET = "log.alias_set", "Assigned a name in the logs to a tenant"
+    ALIAS_REMOVED = "log.alias_removed", "Removed a tenant's alias"
+    RETENTION_SET = "log.retention_set", "Set how long request records are kept"
+    RECORDS_DROPPED = "log.records_dropped", "Dropped old request records"
+    REBUILD_REQUESTED = "log.rebuild_requested", "Asked for roll-ups to be rebuilt"
+    REQUEST_LOG_SEARCHED = "log.searched", "Searched the request log"
+    ALERT_ACKNOWLEDGED = "alert.acknowledged", "Acknowledged an alert"
+
+    # Chargeback
+    BILLING_SETTINGS_CHANGED = "billing.settings_changed", "Changed the billing settings"
+    BILLING_METHOD_SET = "billing.method_set", "Chose how a pool is charged"
+    BILLING_CONTACT_SET = "billing.contact_set", "Changed a tenant's billing details"
+    POOL_COST_SAVED = "billing.cost_saved", "Saved a pool's cost"
+    POOL_COST_REMOVED = "billing.cost_removed", "Removed a pool's cost"
+    MONTH_MODE_SET = "billing.month_mode_set", "Made a month showback or chargeback"
+    MONTH_CLOSED = "billing.month_closed", "Closed a month"
+    MONTH_REOPENED = "billing.month_reopened", "Reopened a month before issuing it"
+    STATEMENTS_ISSUED = "billing.statements_issued", "Issued a month's statements"
+    ADJUSTMENT_MADE = "billing.adjustment_made", "Made an adjustment"
+    ADJUSTMENT_WITHDRAWN = "billing.adjustment_withdrawn", "Withdrew an adjustment"
+
+    # The installation
+    BACKUP_MADE = "installation.backup_made", "Made a backup"
+    RESTORED = "installation.restored", "Restored a backup"
+    KEYS_CONFIRMED = "installation.keys_confirmed", "Confirmed the keys of a restored installation"
 
     # The log itself, and imports
     AUDIT_HEAD_RESTARTED = "audit.head_restarted", "Began a new head file for the audit log"

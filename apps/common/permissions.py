@@ -17,6 +17,7 @@ class Permission(StrEnum):
     VIEW_COSTS = auto()
     VIEW_AUDIT = auto()
     VIEW_PEOPLE = auto()
+    VIEW_REQUEST_LOG = auto()
     REVIEW_REQUESTS = auto()
     SET_POLICY = auto()
     CONTROL_TENANTS = auto()
@@ -26,6 +27,10 @@ class Permission(StrEnum):
     RETRY_JOBS = auto()
     SET_RATES = auto()
     TOP_UP_BUDGETS = auto()
+    MANAGE_BILLING = auto()
+    IMPORT_LOGS = auto()
+    ACKNOWLEDGE_ALERTS = auto()
+    ASSIGN_DUTIES = auto()
     MANAGE_PEOPLE = auto()
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tenancy_admin.cli import management, rotate_credential, run, status, up
+from tenancy_admin.cli import management, probe, rotate_credential, run, scan, status, up, verify_evidence
 from tenancy_admin.cli.exit_codes import FAILED, INTERRUPTED, WRONG_CALL
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway.environment import SettingError
@@ -62,6 +62,9 @@ def _parser() -> argparse.ArgumentParser:
         "up": up,
         "status": status,
         "run": run,
+        "scan": scan,
+        "probe": probe,
+        "verify-evidence": verify_evidence,
         "rotate-gateway-credential": rotate_credential,
     }.items():
         summary = module.SUMMARY

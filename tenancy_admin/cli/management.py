@@ -7,6 +7,11 @@ from tenancy_admin.stack.errors import StackError
 MANAGE = "manage"
 COMMANDS = {
     "rotate-salt": "Give a tenant a new cache salt.",
+    "verify": "Measure isolation through the tenants' endpoint.",
+    "import-logs": "Read a gateway's log into the usage figures.",
+    "statements": "Show a month's statements.",
+    "export-focus": "Write a month's charges as FOCUS 1.2 CSV.",
+    "evidence-pack": "Write the evidence for a period as one archive.",
     "import-tenants": "Turn a spreadsheet of tenants into requests.",
     "litellm-setup": "Write the plug-in, a config fragment and the nginx allowlist for a LiteLLM gateway.",
     "litellm-preview": "Show what a push would change in a LiteLLM gateway.",

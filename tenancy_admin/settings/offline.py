@@ -48,6 +48,8 @@ INSTALLED_APPS = [
     "apps.isolation",
     "apps.approvals",
     "apps.lifecycle",
+    "apps.monitoring",
+    "apps.chargeback",
     "apps.operations",
     "apps.demo",
     "django.contrib.auth",

@@ -1,7 +1,8 @@
-"""Requests every URL as every role, an outsider and nobody. matrix.txt says what should happen."""
+"""Requests every URL as every role, an outsider and nobody. The files in matrix/ say what should happen."""
 
 from collections import defaultdict
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,18 +21,21 @@ from apps.catalog.models import Accelerator, ServedModel
 from apps.common.permissions import SYSTEM
 from apps.gateways.drivers.litellm.diff import Difference
 from apps.gateways.services.keys import create_key
-from apps.isolation.services import record_check
 from apps.jobs.models import Job
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Separation
 from apps.tenants.services import exceptions, sharing
 from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, model
 
+HERE = Path(__file__).parent
+# Each adds what its rows name with `make(people)`, and says in `SEEN_BY` who can see that.
+AREAS = [import_module(f"tests.access.objects.{path.stem}") for path in sorted(HERE.glob("objects/[a-z]*.py"))]
 NOBODY = "-"
 ROLES = {"S": Role.SECURITY, "F": Role.FINANCE, "P": Role.OPERATOR, "A": Role.AUDITOR, "D": Role.ADMINISTRATOR}
 SIGNED_IN = {"O", "M", "X", *ROLES}
 # Who can see what a URL names. For the others it does not exist.
 SEEN_BY = {
+    **{part: seers for area in AREAS for part, seers in area.SEEN_BY.items()},
     "{group}": "OMSFPA",
     "/tenants/alpha/": "OMSFPA",
     "{request}": "OMSA",
@@ -43,7 +47,7 @@ SEEN_BY = {
 def read_matrix():
     """{URL: {method: people}}"""
     matrix = defaultdict(dict)
-    for line in Path(__file__).with_name("matrix.txt").read_text().splitlines():
+    for line in "\n".join(path.read_text() for path in sorted(HERE.glob("matrix/*.txt"))).splitlines():
         if line.startswith("/"):
             url, *columns = line.split()
             for methods, people in zip(columns[::2], columns[1::2], strict=True):
@@ -125,8 +129,7 @@ def objects(people):
         "group": group.pk,
         "request": request.pk,
         "key": create_key(owner, alpha, name="production").key.pk,
-        "check": record_check(alpha.grants.get(), [], occasion="Test", salt_version=1).pk,
-    }
+    } | {name: value for area in AREAS for name, value in area.make(people).items()}
 
 
 def outcome(reply, url):

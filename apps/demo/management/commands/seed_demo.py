@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from apps.common.errors import Unavailable
-from apps.demo import seeding
+from apps.demo import billing, duties, monitoring, seeding
 from apps.demo.credentials import write_credentials
 from apps.gateways import delivery
 from apps.gateways.models import LiteLLM
@@ -41,6 +41,9 @@ class Command(BaseCommand):
                 seeding.wait_until_live(self.say)
                 self.say("Generating two months of traffic")
                 seeding.add_history()
+            billing.add_billing()
+            duties.add_duties()
+            monitoring.add_monitoring()
             write_credentials(options["output"])
             delivery.confirm(delivery.in_use(), None, seconds=60)
         except ValidationError as error:

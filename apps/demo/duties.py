@@ -1,0 +1,2 @@
+def add_duties() -> None:
+    pass

@@ -1,0 +1,8 @@
+from collections.abc import Iterator
+
+from apps.accounts.models import User
+from apps.operations.attention.items import Item
+
+
+def due(user: User) -> Iterator[Item]:
+    yield from ()

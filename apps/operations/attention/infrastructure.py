@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from django.db.models import Exists, OuterRef
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.catalog.models import Pool
+from apps.gateways import delivery
+from apps.gateways.status import gateway_status
+from apps.jobs.models import Job, JobState
+from apps.operations.attention.items import Item
+from apps.tenants.models import Tenant, TenantState
+
+
+def broken(user: User) -> Iterator[Item]:
+    for status in map(gateway_status, delivery.in_use()):
+        if status.litellm and status.problem:
+            yield Item(f"Gateway {status.litellm}: {status.problem}", status.litellm.get_absolute_url())
+        elif status.problem:
+            yield Item(f"Gateway: {status.problem}", reverse("gateway"))
+        elif not status.replicas:
+            yield Item("No gateway replica is running", reverse("gateway"))
+    for pool in Pool.objects.with_engines():
+        if pool.readiness != "ready":
+            yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
+    later = Job.objects.filter(kind=OuterRef("kind"), subject=OuterRef("subject"), pk__gt=OuterRef("pk"))
+    stuck = Job.objects.filter(~Exists(later), state__in=[JobState.FAILED, JobState.RETRYING])
+    for job in stuck.exclude(
+        tenant__in=Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug"), state=JobState.FAILED
+    ):
+        yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
