@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.catalog.models import Endpoint
+from apps.isolation.models.runs import VERDICTS, PoolAcceptance, PoolRun
 from apps.tenants.models import Grant
 from tenancy_probe.cache import CacheReport
 from tenancy_probe.verdict import Verdict
@@ -34,13 +35,16 @@ class CheckRun(models.Model):
     """One check of one grant, on every endpoint of its pool, with its raw samples."""
 
     grant = models.ForeignKey(Grant, models.PROTECT, related_name="checks")
-    verdict = models.CharField(max_length=12, choices=[(verdict.value, verdict.title()) for verdict in Verdict])
-    occasion = models.CharField(max_length=50)
+    run = models.ForeignKey(PoolRun, models.PROTECT, null=True, related_name="checks")
+    verdict = models.CharField(max_length=12, choices=VERDICTS)
+    occasion = models.CharField(max_length=100)
     salt_version = models.PositiveIntegerField()
     evidence = models.JSONField()
     created_at = models.DateTimeField(default=timezone.now)
     accepted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     acceptance_reason = models.TextField(blank=True)
+    # Set where the acceptance was given for the whole pool.
+    accepted_under = models.ForeignKey(PoolAcceptance, models.PROTECT, null=True, blank=True, related_name="checks")
 
     objects = CheckRunQuerySet.as_manager()
 

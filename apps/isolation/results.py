@@ -1,0 +1,73 @@
+"""What a run found, and whom each finding concerns."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+
+import msgspec
+
+from tenancy_probe.verdict import CheckResult, Verdict
+
+WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
+
+
+class Area(StrEnum):
+    CACHE = "Cache"
+    ACCESS = "Access"
+    EXPOSURE = "Exposure"
+    ENGINE = "Engine"
+    SURROUNDINGS = "Surroundings"
+
+
+class Result(CheckResult, frozen=True, kw_only=True):
+    """An empty `model`, `endpoint` or `tenants` means all of the pool's."""
+
+    area: Area
+    model: str = ""
+    endpoint: str = ""
+    tenants: tuple[str, ...] = ()
+    # Inconclusive for no other reason than that the engine does not cache.
+    caching_off: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.area}: {self.name}"
+
+    @property
+    def place(self) -> str:
+        return " at ".join(filter(None, [self.model, self.endpoint]))
+
+    def concerns(self, tenant: str, model: str) -> bool:
+        return self.model in ("", model) and (not self.tenants or tenant in self.tenants)
+
+
+def placed(area: Area, results: Iterable[CheckResult], **where: object) -> list[Result]:
+    names = CheckResult.__struct_fields__
+    return [
+        msgspec.convert({name: getattr(result, name) for name in names} | {"area": area} | where, Result)
+        for result in results
+    ]
+
+
+def worst(verdicts: Iterable[str]) -> Verdict | None:
+    return min(map(Verdict, verdicts), key=WORST_FIRST.index, default=None)
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """One check, wherever and for whomever it ran. Its results are worst first."""
+
+    results: Sequence[Result]
+
+    @property
+    def lead(self) -> Result:
+        return self.results[0]
+
+    @property
+    def alike(self) -> int:
+        return sum(result.verdict is self.lead.verdict for result in self.results)
+
+
+def summarise(results: Iterable[Result]) -> list[Summary]:
+    by_title: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: list(Area).index(result.area)):
+        by_title.setdefault(result.title, []).append(result)
+    return [Summary(sorted(group, key=lambda each: WORST_FIRST.index(each.verdict))) for group in by_title.values()]
