@@ -12,6 +12,7 @@ from django.db.models import F, Max, Q, QuerySet, Sum
 
 from apps.catalog.prices import PriceList
 from apps.usage import clock
+from apps.usage.forecast import Forecast, first_day_needed, forecast
 from apps.usage.histogram import Histogram
 from apps.usage.models import DailyUsage, HourlyUsage, Record
 from apps.usage.totals import COUNTS, Summary, Totals
@@ -37,6 +38,14 @@ def month_spend(month: date) -> dict[str, Decimal]:
 
 def month_spend_by_key(month: date) -> dict[tuple[str, str], Decimal]:
     return {(tenant, key): usage.cost for (tenant, key), usage in _month(month, "tenant", "key").items()}
+
+
+def forecasts(now: datetime) -> dict[str, Forecast]:
+    """This month's, for each tenant that has one."""
+    costs: dict[str, dict[date, Decimal]] = defaultdict(dict)
+    for (tenant, day), usage in _days(first_day_needed(now), clock.day_of(now) + clock.DAY, "tenant", "day").items():
+        costs[tenant][day] = usage.cost
+    return {tenant: found for tenant, days in costs.items() if (found := forecast(days, now))}
 
 
 def last_use_by_key(tenant_slug: str) -> dict[str, datetime]:
@@ -104,11 +113,14 @@ def _series(rows: QuerySet[Any], step: str, prices: PriceList) -> dict[Any, Summ
 
 
 def _month(month: date, *groups: str) -> dict[tuple[str, ...], Summary]:
-    first, following = clock.month_days(month)
+    return _days(*clock.month_days(month), *groups)
+
+
+def _days(first: date, following: date, *groups: str) -> dict[tuple[Any, ...], Summary]:
     prices = PriceList.load()
     rows = DailyUsage.objects.filter(day__gte=first, day__lt=following).exclude(tenant="")
-    found: dict[tuple[str, ...], Summary] = defaultdict(Summary)
-    for row in rows.values(*groups, *_PRICED_BY).annotate(*(Sum(name) for name in COUNTS)):
+    found: dict[tuple[Any, ...], Summary] = defaultdict(Summary)
+    for row in rows.values(*dict.fromkeys([*groups, *_PRICED_BY])).annotate(*(Sum(name) for name in COUNTS)):
         totals = Totals(**{name: row[f"{name}__sum"] for name in COUNTS})
         group = tuple(row[name] for name in groups)
         found[group].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
