@@ -1,0 +1,1 @@
+"""How fast usage is stored and read, against PostgreSQL doing the least that it could."""
