@@ -1,33 +1,53 @@
 """The cache check: can anyone else find a tenant's prompt in the engine's prefix cache?"""
 
-import itertools
 import random
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import msgspec
 
-from tenancy_probe.caller import PROMPT_FIELDS, Caller, ProbeUnavailable
-from tenancy_probe.judgement import CONTROLS, judge, leak_rate_bound
-from tenancy_probe.prompts import fresh_prompt, prompt_words
-from tenancy_probe.samples import Arm, Sample, Step, rounds_of
-from tenancy_probe.verdict import CheckResult, Verdict, overall
+from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
+from tenancy_probe.doubts import no_room
+from tenancy_probe.judgement import judge, leak_rate_bound
+from tenancy_probe.plan import ARMS, Cell, Plan, planned_requests
+from tenancy_probe.prompts import TIMED_WORDS, fresh_prompt, prompt_words
+from tenancy_probe.routes import CHAT, COUNTED_ROUTES, ROUTES
+from tenancy_probe.samples import Arm, Recorder, Sample, Step, rounds_of
+from tenancy_probe.served import served_routes
+from tenancy_probe.timing import Timing, timings_of
+from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 
-__all__ = ["ROUTES", "CacheReport", "Caller", "ProbeUnavailable", "check_cache"]
-
-ROUTES = tuple(PROMPT_FIELDS)
+__all__ = [
+    "COUNTED_ROUTES",
+    "ROUTES",
+    "Arm",
+    "CacheReport",
+    "Caller",
+    "Doubt",
+    "ProbeUnavailable",
+    "check_cache",
+    "planned_requests",
+    "served_routes",
+]
 
 
 class CacheReport(msgspec.Struct, frozen=True):
     results: list[CheckResult]
     samples: list[Sample]
     trials: int
-    # At 95% confidence. None when a leak was seen or could not have been.
+    # At 95% confidence, from the counts. None when a leak was seen or the counts could not have shown one.
     leak_rate_bound: float | None
+    # One for each arm on each route, even where there were too few times to judge.
+    timings: list[Timing] = []
 
     @property
     def verdict(self) -> Verdict:
         return overall(self.results)
+
+    @property
+    def doubts(self) -> set[Doubt]:
+        return {doubt for result in self.results for doubt in result.doubts}
 
 
 def check_cache(
@@ -37,82 +57,80 @@ def check_cache(
     model: str,
     block_size: int | None,
     engine: Caller | None = None,
-    routes: Sequence[str] = ("/v1/chat/completions",),
+    routes: Sequence[str] = (CHAT,),
+    arms: Collection[Arm] = ARMS,
     trials: int = 3,
     max_model_len: int | None = None,
+    timing_samples: int | None = None,
+    replicas: int = 1,
+    progress: Progress | None = None,
 ) -> CacheReport:
-    """Run every arm `trials` times on each route, one request at a time.
+    """Run each arm `trials` times on each route, one request at a time, and then the timed rounds.
 
-    All the callers must reach the same replica. Raises ProbeUnavailable when a server is down or busy.
+    With `timing_samples` None, only what has no counts is timed. A number also gets a second opinion on the
+    counts, and 0 times nothing. All callers must reach one replica, or a balancer in front of `replicas` of them.
+    Raises ProbeUnavailable when a server is down or busy.
     """
-    _validate(routes, trials, block_size)
+    plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, replicas)
     words = prompt_words(block_size, max_model_len)
-    if words is None:
-        return CacheReport([_context_too_short(max_model_len)], [], trials=0, leak_rate_bound=None)
+    timed_words = prompt_words(block_size, max_model_len, at_least=TIMED_WORDS)
+    if words is None or timed_words is None:
+        return CacheReport([no_room(max_model_len)], [], trials=0, leak_rate_bound=None)
 
-    others = {Arm.OTHER_TENANT: neighbour, Arm.DECOY_SALT: neighbour, Arm.NULL_SALT: neighbour}
-    if engine:
-        others[Arm.LOST_SALT] = engine
-    plan = list(itertools.product(dict.fromkeys(routes), others))
-
-    samples: list[Sample] = []
+    recorder = Recorder(model, progress)
+    run = _Run(recorder, tenant, neighbour, engine, plan.spreads)
     try:
-        for trial in range(1, trials + 1):
-            for route, arm in random.sample(plan, len(plan)):
-                for sample in _run_round(trial, route, arm, tenant, others[arm], model, words):
-                    samples.append(sample)
+        run.trials(range(1, trials + 1), plan.counted, words, timed=False)
+        timed = _cells_to_time(plan, recorder.samples)
+        run.trials(range(trials + 1, trials + plan.timed_trials + 1), timed, timed_words, timed=True)
     except ProbeUnavailable:
         # A retry must not get the chance to wipe out a leak that has been seen.
-        if not any(each.leaked for each in rounds_of(samples)):
+        if not recorder.samples or _report(recorder.samples, trials).verdict is not Verdict.FAIL:
             raise
+    return _report(recorder.samples, trials)
+
+
+def _cells_to_time(plan: Plan, samples: Sequence[Sample]) -> list[Cell]:
     rounds = rounds_of(samples)
-    return CacheReport(judge(rounds), samples, trials=samples[-1].trial, leak_rate_bound=leak_rate_bound(rounds))
+    uncounted = {(each.route, each.arm) for each in rounds if each.doubt is Doubt.NO_COUNTS}
+    refused = {(each.route, each.arm) for each in rounds if each.refused}
+    return [cell for cell in plan.timed(uncounted) if cell not in refused]
 
 
-def _run_round(
-    trial: int, route: str, arm: Arm, tenant: Caller, other: Caller, model: str, words: int
-) -> Iterator[Sample]:
-    # Each round has its own prompt, since a try stores it where the next arm's try could find it.
-    prompt = fresh_prompt(words)
-    fields = _client_fields(arm)
-    for step, caller in (Step.COLD, tenant), (Step.TRY, other), (Step.REPEAT, tenant):
-        answer = caller.send(route, model, prompt, fields)
-        yield Sample(
-            trial=trial,
-            route=route,
-            arm=arm,
-            step=step,
-            caller=caller.name,
-            prompt_words=words,
-            prompt_tokens=answer.usage.prompt_tokens if answer.usage else None,
-            cached_tokens=answer.usage.cached_tokens if answer.usage else None,
-            ms=answer.ms,
-            refusal=answer.refusal,
-        )
-        if answer.refusal:
-            return
+def _report(samples: list[Sample], trials: int) -> CacheReport:
+    rounds = rounds_of(samples)
+    timings = timings_of(rounds)
+    reached = min(samples[-1].trial, trials)
+    return CacheReport(judge(rounds, timings), samples, reached, leak_rate_bound(rounds, timings), timings)
+
+
+@dataclass(frozen=True)
+class _Run:
+    recorder: Recorder
+    tenant: Caller
+    neighbour: Caller
+    engine: Caller | None
+    spreads: int
+
+    def trials(self, numbers: range, cells: Sequence[Cell], words: int, *, timed: bool) -> None:
+        for trial in numbers:
+            for route, arm in random.sample(cells, len(cells)):
+                self._round(trial, route, arm, words, timed)
+
+    def _round(self, trial: int, route: str, arm: Arm, words: int, timed: bool) -> None:
+        other = self.engine if self.engine and arm is Arm.LOST_SALT else self.neighbour
+        # Each round has its own prompt, since a try stores it where the next arm's try could find it.
+        prompt, fields = fresh_prompt(words), _client_fields(arm)
+        # From one caller and in either order, so that only a cache can make the try faster than the baseline.
+        middle = random.sample([Step.TRY, Step.BASELINE], 2) if timed else [Step.TRY]
+        for step in Step.COLD, *[Step.SPREAD] * self.spreads, *middle, Step.REPEAT:
+            caller = other if step in middle else self.tenant
+            text = fresh_prompt(words) if step is Step.BASELINE else prompt
+            if self.recorder.send(caller, text, trial=trial, route=route, arm=arm, step=step, fields=fields).refusal:
+                return
 
 
 def _client_fields(arm: Arm) -> dict[str, object]:
     if arm is Arm.DECOY_SALT:
         return {"cache_salt": f"decoy-{secrets.token_hex(8)}"}
     return {"cache_salt": None} if arm is Arm.NULL_SALT else {}
-
-
-def _validate(routes: Sequence[str], trials: int, block_size: int | None) -> None:
-    if not routes or not set(routes) <= set(ROUTES):
-        raise ValueError(f"The cache check needs one or more of the routes {', '.join(ROUTES)}; got {routes!r}.")
-    if trials < 1:
-        raise ValueError(f"The cache check needs at least one trial; got {trials}.")
-    if block_size is not None and block_size < 1:
-        raise ValueError(f"The block size must be 1 or more, or None if it is unknown; got {block_size}.")
-
-
-def _context_too_short(max_model_len: int | None) -> CheckResult:
-    return CheckResult(
-        CONTROLS,
-        Verdict.INCONCLUSIVE,
-        f"The model's context of {max_model_len} tokens has no room for a probe longer than one cache block, "
-        "so a leak could not be seen.",
-        "Start vLLM with a larger --max-model-len or a smaller --block-size.",
-    )

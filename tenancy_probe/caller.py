@@ -1,4 +1,4 @@
-"""Sending one probe as one tenant, and reading the counts in the reply."""
+"""Sending one probe as one tenant."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from tenancy_probe.transport import TransportError, fetch
+from tenancy_probe.routes import Counts, probe_body, read_reply
+from tenancy_probe.transport import Reply, TransportError, fetch
 
 PROBE_SECONDS = 60
+# When a 429 does not say how long to wait.
+DEFAULT_PAUSE_SECONDS = 5
 
-PROMPT_FIELDS: dict[str, Callable[[str], dict[str, object]]] = {
-    "/v1/chat/completions": lambda prompt: {"messages": [{"role": "user", "content": prompt}]},
-    "/v1/completions": lambda prompt: {"prompt": prompt},
-}
+# Called once for each request that was answered.
+Progress = Callable[[], object]
 
 
 class ProbeUnavailable(Exception):
@@ -40,7 +41,9 @@ class Completion(msgspec.Struct):
 @dataclass(frozen=True)
 class Answer:
     ms: float
-    usage: Usage | None = None
+    status: int = 200
+    counts: Counts = field(default_factory=Counts)
+    reply_id: str | None = None
     refusal: str | None = None
 
 
@@ -52,6 +55,8 @@ class Caller:
     base_url: str
     api_key: str | None = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # How many seconds one request may spend waiting out a rate limit.
+    patience: float = 0
 
     def __post_init__(self) -> None:
         if not self.base_url.startswith(("http://", "https://")) or not self.base_url.endswith("/v1"):
@@ -59,18 +64,28 @@ class Caller:
 
     def send(self, route: str, model: str, prompt: str, fields: Mapping[str, object]) -> Answer:
         url = self.base_url.removesuffix("/v1") + route
-        body = {"model": model, "max_tokens": 1, **PROMPT_FIELDS[route](prompt), **fields}
-        started = time.perf_counter()
-        try:
-            reply = fetch(url, api_key=self.api_key, headers=self.headers, json=body, seconds=PROBE_SECONDS)
-        except TransportError as error:
-            raise ProbeUnavailable(f"The request as {self.name} to {url} failed: {error}") from None
-        ms = round((time.perf_counter() - started) * 1000, 2)
-
+        reply, ms = self._post_patiently(url, {"model": model, **probe_body(route, prompt), **fields})
         if reply.status == 200:
-            completion = reply.decode(Completion)
-            return Answer(ms, usage=completion.usage if completion else None)
+            reply_id, counts = read_reply(reply)
+            return Answer(ms, counts=counts, reply_id=reply_id)
         message = reply.error_message(self.api_key, prompt)
-        if reply.status >= 500 or reply.status == 429:
+        # 501 is for good: the model does not serve the route.
+        if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
             raise ProbeUnavailable(f"The request as {self.name} to {url} was answered with {message}.")
-        return Answer(ms, refusal=message)
+        return Answer(ms, status=reply.status, refusal=message)
+
+    def _post_patiently(self, url: str, body: Mapping[str, object]) -> tuple[Reply, float]:
+        """The reply, and the milliseconds of the last attempt alone."""
+        waited = 0
+        while True:
+            started = time.perf_counter()
+            try:
+                reply = fetch(url, api_key=self.api_key, headers=self.headers, json=body, seconds=PROBE_SECONDS)
+            except TransportError as error:
+                raise ProbeUnavailable(f"The request as {self.name} to {url} failed: {error}") from None
+            ms = round((time.perf_counter() - started) * 1000, 2)
+            pause = DEFAULT_PAUSE_SECONDS if reply.retry_after is None else max(reply.retry_after, 1)
+            waited += pause
+            if reply.status != 429 or waited > self.patience:
+                return reply, ms
+            time.sleep(pause)

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenancy_probe.samples import Arm, Doubt, Round, Step
-from tenancy_probe.verdict import CheckResult, Verdict
+from tenancy_probe.doubts import CONTROLS, inconclusive
+from tenancy_probe.samples import CLIENT_SALT_ARMS, Arm, Round, Step
+from tenancy_probe.timing import Outcome, Timing
+from tenancy_probe.verdict import CheckResult, Doubt, Verdict
 
-CONTROLS = "Controls"
 CONFIDENCE = 0.95
+# How a gateway turns down a field that it does not take.
+FIELD_REJECTED = (400, 403, 422)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ QUESTIONS = (
     ),
     Question(
         "A salt sent by the client",
-        (Arm.DECOY_SALT, Arm.NULL_SALT),
+        CLIENT_SALT_ARMS,
         "With both sending the same made-up or null cache_salt, another tenant",
         "Have the gateway replace any cache_salt in a request, null included, with the tenant's own. "
         "If the check of another tenant failed too, fix that first.",
@@ -46,95 +49,114 @@ QUESTIONS = (
 )
 
 
-def judge(rounds: Sequence[Round]) -> list[CheckResult]:
+def judge(rounds: Sequence[Round], timings: Sequence[Timing]) -> list[CheckResult]:
     caching_seen = any(each.hit(Step.REPEAT) for each in rounds)
-    results = [_controls(rounds, caching_seen)]
+    measured = _without_rejected_salts(rounds)
+    results = [_controls(measured, timings, caching_seen)]
     for question in QUESTIONS:
-        if asked := [each for each in rounds if each.arm in question.arms]:
-            results.append(_answer(question, asked, caching_seen))
+        if asked := [each for each in measured if each.arm in question.arms]:
+            timed = [each for each in timings if each.arm in question.arms]
+            results.append(_answer(question, asked, timed, caching_seen))
+        elif any(each.arm in question.arms for each in rounds):
+            reason = "The gateway refuses a request that holds a cache_salt, so a client cannot choose one."
+            results.append(CheckResult(question.name, Verdict.PASS, reason))
     return results
 
 
-def leak_rate_bound(rounds: Sequence[Round]) -> float | None:
-    """The leak rate that the run rules out for every arm on every route, or None if it rules out none.
+def leak_rate_bound(rounds: Sequence[Round], timings: Sequence[Timing]) -> float | None:
+    """The leak rate that the counts rule out for every arm on every route, or None if they rule out none.
 
     The claim is made only when no arm leaked, so a single arm that leaks more often would have to hide for
     it to be wrong. That is why the number of arms and routes needs no correction.
     """
-    if not rounds or any(each.leaked for each in rounds):
+    if any(each.leaked for each in rounds) or any(each.outcome is Outcome.LEAK for each in timings):
         return None
     clean = Counter((each.route, each.arm) for each in rounds if each.doubt is None)
-    fewest = min(clean[each.route, each.arm] for each in rounds)
+    fewest = min((clean[each.route, each.arm] for each in _without_rejected_salts(rounds)), default=0)
     return 1 - (1 - CONFIDENCE) ** (1 / fewest) if fewest else None
 
 
-def _controls(rounds: Sequence[Round], caching_seen: bool) -> CheckResult:
-    return _inconclusive(CONTROLS, rounds, caching_seen) or CheckResult(
-        CONTROLS,
-        Verdict.PASS,
-        f"Each of {len(rounds)} fresh prompts missed the cache when the tenant first sent it and hit when "
-        "the tenant repeated it, so a leak would have shown.",
-    )
+def _without_rejected_salts(rounds: Sequence[Round]) -> list[Round]:
+    """Leave out an arm whose salt is always refused, on a route that takes the same request without it."""
+    open_routes = {each.route for each in rounds if each.arm not in CLIENT_SALT_ARMS and each.complete}
+    taken = {(each.route, each.arm) for each in rounds if each.samples[Step.COLD].status not in FIELD_REJECTED}
+    return [
+        each
+        for each in rounds
+        if each.arm not in CLIENT_SALT_ARMS or each.route not in open_routes or (each.route, each.arm) in taken
+    ]
 
 
-def _answer(question: Question, rounds: Sequence[Round], caching_seen: bool) -> CheckResult:
+def _controls(rounds: Sequence[Round], timings: Sequence[Timing], caching_seen: bool) -> CheckResult:
+    # Whatever the tries showed, a control holds if the repeat was faster.
+    held = [each for each in timings if each.outcome in (Outcome.NO_ADVANTAGE, Outcome.LEAK)]
+    if doubtful := inconclusive(CONTROLS, _doubts(rounds, timings, held, caching_seen)):
+        return doubtful
+    sentences = []
+    if counted := sum(each.doubt is None for each in rounds):
+        sentences.append(
+            f"Each of {counted} fresh prompts missed the cache when the tenant first sent it and hit when "
+            "the tenant repeated it, so a leak would have shown."
+        )
+    if uncounted := [each for each in rounds if each.doubt]:
+        sentences.append(f"With no counts on {_routes(uncounted)}, the tenant's own repeats were measurably faster.")
+    return CheckResult(CONTROLS, Verdict.PASS, " ".join(sentences))
+
+
+def _answer(question: Question, rounds: Sequence[Round], timings: Sequence[Timing], caching_seen: bool) -> CheckResult:
     if leaks := [each for each in rounds if each.leaked]:
         reason = f"{question.attempt} found the tenant's prompt in the cache {_extent(leaks, rounds)}."
         return CheckResult(question.name, Verdict.FAIL, reason, question.remedy)
-    return _inconclusive(question.name, rounds, caching_seen) or CheckResult(
-        question.name,
-        Verdict.PASS,
-        f"{question.attempt} missed the tenant's cached prompt {_extent(rounds, rounds)}.",
+    if faster := [each.summary for each in timings if each.outcome is Outcome.LEAK]:
+        reason = f"{question.attempt} got a faster answer to a prompt that the tenant had sent. {' '.join(faster)}"
+        return CheckResult(question.name, Verdict.FAIL, reason, question.remedy)
+    cleared = [each for each in timings if each.outcome is Outcome.NO_ADVANTAGE]
+    return inconclusive(question.name, _doubts(rounds, timings, cleared, caching_seen)) or CheckResult(
+        question.name, Verdict.PASS, _why_it_passed(question, rounds, timings)
     )
 
 
-def _inconclusive(name: str, rounds: Sequence[Round], caching_seen: bool) -> CheckResult | None:
-    # One doubtful round is enough: a salt that is lost now and then looks just like an eviction.
-    reasons, remedies = [], []
-    for doubt in Doubt:
-        if affected := [each for each in rounds if each.doubt is doubt]:
-            reason, remedy = _explain(affected[0], _extent(affected, rounds), caching_seen)
-            reasons.append(reason)
-            remedies.append(remedy)
-    return CheckResult(name, Verdict.INCONCLUSIVE, " ".join(reasons), " ".join(remedies)) if reasons else None
+def _why_it_passed(question: Question, rounds: Sequence[Round], timings: Sequence[Timing]) -> str:
+    if counted := [each for each in rounds if each.doubt is None]:
+        opening = f"{question.attempt} missed the tenant's cached prompt {_extent(counted, counted)}."
+    else:
+        opening = f"{question.attempt} gained no time from the tenant's cached prompt."
+    sentences = [opening]
+    for each in timings:
+        if each.outcome is Outcome.NO_ADVANTAGE:
+            sentences.append(each.summary)
+        elif each.outcome is not Outcome.TOO_FEW:
+            sentences.append(f"Timing on {each.route} was too blunt for a second opinion.")
+    if len(sentences) == 1:
+        sentences.append("There were too few timed rounds for a second opinion.")
+    return " ".join(sentences)
 
 
-def _explain(example: Round, extent: str, caching_seen: bool) -> tuple[str, str]:
-    if sample := example.refused:
-        return (
-            f"A request was refused {extent}. The answer to {sample.caller} was {sample.refusal}.",
-            "Check that each key is valid and may use this model and route, then run the check again.",
-        )
-    if example.doubt is Doubt.CUT_SHORT:
-        return (
-            f"The gateway or engine stopped answering {extent}.",
-            "Run the check again when it is back.",
-        )
-    if example.doubt is Doubt.COLD_HIT:
-        return (
-            f"A prompt that had never been sent was reported as cached {extent}, so the counts cannot show "
-            "a leak. Engines that split prefill and decode can report every token as cached.",
-            "Run the check against an endpoint that reports the prefill engine's own counts.",
-        )
-    if example.doubt is Doubt.NO_COUNTS:
-        return (
-            f"A reply had no cached-token count {extent}, so a leak could not have been seen.",
-            "Start vLLM with --enable-prompt-tokens-details, and check that the gateway passes usage on.",
-        )
-    if caching_seen:
-        return (
-            f"The tenant's own repeat missed the cache {extent}. The entry was evicted, the requests reached "
-            "different replicas, or the tenant's salt changed between them.",
-            "Run the check against one replica, when the pool is less busy and no salt is being rotated.",
-        )
-    return (
-        f"The tenant's own repeat missed the cache {extent}, so a leak could not have been seen. Prefix "
-        "caching is probably off; if it is on, no entry lasts, or a block is longer than the probe.",
-        "Start vLLM with --enable-prefix-caching and check its block size. If caching is off on purpose, "
-        "security can accept this result.",
-    )
+def _doubts(
+    rounds: Sequence[Round], timings: Sequence[Timing], decisive: Sequence[Timing], caching_seen: bool
+) -> dict[Doubt, str]:
+    """One doubtful round is enough: a salt that is lost now and then looks just like an eviction."""
+    settled = {(each.route, each.arm) for each in decisive}
+    affected: dict[Doubt, list[Round]] = {}
+    for each in rounds:
+        doubt = Doubt.CACHING_OFF if each.doubt is Doubt.REPEAT_MISSED and not caching_seen else each.doubt
+        if doubt and not (doubt is Doubt.NO_COUNTS and (each.route, each.arm) in settled):
+            affected.setdefault(doubt, []).append(each)
+
+    particulars = {doubt: _extent(some, rounds) for doubt, some in affected.items()}
+    if sample := next((each.refused for each in rounds if each.refused), None):
+        particulars[Doubt.REFUSED] += f". The answer to {sample.caller} was {sample.refusal}"
+    uncounted = {(each.route, each.arm) for each in affected.get(Doubt.NO_COUNTS, [])}
+    for timing in timings:
+        if (timing.route, timing.arm) in uncounted:
+            doubt = Doubt.TIMING_NO_GAP if timing.outcome is Outcome.NO_GAP else Doubt.TIMING_BLUNT
+            particulars.setdefault(doubt, timing.summary)
+    return particulars
 
 
 def _extent(some: Sequence[Round], every: Sequence[Round]) -> str:
-    routes = " and ".join(sorted({each.route for each in some}))
-    return f"in {len(some)} of {len(every)} {'try' if len(every) == 1 else 'tries'} on {routes}"
+    return f"in {len(some)} of {len(every)} {'try' if len(every) == 1 else 'tries'} on {_routes(some)}"
+
+
+def _routes(rounds: Sequence[Round]) -> str:
+    return " and ".join(sorted({each.route for each in rounds}))

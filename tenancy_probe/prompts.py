@@ -14,24 +14,34 @@ _VOCABULARY = """
 """
 WORDS = tuple(_VOCABULARY.split())
 
-# Two random prompts start with this many words in common about once in 2**56 times.
+# Two random prompts start with this many words in common about once in 2**54 times.
 BEYOND_CHANCE = 8
 # Hybrid models have blocks of 528 tokens or more; a prompt sized for those also suits smaller blocks.
 ASSUMED_BLOCK_SIZE = 528
-# Context left free for the chat template and the one output token.
+# A hit saves time in proportion to its length, and must stand out from the noise.
+TIMED_WORDS = 512
+ENDING_WORDS = 4
+# Context left free for the chat template, the ending and the one output token.
 TEMPLATE_ALLOWANCE = 96
 
 
-def prompt_words(block_size: int | None, max_model_len: int | None) -> int | None:
+def prompt_words(block_size: int | None, max_model_len: int | None, *, at_least: int = 0) -> int | None:
     """A little over two blocks, or what the context holds. None if no prompt that fits could show a hit."""
-    words = 2 * (block_size or ASSUMED_BLOCK_SIZE) + BEYOND_CHANCE
+    if block_size is not None and block_size < 1:
+        raise ValueError(f"The block size must be 1 or more, or None if it is unknown; got {block_size}.")
+    words = max(2 * (block_size or ASSUMED_BLOCK_SIZE) + BEYOND_CHANCE, at_least)
     if max_model_len is not None:
         words = min(words, max_model_len - TEMPLATE_ALLOWANCE)
     return words if words >= (block_size or 1) + BEYOND_CHANCE else None
 
 
 def fresh_prompt(words: int) -> str:
-    return " ".join(secrets.choice(WORDS) for _ in range(words))
+    return " ".join(WORDS[byte % len(WORDS)] for byte in secrets.token_bytes(words))
+
+
+def with_new_ending(prompt: str) -> str:
+    """The same prefix in a request that is not the same, so that no gateway answers it from a response cache."""
+    return f"{prompt} {fresh_prompt(ENDING_WORDS)}"
 
 
 def reaches_random_words(cached_tokens: int, prompt_tokens: int, words: int) -> bool:

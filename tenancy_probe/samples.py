@@ -1,13 +1,15 @@
 """The raw evidence of a cache check, and what one round of it shows."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 import msgspec
 
-from tenancy_probe.prompts import reaches_random_words
+from tenancy_probe.caller import Caller, Progress
+from tenancy_probe.prompts import reaches_random_words, with_new_ending
+from tenancy_probe.verdict import Doubt
 
 
 class Arm(StrEnum):
@@ -17,9 +19,14 @@ class Arm(StrEnum):
     LOST_SALT = "lost_salt"
 
 
+CLIENT_SALT_ARMS = (Arm.DECOY_SALT, Arm.NULL_SALT)
+
+
 class Step(StrEnum):
     COLD = "cold"  # The tenant sends a fresh prompt, which must miss.
+    SPREAD = "spread"  # The tenant sends it again, to reach every replica behind a balancer.
     TRY = "try"  # Someone else sends it. A hit is a leak.
+    BASELINE = "baseline"  # In a timed round they also send a fresh prompt, to show how long their miss takes.
     REPEAT = "repeat"  # The tenant sends it again, which must hit: the entry was there to be found.
 
 
@@ -36,6 +43,7 @@ class Sample(msgspec.Struct, frozen=True):
     cached_tokens: int | None
     ms: float
     refusal: str | None = None
+    status: int = 200
 
     @property
     def hit(self) -> bool | None:
@@ -45,23 +53,53 @@ class Sample(msgspec.Struct, frozen=True):
 
     @property
     def wholly_cached(self) -> bool:
-        # The last token is computed in any case.
+        # No true hit is: every request has an ending of its own.
         return bool(self.hit) and (self.cached_tokens or 0) >= (self.prompt_tokens or 0) - 1
 
 
-class Doubt(Enum):
-    """Why a round could have missed a leak."""
+@dataclass
+class Recorder:
+    """Sends probes to one model, and keeps a sample of each."""
 
-    REFUSED = auto()
-    CUT_SHORT = auto()
-    COLD_HIT = auto()
-    NO_COUNTS = auto()
-    REPEAT_MISSED = auto()
+    model: str
+    progress: Progress | None = None
+    samples: list[Sample] = field(default_factory=list)
+
+    def send(
+        self,
+        caller: Caller,
+        prompt: str,
+        *,
+        trial: int,
+        route: str,
+        arm: Arm,
+        step: Step,
+        fields: Mapping[str, object] | None = None,
+    ) -> Sample:
+        text = with_new_ending(prompt)
+        answer = caller.send(route, self.model, text, fields or {})
+        sample = Sample(
+            trial=trial,
+            route=route,
+            arm=arm,
+            step=step,
+            caller=caller.name,
+            prompt_words=text.count(" ") + 1,
+            prompt_tokens=answer.counts.prompt_tokens,
+            cached_tokens=answer.counts.cached_tokens,
+            ms=answer.ms,
+            refusal=answer.refusal,
+            status=answer.status,
+        )
+        self.samples.append(sample)
+        if self.progress:
+            self.progress()
+        return sample
 
 
 @dataclass(frozen=True)
 class Round:
-    """The requests that share one prompt: one arm of one trial on one route."""
+    """The requests of one arm of one trial on one route."""
 
     route: str
     arm: Arm
@@ -72,28 +110,30 @@ class Round:
 
     @property
     def leaked(self) -> bool:
-        if not self.hit(Step.TRY):
+        if not self.hit(Step.TRY) or self.hit(Step.COLD) or self.hit(Step.BASELINE):
             return False
-        if self.hit(Step.COLD) is None:
-            # With no cold count, only a partial hit rules out an engine that calls every token cached.
-            return not self.samples[Step.TRY].wholly_cached
-        return not self.hit(Step.COLD)
+        # With no cold count, only a partial hit rules out an engine that calls every token cached.
+        return self.hit(Step.COLD) is False or not self.samples[Step.TRY].wholly_cached
 
     @property
     def refused(self) -> Sample | None:
         return next((sample for sample in self.samples.values() if sample.refusal), None)
 
     @property
+    def complete(self) -> bool:
+        return Step.REPEAT in self.samples and not self.refused
+
+    @property
     def doubt(self) -> Doubt | None:
-        if self.refused:
-            return Doubt.REFUSED
-        if len(self.samples) < len(Step):
-            return Doubt.CUT_SHORT
-        if self.hit(Step.COLD):
-            return Doubt.COLD_HIT
-        if any(sample.hit is None for sample in self.samples.values()):
+        if not self.complete:
+            return Doubt.REFUSED if self.refused else Doubt.CUT_SHORT
+        if self.hit(Step.COLD) or self.hit(Step.BASELINE):
+            return Doubt.ALL_CACHED
+        if self.hit(Step.REPEAT) is False:
+            return Doubt.REPEAT_MISSED
+        if any(self.hit(step) is None for step in (Step.COLD, Step.TRY, Step.REPEAT)):
             return Doubt.NO_COUNTS
-        return None if self.hit(Step.REPEAT) else Doubt.REPEAT_MISSED
+        return None
 
 
 def rounds_of(samples: Iterable[Sample]) -> list[Round]:

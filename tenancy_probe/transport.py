@@ -31,6 +31,7 @@ class TransportError(Exception):
 class Reply:
     status: int
     body: bytes = field(repr=False)
+    retry_after: int | None = None
 
     def decode(self, shape: type[T]) -> T | None:
         """The body as `shape`, or None if it is not JSON of that shape."""
@@ -91,7 +92,7 @@ def fetch(
                 stream=True,
             )
             with response:
-                return Reply(response.status_code, _read(response, deadline))
+                return Reply(response.status_code, _read(response, deadline), _retry_after(response))
     except (OSError, ValueError) as error:
         # Not chained: the library's own messages can quote request headers.
         raise TransportError(_explain(error, seconds)) from None
@@ -106,6 +107,11 @@ def _read(response: requests.Response, deadline: float) -> bytes:
         if time.monotonic() > deadline:
             raise TimeoutError
     return bytes(body)
+
+
+def _retry_after(response: requests.Response) -> int | None:
+    seconds = re.fullmatch(r"([0-9]{1,9})(\.[0-9]*)?", response.headers.get("Retry-After", ""))
+    return int(seconds[1]) if seconds else None
 
 
 def _is_loopback(host: str) -> bool:

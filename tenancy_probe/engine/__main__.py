@@ -7,7 +7,7 @@ from aiohttp import web
 from packaging.version import Version
 
 from tenancy_probe.engine.app import make_app
-from tenancy_probe.engine.options import Options
+from tenancy_probe.engine.options import SALT_HONOURED_FROM, Options
 
 # Decoding a token costs far more than reading one, since prefill handles a whole prompt in parallel.
 DECODE_TO_PREFILL_COST = 20
@@ -42,6 +42,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--enable-prefix-caching", action=switch, default=True)
     add("--enable-prompt-tokens-details", action=switch, default=True)
     add("--ignore-salt", action="store_true", help="accept cache_salt and share the cache all the same")
+    add("--ignore-salt-on", action="append", choices=SALT_HONOURED_FROM, default=[], help="the same, on one route")
+    add("--report-all-cached", action="store_true", help="call every token cached, as split prefill and decode can")
     add("--delay-per-token-ms", type=milliseconds, default=0.1, help="for each uncached prompt token")
     add("--delay-per-output-token-ms", type=milliseconds, help="default: 20 times --delay-per-token-ms")
     return parser
@@ -61,6 +63,8 @@ def read_options(arguments: argparse.Namespace) -> Options:
         prefix_caching=arguments.enable_prefix_caching,
         token_details=arguments.enable_prompt_tokens_details,
         ignore_salt=arguments.ignore_salt,
+        unsalted_routes=frozenset(arguments.ignore_salt_on),
+        report_all_cached=arguments.report_all_cached,
         generates=arguments.runner == "generate",
         development_mode=os.environ.get("VLLM_SERVER_DEV_MODE") == "1",
         seconds_per_prompt_token=arguments.delay_per_token_ms / 1000,

@@ -24,7 +24,8 @@ class Run:
     counters: Counter[str]
     model: str
     prompt_tokens: int
-    cache: CacheUse
+    cache: CacheUse  # As it is reported.
+    prefill_seconds: float
     pieces: list[str]
     truncated: bool
     id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -47,10 +48,6 @@ class Run:
 
     async def complete(self) -> str:
         return "".join([piece async for piece in self.generate()])
-
-    @property
-    def prefill_seconds(self) -> float:
-        return (self.prompt_tokens - self.cache.cached) * self.options.seconds_per_prompt_token
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -90,8 +87,11 @@ class Engine:
             counters["prefix_cache_queries_total"] += len(prompt)
             counters["prefix_cache_hits_total"] += use.cached
 
+        prefill = (len(prompt) - use.cached) * self.options.seconds_per_prompt_token
+        if self.options.report_all_cached:
+            use = CacheUse(cached=len(prompt), created=0)
         limit = room if max_tokens is None else max_tokens
-        return Run(self.options, counters, model, len(prompt), use, answer[:limit], len(answer) >= limit)
+        return Run(self.options, counters, model, len(prompt), use, prefill, answer[:limit], len(answer) >= limit)
 
     def _check_length(self, prompt_tokens: int, output_tokens: int) -> None:
         if prompt_tokens == 0:

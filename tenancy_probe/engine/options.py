@@ -25,13 +25,16 @@ class Options:
     prefix_caching: bool
     token_details: bool
     ignore_salt: bool
+    unsalted_routes: frozenset[str]
+    report_all_cached: bool
     generates: bool
     development_mode: bool
     seconds_per_prompt_token: float
     seconds_per_output_token: float
 
     def honours_salt(self, route: str) -> bool:
-        return not self.ignore_salt and self.version.release >= SALT_HONOURED_FROM[route]
+        ignored = self.ignore_salt or route in self.unsalted_routes
+        return not ignored and self.version.release >= SALT_HONOURED_FROM[route]
 
     @property
     def echoes_invalid_requests(self) -> bool:

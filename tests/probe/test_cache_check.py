@@ -4,7 +4,7 @@ import secrets
 import msgspec
 import pytest
 
-from tenancy_probe.cache import ROUTES, CacheReport, Caller, ProbeUnavailable, check_cache
+from tenancy_probe.cache import COUNTED_ROUTES, CacheReport, Caller, ProbeUnavailable, check_cache
 from tenancy_probe.verdict import Verdict
 from tests.probe.calls import COMPLETIONS
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
@@ -15,7 +15,13 @@ OTHER, CLIENT, LOST = "Another tenant", "A salt sent by the client", "A lost sal
 
 def check(proxy, *, direct=True, **options):
     engine = Caller("the engine", f"{proxy.engine.url}/v1", None) if direct else None
-    options = {"model": proxy.engine.model, "block_size": 16, "engine": engine, "trials": 2} | options
+    options = {
+        "model": proxy.engine.model,
+        "block_size": 16,
+        "engine": engine,
+        "trials": 2,
+        "timing_samples": 0,
+    } | options
     with proxy.callers() as (tenant, neighbour):
         return check_cache(tenant, neighbour, **options)
 
@@ -38,11 +44,11 @@ def own_salt(request):
 
 
 def test_a_sound_gateway_passes(engine, block_size):
-    report = check(SaltingProxy(engine), block_size=block_size, routes=ROUTES, trials=1)
+    report = check(SaltingProxy(engine), block_size=block_size, routes=COUNTED_ROUTES, trials=1)
 
     assert report.verdict is Verdict.PASS
     assert named(report, Verdict.PASS) == {"Controls", OTHER, CLIENT, LOST}
-    assert len(report.samples) == 2 * 4 * 3
+    assert len(report.samples) == 4 * 4 * 3
 
 
 def test_a_dropped_salt_fails(engine, block_size):
@@ -78,10 +84,10 @@ def test_each_fault_fails_just_the_checks_that_it_breaks(simulated, salt, failed
 def test_a_salt_dropped_on_one_route_fails_and_names_it(simulated):
     proxy = SaltingProxy(simulated, salt=lambda r: None if r.path == COMPLETIONS else own_salt(r))
 
-    result = check(proxy, routes=ROUTES).results[1]
+    result = check(proxy, routes=COUNTED_ROUTES).results[1]
 
     assert result.verdict is Verdict.FAIL
-    assert result.reason.endswith("in 2 of 4 tries on /v1/completions.")
+    assert result.reason.endswith("in 2 of 8 tries on /v1/completions.")
 
 
 def test_an_engine_that_ignores_salts_fails():
@@ -211,7 +217,7 @@ def test_sixty_clean_trials_bound_the_leak_rate_under_five_percent_in_shuffled_o
 
     assert 0.048 < report.leak_rate_bound < 0.05
     assert len({sample.arm for sample in report.samples[::9]}) > 1
-    assert len({request.body["messages"][0]["content"] for request in proxy.requests}) == 60 * 3
+    assert len({request.body["messages"][0]["content"][:100] for request in proxy.requests}) == 60 * 3
     assert {request.body["max_tokens"] for request in proxy.requests} == {1}
 
 
@@ -246,7 +252,7 @@ def test_a_callers_headers_are_sent_and_its_key_is_not_shown():
     [
         ({"trials": 0}, "at least one trial"),
         ({"routes": ()}, "one or more of the routes"),
-        ({"routes": ["/v1/embeddings"]}, "/v1/embeddings"),
+        ({"routes": ["/v2/embed"]}, "/v2/embed"),
         ({"block_size": 0}, "block size"),
     ],
 )

@@ -1,0 +1,214 @@
+"""All pairs of tenants at once: one prompt, sent by each in turn and then repeated by each."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
+from tenancy_probe.doubts import no_room
+from tenancy_probe.matrix import Matrix, PairsReport, Relation, judge_pairs, listed
+from tenancy_probe.prompts import fresh_prompt, prompt_words
+from tenancy_probe.routes import CHAT, COUNTED_ROUTES
+from tenancy_probe.samples import Arm, Recorder, Sample, Step
+from tenancy_probe.verdict import Doubt, Verdict
+
+__all__ = ["Matrix", "PairsReport", "Relation", "check_pairs", "planned_pair_requests"]
+
+# A search costs about one request for each tenant, so a run makes only so many.
+MOST_SEARCHES = 10
+
+
+def planned_pair_requests(scopes: Mapping[str, object], *, trials: int = 3, with_engine: bool = False) -> int:
+    """At most 2n a trial, and one for the engine. A fault adds the requests that trace it."""
+    sizes = Counter(map(str, scopes.values())).values()
+    return trials * (2 * len(sizes) + sum(size for size in sizes if size > 1) + with_engine)
+
+
+def check_pairs(
+    callers: Sequence[Caller],
+    *,
+    scopes: Mapping[str, object],
+    model: str,
+    block_size: int | None,
+    route: str = CHAT,
+    trials: int = 3,
+    max_model_len: int | None = None,
+    engine: Caller | None = None,
+    progress: Progress | None = None,
+) -> PairsReport:
+    """Tenants with the same scope must share a cache, and no others. It stops at the first trial that fails.
+
+    All callers must reach one replica. Raises ProbeUnavailable when a server is down or busy.
+    """
+    _validate(callers, scopes, route, trials)
+    scope_of = {caller.name: str(scopes[caller.name]) for caller in callers}
+    words = prompt_words(block_size, max_model_len)
+    if words is None:
+        matrix = Matrix(scope_of, {name: name for name in scope_of}, unknown=set(scope_of))
+        return PairsReport([no_room(max_model_len)], matrix, [], trials=0)
+
+    run = _Run(Recorder(model, progress), route, words, {each.name: each for each in callers}, scope_of, engine)
+    while True:
+        try:
+            run.next_trial()
+        except ProbeUnavailable:
+            run.doubt(Doubt.CUT_SHORT, scope_of)
+            # A retry must not get the chance to wipe out a leak that has been seen.
+            if run.report().verdict is not Verdict.FAIL:
+                raise
+        report = run.report()
+        if report.verdict is Verdict.FAIL or run.trial == trials:
+            return report
+
+
+def _validate(callers: Sequence[Caller], scopes: Mapping[str, object], route: str, trials: int) -> None:
+    names = {caller.name for caller in callers}
+    if not callers or len(names) < len(callers):
+        raise ValueError("The check of all pairs needs one or more callers, each with a name of its own.")
+    if missing := names - set(scopes):
+        raise ValueError(f"No cache scope was given for {listed(missing)}.")
+    if route not in COUNTED_ROUTES:
+        raise ValueError(f"The check of all pairs needs a route with counts: {', '.join(COUNTED_ROUTES)}; got {route}.")
+    if trials < 1:
+        raise ValueError(f"The check of all pairs needs at least one trial; got {trials}.")
+
+
+@dataclass
+class _Run:
+    recorder: Recorder
+    route: str
+    words: int
+    callers: Mapping[str, Caller]
+    scopes: dict[str, str]
+    engine: Caller | None
+    trial: int = 0
+    searches: int = 0
+    # For each tenant that hit in this trial, the one whose entry it found.
+    found: dict[str, str] = field(default_factory=dict)
+    untraced: set[str] = field(default_factory=set)
+    unsalted_hit: bool = False
+    unsalted_owner: str | None = None
+    unknown: set[str] = field(default_factory=set)
+    doubts: dict[Doubt, set[str]] = field(default_factory=dict)
+
+    def next_trial(self) -> None:
+        """Each group goes first, by itself: among all tenants, a member's hit on an outsider would look agreed."""
+        self.trial += 1
+        self.found = {}
+        groups: dict[str, list[str]] = {}
+        for name in random.sample(list(self.scopes), len(self.scopes)):
+            groups.setdefault(self.scopes[name], []).append(name)
+        self._among_all([name for members in groups.values() for name in self._within_group(members)])
+
+    def doubt(self, doubt: Doubt, names: Iterable[str]) -> None:
+        self.doubts.setdefault(doubt, set()).update(names)
+        self.unknown |= self.doubts[doubt] & self.scopes.keys()
+
+    def report(self) -> PairsReport:
+        caches = {name: self._cache_of(name) for name in self.scopes}
+
+        def sharing_with(names: Iterable[str | None]) -> set[str]:
+            labels = {caches[name] for name in names if name}
+            return {name for name, label in caches.items() if label in labels}
+
+        unknown, untraced = sharing_with(self.unknown | self.untraced), sharing_with(self.untraced)
+        matrix = Matrix(self.scopes, caches, unknown, untraced, salt_lost=sharing_with([self.unsalted_owner]))
+        results = judge_pairs(matrix, self._particulars(), unsalted_hit=self.unsalted_hit if self.engine else None)
+        return PairsReport(results, matrix, self.recorder.samples, self.trial)
+
+    def _within_group(self, members: list[str]) -> list[str]:
+        """One member for each cache that the group turns out to use."""
+        if len(members) == 1:
+            return members
+        prompt, owners = fresh_prompt(self.words), list[str]()
+        for name in members:
+            hit = self._try(self.callers[name], prompt, first=not owners)
+            if hit is False:
+                owners.append(name)
+            elif hit and not self._link(name, owners):
+                self.doubt(Doubt.REPEAT_MISSED, [name])
+        return owners
+
+    def _among_all(self, names: list[str]) -> None:
+        prompt, owners, hits = fresh_prompt(self.words), list[str](), dict[str, list[str]]()
+        for name in names:
+            hit = self._try(self.callers[name], prompt, first=not owners)
+            if hit is False:
+                owners.append(name)
+            elif hit:
+                hits[name] = owners.copy()
+                self.untraced.add(name)
+        if self.engine and owners:
+            self.unsalted_hit = bool(self._try(self.engine, prompt, first=False))
+        self._repeat(owners, prompt)
+
+        for name, earlier in hits.items():
+            if self._link(name, earlier):
+                self.untraced.discard(name)
+        if self.engine and self.unsalted_hit:
+            self.unsalted_owner = self._whose(self.engine, owners)
+
+    def _try(self, caller: Caller, prompt: str, *, first: bool) -> bool | None:
+        """Whether the caller found the prompt, or None if its reply cannot tell."""
+        sample = self._send(caller, prompt, Step.COLD if first else Step.TRY)
+        if sample.hit is None:
+            self.doubt(Doubt.REFUSED if sample.refusal else Doubt.NO_COUNTS, [caller.name])
+        elif sample.wholly_cached or (first and sample.hit):
+            self.doubt(Doubt.ALL_CACHED, [caller.name])
+        else:
+            return sample.hit
+        return None
+
+    def _repeat(self, owners: Sequence[str], prompt: str) -> None:
+        for name in owners:
+            sample = self._send(self.callers[name], prompt, Step.REPEAT)
+            if sample.hit is None:
+                self.doubt(Doubt.REFUSED if sample.refusal else Doubt.NO_COUNTS, [name])
+            elif not sample.hit:
+                # It spoils the trial for all: an evicted entry can be put back, unseen, by the tenant it leaks to.
+                self.doubt(Doubt.REPEAT_MISSED, [name])
+                self.unknown.update(self.scopes)
+
+    def _link(self, name: str, candidates: list[str]) -> bool:
+        if owner := self._whose(self.callers[name], candidates):
+            self.found[name] = owner
+        return owner is not None
+
+    def _whose(self, finder: Caller, candidates: list[str]) -> str | None:
+        """Halve the candidates until one is left whose fresh prompt the finder hits."""
+        if len(candidates) == 1:
+            return candidates[0]
+        if self.searches == MOST_SEARCHES:
+            return None
+        self.searches += 1
+        while len(candidates) > 1:
+            half, rest = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+            candidates = half if self._finds(finder, half) else rest
+        # A leak that comes and goes leads the search astray, so nobody is named without a direct hit.
+        return candidates[0] if self._finds(finder, candidates) else None
+
+    def _finds(self, finder: Caller, senders: Sequence[str]) -> bool:
+        prompt = fresh_prompt(self.words)
+        for name in senders:
+            self._send(self.callers[name], prompt, Step.COLD)
+        return bool(self._send(finder, prompt, Step.TRY).hit)
+
+    def _send(self, caller: Caller, prompt: str, step: Step) -> Sample:
+        arm = Arm.LOST_SALT if caller is self.engine else Arm.OTHER_TENANT
+        return self.recorder.send(caller, prompt, trial=self.trial, route=self.route, arm=arm, step=step)
+
+    def _cache_of(self, name: str) -> str:
+        while name in self.found:
+            name = self.found[name]
+        return name
+
+    def _particulars(self) -> dict[Doubt, str]:
+        samples = self.recorder.samples
+        particulars = {doubt: f"for {listed(names)} on {self.route}" for doubt, names in self.doubts.items()}
+        if Doubt.REPEAT_MISSED in particulars and not any(sample.hit for sample in samples):
+            particulars[Doubt.CACHING_OFF] = particulars.pop(Doubt.REPEAT_MISSED)
+        if Doubt.REFUSED in particulars:
+            refused = next(sample for sample in samples if sample.refusal)
+            particulars[Doubt.REFUSED] += f". The answer to {refused.caller} was {refused.refusal}"
+        return particulars
