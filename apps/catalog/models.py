@@ -42,6 +42,7 @@ class DataClass(models.Model):
     EDITABLE = (
         *("name", "description", "examples", "rank", "weakest_boundary", "needs_tee", "may_share_cache"),
         *("max_salt_age_days", "max_key_age_days", "grant_term_days", "approvers", "suspend_on_failed_check"),
+        "needs_network_probe",
     )
 
     slug = models.CharField("short name", max_length=50, unique=True, validators=[validate_slug])
@@ -62,6 +63,11 @@ class DataClass(models.Model):
     grant_term_days = _days("grant term", 365)
     approvers = models.PositiveSmallIntegerField("approvers needed", default=1, choices=[(1, "One"), (2, "Two")])
     suspend_on_failed_check = models.BooleanField("a failed check suspends the tenant", default=False)
+    needs_network_probe = models.BooleanField(
+        "needs a network probe of the pool before going live",
+        default=False,
+        help_text="An operator shows that the engines are closed to a tenant-side host, and open to monitoring.",
+    )
 
     class Meta:
         ordering = ["rank"]

@@ -1,5 +1,7 @@
 from typing import Any
 
+from django.conf import settings
+
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass
 from apps.catalog.services.policy import save_data_class
@@ -46,4 +48,6 @@ def create_default_classes() -> None:
     """Only where there are none, since they are security's to edit. Ranks leave room in between."""
     if not DataClass.objects.exists():
         for position, (slug, values) in enumerate(_CLASSES.items(), start=1):
-            save_data_class(SYSTEM, DataClass(slug=slug), name=slug.title(), rank=position * 10, **values)
+            # The demo is one host, so there is nowhere to probe it from.
+            demand = {"needs_network_probe": slug == "restricted" and not settings.DEMO}
+            save_data_class(SYSTEM, DataClass(slug=slug), name=slug.title(), rank=position * 10, **values | demand)

@@ -28,6 +28,7 @@ class DataClassTable(tables.Table):
     grant_term_days = NumberColumn("Grant, days")
     approvers = tables.Column("Approvers")
     suspend_on_failed_check = YesNoColumn("Fail suspends")
+    needs_network_probe = YesNoColumn("Probe")
     actions = tables.TemplateColumn(
         template_name="catalog/data_class_actions.html", orderable=False, exclude_from_export=True
     )
