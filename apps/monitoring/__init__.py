@@ -1,0 +1,1 @@
+"""What the engines report, the request log, and alerts."""

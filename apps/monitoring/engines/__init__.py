@@ -1,0 +1,1 @@
+"""What engines say of themselves at /metrics, and how that compares with the logs."""
