@@ -52,6 +52,23 @@ def next_hour(hour: datetime) -> datetime:
     return min(hour + HOUR, next_day(hour))
 
 
+def hours(start: datetime, end: datetime) -> list[datetime]:
+    """When each hour starts that has any part in the span."""
+    found = [floor_hour(start)]
+    while (following := next_hour(found[-1])) < end:
+        found.append(following)
+    return found
+
+
+def utc_day(moment: datetime) -> date:
+    """Raw records are partitioned by this one."""
+    return moment.astimezone(UTC).date()
+
+
+def utc_midnight(day: date) -> datetime:
+    return datetime.combine(day, time.min, UTC)
+
+
 def month_days(day: date) -> tuple[date, date]:
     """The first day of this day's month, and of the next."""
     first = day.replace(day=1)

@@ -1,6 +1,7 @@
 """Percentiles that can be added up: a histogram whose buckets grow geometrically, as in DDSketch."""
 
 import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,20 +9,46 @@ from dataclasses import dataclass, field
 RELATIVE_ERROR = 0.01
 SMALLEST_MS = 0.001
 
-_GROWTH = (1 + RELATIVE_ERROR) / (1 - RELATIVE_ERROR)
+GROWTH = (1 + RELATIVE_ERROR) / (1 - RELATIVE_ERROR)
+
+# Stored, a histogram is a run of these: a bucket and a count. A bucket may come up any number of times,
+# so PostgreSQL merges histograms by joining their bytes.
+_ENTRY = struct.Struct(">hH")
+_MOST_IN_ENTRY = 2**16 - 1
 
 
 @dataclass(slots=True)
 class Histogram:
-    # Bucket n counts the values over _GROWTH**(n - 1), up to _GROWTH**n. Empty buckets are left out.
+    # Bucket n counts the values over GROWTH**(n - 1), up to GROWTH**n. Empty buckets are left out.
     counts: dict[int, int] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, counts: Mapping[str, int]) -> "Histogram":
         return cls({int(bucket): count for bucket, count in counts.items()})
 
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Histogram":
+        if not packed:
+            return cls()
+        import numpy as np
+
+        buckets, counts = np.frombuffer(packed, ">i2")[::2], np.frombuffer(packed, ">u2")[1::2]
+        lowest = int(buckets.min())
+        sums = np.bincount(buckets - lowest, counts).astype(np.int64)
+        (filled,) = sums.nonzero()
+        return cls(dict(zip((filled + lowest).tolist(), sums[filled].tolist(), strict=True)))
+
+    def pack(self) -> bytes:
+        entries = []
+        for bucket, count in self.counts.items():
+            while count > _MOST_IN_ENTRY:
+                entries.append(_ENTRY.pack(bucket, _MOST_IN_ENTRY))
+                count -= _MOST_IN_ENTRY
+            entries.append(_ENTRY.pack(bucket, count))
+        return b"".join(entries)
+
     def add(self, milliseconds: float) -> None:
-        bucket = math.ceil(math.log(max(milliseconds, SMALLEST_MS), _GROWTH))
+        bucket = math.ceil(math.log(max(milliseconds, SMALLEST_MS), GROWTH))
         self.counts[bucket] = self.counts.get(bucket, 0) + 1
 
     def merge(self, other: "Histogram") -> None:
@@ -34,10 +61,13 @@ class Histogram:
         for bucket in sorted(self.counts):
             remaining -= self.counts[bucket]
             if remaining <= 0:
-                middle = _GROWTH**bucket * (1 - RELATIVE_ERROR)
                 # More digits would claim a precision that a bucket does not have.
-                return float(f"{middle:.4g}")
+                return float(f"{_middle(bucket):.4g}")
         return None
+
+    def over(self, milliseconds: float) -> int:
+        """How many samples took longer, give or take those within about 1% of it."""
+        return sum(count for bucket, count in self.counts.items() if _middle(bucket) > milliseconds)
 
     @property
     def samples(self) -> int:
@@ -54,3 +84,7 @@ class Histogram:
     @property
     def p99(self) -> float | None:
         return self.percentile(99)
+
+
+def _middle(bucket: int) -> float:
+    return GROWTH**bucket * (1 - RELATIVE_ERROR)

@@ -1,7 +1,10 @@
 """Tenants, keys, models and pools are named by text, so a record can be stored before or after they exist."""
 
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
+
+from apps.usage.fields import HistogramField
 
 
 class Record(models.Model):
@@ -58,9 +61,7 @@ class CacheUse(models.TextChoices):
 class RollUp(models.Model):
     """`Totals`, stored. Probes are in none, and no cost is: tokens are priced on reading."""
 
-    # Empty where the request was refused before they were known.
-    tenant = models.TextField()
-    key = models.TextField()
+    # Like `tenant` and `key`, empty where the request was refused before they were known.
     model = models.TextField()
     pool = models.TextField()
     day = models.DateField()
@@ -74,7 +75,10 @@ class RollUp(models.Model):
     input_tokens = models.BigIntegerField()
     cached_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
-    ttft = models.JSONField()
+    cacheable_tokens = models.BigIntegerField(db_default=0)
+    streamed_tokens = models.BigIntegerField(db_default=0)
+    streaming_us = models.BigIntegerField(db_default=0)
+    ttft = HistogramField()
     last_at = models.DateTimeField()
 
     class Meta:
@@ -82,9 +86,14 @@ class RollUp(models.Model):
 
 
 class HourlyUsage(RollUp):
-    pk = models.CompositePrimaryKey("tenant", "hour", "day", "key", "model", "pool", "outcome", "prompt_band", "cache")
+    pk = models.CompositePrimaryKey(
+        "tenant", "hour", "day", "key", "model", "pool", "outcome", "cause", "prompt_band", "cache"
+    )
+    tenant = models.TextField()
+    key = models.TextField()
     hour = models.DateTimeField()
     outcome = models.TextField()
+    cause = models.TextField(db_default="")
     prompt_band = models.IntegerField(choices=PromptBand)
     cache = models.TextField(choices=CacheUse)
 
@@ -97,12 +106,69 @@ class HourlyUsage(RollUp):
 
 class DailyUsage(RollUp):
     pk = models.CompositePrimaryKey("tenant", "day", "key", "model", "pool")
+    tenant = models.TextField()
+    key = models.TextField()
 
     class Meta:
         indexes = [models.Index(name="usage_daily_of_fleet", fields=["day"])]
 
     def __str__(self) -> str:
         return f"Usage of {self.tenant} on {self.day}"
+
+
+class HourlyFleetUsage(RollUp):
+    """All callers together, so that its size depends on neither the requests nor the tenants."""
+
+    pk = models.CompositePrimaryKey("hour", "day", "model", "pool")
+    hour = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Usage from {self.hour}"
+
+
+class DailyFleetUsage(RollUp):
+    pk = models.CompositePrimaryKey("day", "model", "pool")
+
+    def __str__(self) -> str:
+        return f"Usage on {self.day}"
+
+
+class Retention(models.Model):
+    """One row, and the default until it is saved."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    days = models.PositiveSmallIntegerField(
+        "days to keep request records",
+        null=True,
+        blank=True,
+        # A week outlasts any outage during which gateways hold their logs back.
+        validators=[MinValueValidator(7), MaxValueValidator(3650)],
+        help_text="From 7 to 3,650. Leave it empty to keep them for ever.",
+    )
+
+    class Meta:
+        constraints = [models.CheckConstraint(name="one_retention", condition=models.Q(id=1))]
+
+    def __str__(self) -> str:
+        return "Retention of request records"
+
+    @classmethod
+    def current(cls) -> "Retention":
+        return cls.objects.first() or cls()
+
+
+class DroppedDay(models.Model):
+    """A UTC day whose records are gone. Its roll-ups are final, since a repeat could no longer be told."""
+
+    day = models.DateField(primary_key=True)
+    records = models.BigIntegerField()
+    dropped_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-day"]
+
+    def __str__(self) -> str:
+        return f"Request records of {self.day}"
 
 
 class RejectedLine(models.Model):

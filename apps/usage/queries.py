@@ -8,12 +8,14 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db.models import F, Max, Q, QuerySet, Sum
 
 from apps.catalog.prices import PriceList
 from apps.usage import clock
 from apps.usage.forecast import Forecast, first_day_needed, forecast
 from apps.usage.histogram import Histogram
+from apps.usage.horizon import Horizon
 from apps.usage.models import DailyUsage, HourlyUsage, Record
 from apps.usage.totals import COUNTS, Summary, Totals
 from tenancy_gateway.record import UsageRecord
@@ -82,7 +84,21 @@ def summary(tenant_slug: str, start: datetime, end: datetime) -> Summary:
     whole = Summary.of(*days.values(), *_series(hours, "day", prices).values())
     for priceable, totals in _add_up(records).items():
         whole.charge(totals, prices.rate(*priceable))
+    # After reading, so that a drop in between is seen.
+    _require_raw_records((start, first_hour), (last_hour, end))
     return whole
+
+
+def _require_raw_records(*spans: tuple[datetime, datetime]) -> None:
+    if needed := [(start, end) for start, end in spans if start < end]:
+        horizon = Horizon.load()
+        for start, end in needed:
+            if not horizon.is_whole(start, end):
+                hours = f"{clock.floor_hour(start).isoformat()} to {clock.ceil_hour(end).isoformat()}"
+                raise ValidationError(
+                    f"The request records around {start:%Y-%m-%d %H:%M} UTC were dropped, so only whole hours can be"
+                    f" counted there, such as {hours}."
+                )
 
 
 def _within(start: datetime, end: datetime, first: datetime, last: datetime) -> tuple[datetime, datetime]:

@@ -13,15 +13,17 @@ import msgspec
 from django.db import transaction
 from django.utils import timezone
 
+from apps.usage import clock
+from apps.usage.horizon import Horizon
 from apps.usage.models import RejectedLine
 from apps.usage.screening import objection
-from apps.usage.storage import partitions, rollups
-from apps.usage.storage.records import insert
+from apps.usage.storage import incoming, lock, partitions, rollups
 from tenancy_gateway.record import UsageRecord
 
 logger = logging.getLogger(__name__)
 
-BATCH_SIZE = 10_000
+# More than one full read of the stream. The larger a batch, the fewer times a roll-up row is written.
+BATCH_SIZE = 30_000
 KEPT_BYTES = 2000
 
 _decoder = msgspec.json.Decoder(UsageRecord)
@@ -43,11 +45,11 @@ def ingest(records: Iterable[UsageRecord]) -> Ingested:
     result = Ingested()
     remaining = iter(records)
     while batch := list(islice(remaining, BATCH_SIZE)):
-        sound = _screen(batch)
-        stored = _store(sound) if sound else 0
+        stored, rejected = _store(batch)
+        _keep_aside(rejected)
         result.stored += stored
-        result.duplicates += len(sound) - stored
-        result.rejected += len(batch) - len(sound)
+        result.duplicates += len(batch) - len(rejected) - stored
+        result.rejected += len(rejected)
     return result
 
 
@@ -69,25 +71,30 @@ def ingest_lines(lines: Iterable[bytes]) -> Ingested:
     return result
 
 
-def _screen(records: list[UsageRecord]) -> list[UsageRecord]:
+@transaction.atomic
+def _store(batch: list[UsageRecord]) -> tuple[int, list[RejectedLine]]:
+    # Before the horizon is read, so that no day can be dropped between reading it and committing.
+    lock.share()
+    sound, rejected = _screen(batch, Horizon.load())
+    if not sound:
+        return 0, rejected
+    days = {clock.utc_day(record.time) for record in sound}
+    partitions.ensure(days)
+    stored = incoming.store(sound)
+    rollups.add_new(days)
+    return stored, rejected
+
+
+def _screen(batch: list[UsageRecord], horizon: Horizon) -> tuple[list[UsageRecord], list[RejectedLine]]:
     now = timezone.now()
     sound, rejected = [], []
-    for record in records:
-        if reason := objection(record, now):
+    for record in batch:
+        if reason := objection(record, now, horizon):
             # Not as JSON, which has no way to write some of the values that are refused.
             rejected.append(_rejected(ascii(record).encode(), reason))
         else:
             sound.append(record)
-    _keep_aside(rejected)
-    return sound
-
-
-def _store(records: list[UsageRecord]) -> int:
-    partitions.ensure(record.time for record in records)
-    with transaction.atomic():
-        new = insert(records)
-        rollups.add(new)
-    return len(new)
+    return sound, rejected
 
 
 def _rejected(line: bytes, reason: str) -> RejectedLine:

@@ -26,10 +26,25 @@ class Counts:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    # The input of calls whose cached count is known.
+    cacheable_tokens: int = 0
+    # Of streamed calls: the tokens after the first, and the time that those took.
+    streamed_tokens: int = 0
+    streaming_us: int = 0
 
     @property
     def calls(self) -> int:
         return self.requests + self.refused + self.failed
+
+    @property
+    def hit_ratio(self) -> float | None:
+        """The share of input tokens that came from the cache, in per cent."""
+        return 100 * self.cached_tokens / self.cacheable_tokens if self.cacheable_tokens else None
+
+    @property
+    def tokens_a_second(self) -> float | None:
+        """How fast one streamed answer arrives."""
+        return 10**6 * self.streamed_tokens / self.streaming_us if self.streaming_us else None
 
     # For pages. Each is None where its zero would only mean that nothing was reported.
 
@@ -58,6 +73,7 @@ class Totals(Counts):
     last_at: datetime | None = None
 
     def add(self, record: UsageRecord) -> None:
+        """storage/rollups.py has the same rules in SQL, and a property test holds the two together."""
         self._seen(record.time)
         if record.outcome in ANSWERED:
             if record.route == routes.MODELS:
@@ -78,8 +94,13 @@ class Totals(Counts):
         # Capped as the gateway's budget counter caps it, so that no cost is negative.
         self.cached_tokens += min(record.cached_tokens or 0, record.input_tokens or 0)
         self.output_tokens += record.output_tokens or 0
+        if record.cached_tokens is not None:
+            self.cacheable_tokens += record.input_tokens or 0
         if record.ttft_ms is not None:
             self.ttft.add(record.ttft_ms)
+            if record.output_tokens and record.output_tokens > 1 and record.duration_ms > record.ttft_ms:
+                self.streamed_tokens += record.output_tokens - 1
+                self.streaming_us += round((record.duration_ms - record.ttft_ms) * 1000)
 
     def merge(self, other: "Totals") -> None:
         for name in COUNTS:

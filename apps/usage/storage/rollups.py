@@ -1,101 +1,145 @@
-"""Adds records to the hourly and daily roll-ups."""
+"""Adds raw records to every roll-up, in one statement."""
 
-from bisect import bisect_right
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import date, datetime
-from typing import NamedTuple
 
-import msgspec
 from django.db import connection
 
 from apps.usage import clock
-from apps.usage.models import CacheUse, DailyUsage, HourlyUsage, PromptBand, RollUp
-from apps.usage.totals import COUNTS, Totals
-from tenancy_gateway.record import Outcome, UsageRecord
+from apps.usage.histogram import GROWTH, SMALLEST_MS, Histogram
+from apps.usage.models import DailyFleetUsage, DailyUsage, HourlyFleetUsage, HourlyUsage, PromptBand, RollUp
+from apps.usage.storage import incoming
+from apps.usage.totals import ANSWERED, COUNTS
+from tenancy_gateway import routes
+from tenancy_gateway.record import Outcome
 
-_BANDS = PromptBand.values
+ROLL_UPS: tuple[type[RollUp], ...] = (HourlyUsage, DailyUsage, HourlyFleetUsage, DailyFleetUsage)
+# Histograms grow by being appended to. One that passes this size has its repeated buckets added up.
+LOOSE_BYTES = 1600
+# An index entry has room for no more.
+CAUSE_LENGTH = 60
+
+# The rules of `Totals.add`. A model listing is in no count, but it is a use of its key.
+_CELLS = """
+    SELECT
+        tenant, key, model, pool, outcome,
+        left(cause, %(cause_length)s) AS cause,
+        width_bucket(time, %(hours)s::timestamptz[]) AS hour_number,
+        width_bucket(coalesce(input_tokens, -1), %(bands)s::int[]) AS band_number,
+        CASE WHEN cached_tokens > 0 THEN 'hit' WHEN cached_tokens = 0 THEN 'miss' ELSE 'unknown' END AS cache,
+        count(*) FILTER (WHERE counted AND outcome = ANY(%(answered)s)) AS requests,
+        count(*) FILTER (WHERE outcome <> ALL(%(answered)s) AND outcome <> %(failed)s) AS refused,
+        count(*) FILTER (WHERE outcome = %(failed)s) AS failed,
+        count(*) FILTER (WHERE counted AND (input_tokens IS NULL OR output_tokens IS NULL)) AS unknown,
+        count(*) FILTER (
+            WHERE cached_tokens IS NULL AND counted AND input_tokens IS NOT NULL AND output_tokens IS NOT NULL
+        ) AS cached_unknown,
+        count(*) FILTER (WHERE estimated AND counted) AS estimated,
+        sum(input_tokens) FILTER (WHERE counted) AS input_tokens,
+        sum(least(cached_tokens, coalesce(input_tokens, 0))) FILTER (WHERE cached_tokens > 0 AND counted)
+            AS cached_tokens,
+        sum(output_tokens) FILTER (WHERE counted) AS output_tokens,
+        sum(input_tokens) FILTER (WHERE counted AND cached_tokens IS NOT NULL) AS cacheable_tokens,
+        sum(output_tokens - 1) FILTER (WHERE timed AND counted) AS streamed_tokens,
+        sum(((duration_ms - ttft_ms) * 1000)::bigint) FILTER (WHERE timed AND counted)::bigint AS streaming_us,
+        string_agg(int4send(ceil(ln(greatest(ttft_ms, %(smallest)s)) / %(log_growth)s)::int * 65536 + 1), '')
+            FILTER (WHERE counted AND ttft_ms IS NOT NULL) AS ttft,
+        max(time) AS last_at
+    FROM {source}, LATERAL (
+        SELECT
+            route <> %(listing)s OR outcome <> ALL(%(answered)s) AS counted,
+            output_tokens > 1 AND duration_ms > ttft_ms AS timed
+    ) AS kind
+    WHERE NOT probe AND time >= %(start)s AND time < %(end)s
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
+"""
+_NAMED_CELLS = """
+    SELECT
+        *,
+        (%(hours)s::timestamptz[])[hour_number] AS hour,
+        (%(days)s::date[])[hour_number] AS day,
+        (%(bands)s::int[])[band_number] AS prompt_band
+    FROM numbered
+"""
 
 
-class _Day(NamedTuple):
-    tenant: str
-    key: str
-    model: str
-    pool: str
-    day: date
-
-
-class _Hour(NamedTuple):
-    tenant: str
-    key: str
-    model: str
-    pool: str
-    day: date
-    hour: datetime
-    outcome: Outcome
-    prompt_band: int
-    cache: CacheUse
-
-
-def add(records: Iterable[UsageRecord]) -> None:
+def add_new(utc_days: Iterable[date]) -> None:
     """Call this in the transaction that stored them."""
-    hours: dict[_Hour, Totals] = defaultdict(Totals)
-    for record in records:
-        if not record.probe:
-            hours[_hour_of(record)].add(record)
-    days: dict[_Day, Totals] = defaultdict(Totals)
-    for hour, totals in hours.items():
-        days[_Day(hour.tenant, hour.key, hour.model, hour.pool, hour.day)].merge(totals)
-    if hours:
-        _add_rows(HourlyUsage, _Hour._fields, hours)
-        _add_rows(DailyUsage, _Day._fields, days)
+    spans = [(clock.utc_midnight(day), clock.utc_midnight(day + clock.DAY)) for day in sorted(utc_days)]
+    _add(incoming.TABLE, spans)
 
 
-def _hour_of(record: UsageRecord) -> _Hour:
-    size = PromptBand.UNKNOWN if record.input_tokens is None else record.input_tokens
-    if record.cached_tokens is None:
-        cache = CacheUse.UNKNOWN
-    else:
-        cache = CacheUse.HIT if record.cached_tokens else CacheUse.MISS
-    return _Hour(
-        tenant=record.tenant,
-        key=record.key,
-        model=record.model,
-        pool=record.pool,
-        day=clock.day_of(record.time),
-        hour=clock.floor_hour(record.time),
-        outcome=record.outcome,
-        prompt_band=_BANDS[bisect_right(_BANDS, size) - 1],
-        cache=cache,
+def rebuild(day: date) -> None:
+    """For a day of the billing time zone. Call it under `lock.alone`."""
+    start, end = clock.midnight(day), clock.midnight(day + clock.DAY)
+    for model in (HourlyUsage, HourlyFleetUsage):
+        model.objects.filter(hour__gte=start, hour__lt=end).delete()
+    for daily in (DailyUsage, DailyFleetUsage):
+        daily.objects.filter(day=day).delete()
+    _add("usage_record", [(start, end)])
+
+
+def _add(source: str, spans: list[tuple[datetime, datetime]]) -> None:
+    # Worked out here, so that `clock` alone decides where an hour and a day begin.
+    hours = sorted({hour for span in spans for hour in clock.hours(*span)})
+    values = {
+        "start": spans[0][0],
+        "end": spans[-1][1],
+        "hours": hours,
+        "days": [clock.day_of(hour) for hour in hours],
+        "bands": PromptBand.values,
+        "answered": [outcome.value for outcome in ANSWERED],
+        "failed": Outcome.ENGINE_ERROR.value,
+        "listing": routes.MODELS,
+        "cause_length": CAUSE_LENGTH,
+        "smallest": SMALLEST_MS,
+        "log_growth": math.log(GROWTH),
+    }
+    tables = [model._meta.db_table for model in ROLL_UPS]
+    upserts = ", ".join(f"{table}_added AS ({_upsert(model)})" for table, model in zip(tables, ROLL_UPS, strict=True))
+    # Reading each in turn is also what makes them run in this order, in every consumer.
+    loose = " UNION ALL ".join(
+        f"SELECT '{table}', ctid, ttft FROM {table}_added WHERE length(ttft) > {LOOSE_BYTES}" for table in tables
     )
-
-
-def _add_rows(
-    model: type[RollUp], dimensions: tuple[str, ...], cells: Mapping[_Hour, Totals] | Mapping[_Day, Totals]
-) -> None:
-    rows = [
-        cell._asdict()
-        | {name: getattr(totals, name) for name in COUNTS}
-        | {"ttft": totals.ttft.counts, "last_at": totals.last_at}
-        for cell, totals in cells.items()
-    ]
-    table, key = model._meta.db_table, ", ".join(dimensions)
-    sums = ", ".join(f"{name} = stored.{name} + excluded.{name}" for name in COUNTS)
     with connection.cursor() as cursor:
-        # In key order, so that two consumers lock the same rows in the same order.
         cursor.execute(
-            f"""
-            INSERT INTO {table} AS stored
-            SELECT * FROM jsonb_populate_recordset(NULL::{table}, %s) ORDER BY {key}
-            ON CONFLICT ({key}) DO UPDATE SET
-                {sums},
-                last_at = greatest(stored.last_at, excluded.last_at),
-                ttft = stored.ttft || (
-                    SELECT coalesce(jsonb_object_agg(
-                        bucket, count::bigint + coalesce((stored.ttft -> bucket)::bigint, 0)
-                    ), '{{}}')
-                    FROM jsonb_each(excluded.ttft) AS added (bucket, count)
-                )
-            """,
-            [msgspec.json.encode(rows).decode()],
+            f"WITH numbered AS ({_CELLS.format(source=source)}), cells AS ({_NAMED_CELLS}), {upserts} {loose}", values
         )
+        _compact(cursor.fetchall())
+
+
+def _upsert(model: type[RollUp]) -> str:
+    key = ", ".join(field.name for field in model._meta.pk_fields)
+    if model is HourlyUsage:
+        figures, grouping = [*COUNTS, "ttft", "last_at"], ""
+    else:
+        figures = [*(f"sum({name})" for name in COUNTS), "string_agg(ttft, '')", "max(last_at)"]
+        grouping = f"GROUP BY {key}"
+    *counts, ttft, last_at = figures
+    # In key order, so that two consumers lock the same rows in the same order.
+    return f"""
+        INSERT INTO {model._meta.db_table} AS stored ({key}, {", ".join(COUNTS)}, ttft, last_at)
+        SELECT {key}, {", ".join(f"coalesce({count}, 0)" for count in counts)}, coalesce({ttft}, ''), {last_at}
+        FROM cells {grouping} ORDER BY {key}
+        ON CONFLICT ({key}) DO UPDATE SET
+            {", ".join(f"{name} = stored.{name} + excluded.{name}" for name in COUNTS)},
+            ttft = stored.ttft || excluded.ttft,
+            last_at = greatest(stored.last_at, excluded.last_at)
+        RETURNING ctid, ttft
+    """
+
+
+def _compact(loose: list[tuple[str, str, bytes]]) -> None:
+    """This transaction has just written these rows, so nobody else can change or move them."""
+    by_table: dict[str, dict[str, bytes]] = defaultdict(dict)
+    for table, place, packed in loose:
+        by_table[table][place] = Histogram.unpack(packed).pack()
+    with connection.cursor() as cursor:
+        for table, rows in by_table.items():
+            cursor.execute(
+                f"UPDATE {table} SET ttft = (%(packed)s::bytea[])[array_position(%(places)s::tid[], ctid)]"
+                " WHERE ctid = ANY(%(places)s::tid[])",
+                {"places": list(rows), "packed": list(rows.values())},
+            )

@@ -44,7 +44,7 @@ def record(**fields):
 
 
 def records(times):
-    tokens = st.none() | st.integers(0, 100_000)
+    tokens = st.none() | st.integers(0, 2) | st.integers(0, 100_000)
     one = st.builds(
         record,
         # Few ids, so that some are shared by records of different times.
@@ -56,7 +56,10 @@ def records(times):
         input_tokens=tokens,
         cached_tokens=tokens,
         output_tokens=tokens,
-        ttft_ms=st.none() | st.floats(1, 60_000),
+        ttft_ms=st.none() | st.floats(0, 60_000),
+        duration_ms=st.floats(0, 120_000),
+        estimated=st.booleans(),
+        route=st.sampled_from([routes.CHAT, routes.CHAT, routes.CHAT, routes.MODELS]),
         probe=st.sampled_from([False, False, False, True]),
     )
     return st.lists(one, min_size=1, max_size=25, unique_by=lambda each: (each.time, each.id))

@@ -73,7 +73,7 @@ def test_nothing_is_confirmed_before_it_is_committed(redis_client, monkeypatch):
 
     ship(redis_client, "a", record())
     with monkeypatch.context() as patch:
-        patch.setattr(rollups, "add", fail)
+        patch.setattr(rollups, "add_new", fail)
         with pytest.raises(OperationalError):
             consumer.consume_once("test")
     assert not confirmed(redis_client, "a")
@@ -114,13 +114,13 @@ def test_it_goes_on_after_redis_has_been_away(tmp_path, settings, monkeypatch, c
 
 
 def test_on_sigterm_the_command_finishes_its_batch_and_ends(redis_client, monkeypatch):
-    add = rollups.add
+    add = rollups.add_new
 
     def add_after_sigterm(records):
         os.kill(os.getpid(), signal.SIGTERM)
         add(records)
 
-    monkeypatch.setattr(rollups, "add", add_after_sigterm)
+    monkeypatch.setattr(rollups, "add_new", add_after_sigterm)
     ship(redis_client, "a", record())
     handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
     try:

@@ -35,6 +35,15 @@ def test_merging_is_the_same_as_counting_together(first, second):
     assert merged.samples == len(first) + len(second)
 
 
+@seeded
+@given(*[st.dictionaries(st.integers(-345, 1012), st.integers(1, 300_000), max_size=20).map(Histogram)] * 2)
+def test_joining_packed_histograms_merges_them(first, second):
+    joined = Histogram.unpack(first.pack() + second.pack())
+
+    first.merge(second)
+    assert joined == first
+
+
 def test_no_samples_give_no_percentile():
     assert (Histogram().p50, Histogram().p99, Histogram().samples) == (None, None, 0)
 

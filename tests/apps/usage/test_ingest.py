@@ -8,14 +8,17 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pytest
 from django.db import connection
+from django.db.models.functions import Length
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from apps.usage import services
+from apps.usage.histogram import Histogram
 from apps.usage.models import DailyUsage, HourlyUsage, PromptBand, Record, RejectedLine
 from apps.usage.services import Ingested, ingest, ingest_lines
 from apps.usage.storage import rollups
+from apps.usage.totals import COUNTS, Totals
 from tests.apps.usage.records import NOON, UNKNOWN, record, records
 
 pytestmark = pytest.mark.django_db
@@ -24,7 +27,7 @@ two_days = st.integers(0, 95).map(lambda halves: NOON + timedelta(minutes=30 * h
 
 
 def stored():
-    return [list(model.objects.order_by("pk").values()) for model in (Record, HourlyUsage, DailyUsage)]
+    return [list(model.objects.order_by("pk").values()) for model in (Record, *rollups.ROLL_UPS)]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
@@ -43,6 +46,34 @@ def test_repeats_order_and_batching_change_nothing(undone, sent, data):
         assert stored() == expected
     assert sum(result.stored for result in results) == len(sent)
     assert sum(result.duplicates for result in results) == len(repeats)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+@given(sent=records(two_days))
+def test_every_roll_up_adds_up_to_what_python_counts(undone, sent):
+    expected = Totals()
+    for each in sent:
+        if not each.probe:
+            expected.add(each)
+
+    with undone():
+        ingest(sent)
+
+        for model in rollups.ROLL_UPS:
+            found = Totals()
+            for row in model.objects.values(*COUNTS, "ttft", "last_at"):
+                found.merge(Totals(**row | {"ttft": Histogram(row["ttft"])}))
+            assert found == expected
+
+
+def test_a_histogram_stays_small_however_often_it_is_added_to():
+    for _ in range(3):
+        ingest(record(ttft_ms=100 * (1 + number % 5)) for number in range(300))
+
+    for model in rollups.ROLL_UPS:
+        row = model.objects.annotate(size=Length("ttft")).get()
+        assert row.size <= rollups.LOOSE_BYTES
+        assert list(row.ttft.values()) == [180] * 5
 
 
 def test_every_field_of_a_record_is_stored():
@@ -97,13 +128,13 @@ def test_no_hour_straddles_midnight_in_a_zone_with_a_half_hour_offset(settings):
 def test_a_probe_is_stored_but_is_in_no_roll_up():
     ingest([record(probe=True)])
 
-    assert [len(rows) for rows in stored()] == [1, 0, 0]
+    assert [len(rows) for rows in stored()] == [1, 0, 0, 0, 0]
 
 
 def test_a_failure_in_the_roll_ups_stores_nothing_so_a_retry_counts_once(monkeypatch):
     sent = [record()]
     with monkeypatch.context() as patch:
-        patch.setattr(rollups, "_add_rows", lambda *_: 1 / 0)
+        patch.setattr(rollups, "_compact", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(sent)
 
@@ -135,7 +166,7 @@ def test_an_absurd_value_is_kept_aside_and_stops_nothing(field, value):
 
 def test_the_longest_names_that_pass_can_be_stored():
     random = Random(1)
-    sizes = {"tenant": 100, "key": 100, "model": 200, "pool": 100}
+    sizes = {"tenant": 100, "key": 100, "model": 200, "pool": 100, "cause": 200}
     # Four bytes to a character, and no pattern that would compress.
     names = {
         field: "".join(chr(random.randrange(0x10000, 0x10FFFF)) for _ in range(size)) for field, size in sizes.items()
@@ -190,6 +221,7 @@ def test_consumers_racing_over_the_same_records_and_new_days_count_each_once():
         assert sum(threads.map(consume, range(consumers))) == 400 * rounds
 
     expected = Counter((each.time.date(), each.key) for batch in batches for each in batch)
+    assert [sum(model.objects.values_list("requests", flat=True)) for model in rollups.ROLL_UPS] == [400 * rounds] * 4
     for model in (HourlyUsage, DailyUsage):
         requests, samples = Counter(), Counter()
         for row in model.objects.all():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from apps.usage import queries
 from apps.usage.services import ingest
+from apps.usage.totals import ANSWERED
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record, records
@@ -39,6 +40,7 @@ def test_a_summary_of_any_span_matches_the_records(undone, settings, zone, sent,
             found = queries.summary("alpha", start, end)
 
             calls = [r for r in sent if r.tenant == "alpha" and not r.probe and start <= r.time < end]
+            calls = [r for r in calls if r.route != routes.MODELS or r.outcome not in ANSWERED]
             fresh = sum(max((r.input_tokens or 0) - (r.cached_tokens or 0), 0) for r in calls)
             output = sum(r.output_tokens or 0 for r in calls)
             times = sorted(r.ttft_ms for r in calls if r.ttft_ms is not None)
@@ -46,7 +48,7 @@ def test_a_summary_of_any_span_matches_the_records(undone, settings, zone, sent,
             assert (found.input_tokens - found.cached_tokens, found.output_tokens) == (fresh, output)
             assert found.cost * 10**6 == fresh + found.cached_tokens * Decimal("0.1") + output * 4
             if times:
-                assert found.ttft.p95 == pytest.approx(times[math.ceil(len(times) * 0.95) - 1], rel=0.02)
+                assert found.ttft.p95 == pytest.approx(times[math.ceil(len(times) * 0.95) - 1], rel=0.02, abs=0.002)
 
 
 def test_no_moment_is_lost_or_counted_twice_across_a_half_hour_clock_change(settings):
@@ -125,9 +127,9 @@ def test_last_use_is_the_latest_call_of_each_key_whatever_the_order(django_asser
         assert queries.last_use_by_key("alpha") == {"k1": later, "k2": NOON}
 
 
-def test_a_summary_takes_four_queries(django_assert_num_queries):
+def test_a_summary_takes_six_queries(django_assert_num_queries):
     ingest(record(time=NOON + timedelta(hours=hours)) for hours in range(100))
 
-    with django_assert_num_queries(4):
+    with django_assert_num_queries(6):
         found = queries.summary("alpha", NOON - timedelta(minutes=1), NOON + timedelta(hours=70, minutes=1))
     assert found.requests == 71

@@ -1,0 +1,27 @@
+from collections import Counter
+from datetime import date, timedelta
+
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.registry import Step, define, schedule
+from apps.jobs.services import enqueue
+from apps.usage import clock, rebuilding, retention
+from apps.usage.templatetags.usage import counted
+
+
+def drop_old_records(job: Job) -> str:
+    days = retention.drop_old_records()
+    return f"Dropped {counted(sum(day.records for day in days), 'record')} of {counted(len(days), 'day')}."
+
+
+def rebuild_roll_ups(job: Job) -> str:
+    first, last = (date.fromisoformat(job.arguments[name]) for name in ("first", "last"))
+    results = Counter(rebuilding.rebuild(first + number * clock.DAY) for number in range((last - first).days + 1))
+    # Gateways' budget counters start from the roll-ups.
+    enqueue(JobKind.REPRICE, "budgets")
+    return " ".join(f"{counted(days, 'day')} {result.value}." for result, days in results.items())
+
+
+define(JobKind.DROP_OLD_RECORDS, Step("Drop the days that are past their retention", drop_old_records))
+define(JobKind.REBUILD_ROLL_UPS, Step("Add up each day's request records afresh", rebuild_roll_ups))
+schedule("drop old request records", timedelta(hours=1), retention.drop_if_due)
