@@ -12,7 +12,7 @@ FROM python:3.11-slim
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --no-create-home tenancy \
     && install -d -o tenancy -g tenancy \
-        /volumes/keys /volumes/portal /volumes/worker /volumes/gateway \
+        /volumes/keys /volumes/portal /volumes/worker /volumes/gateway /volumes/litellm \
         /volumes/postgres /volumes/redis /volumes/vault /volumes/nginx \
         /var/lib/tenancy-admin/state /var/lib/tenancy-admin/gateway
 COPY --from=build /app /app

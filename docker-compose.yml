@@ -1,4 +1,4 @@
-# The services of `tenancy-admin up`, one to a container. See docs/running.md.
+# The services of `tenancy-admin up`, one to a container. See docs/deployment.md.
 name: tenancy-admin
 
 x-ours: &ours
@@ -55,12 +55,15 @@ services:
       TENANCY_PORT: ${TENANCY_PORT:-8000}
       TENANCY_PORTAL_URL: ${TENANCY_PORTAL_URL:-}
       TENANCY_GATEWAY_URL: ${TENANCY_GATEWAY_URL:-}
+      TENANCY_MONITORING_NETWORKS: ${TENANCY_MONITORING_NETWORKS:-}
+      COMPOSE_PROFILES: ${COMPOSE_PROFILES:-}
     network_mode: none
     volumes:
       - keys:/volumes/keys
       - portal-config:/volumes/portal
       - worker-config:/volumes/worker
       - gateway-config:/volumes/gateway
+      - litellm-config:/volumes/litellm
       - postgres-config:/volumes/postgres
       - redis-config:/volumes/redis
       - vault-config:/volumes/vault
@@ -91,7 +94,9 @@ services:
     <<: *django
     command: [tenancy-admin, run, portal, --host, 0.0.0.0, --port, "8000"]
     networks: [proxy, database, queue, secrets, outbound]
-    healthcheck: *healthz
+    healthcheck:
+      <<: *often
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/readyz')"]
 
   worker:
     <<: *django
@@ -117,10 +122,11 @@ services:
   gateway:
     <<: *ours
     command: [tenancy-admin, run, gateway, --host, 0.0.0.0, --port, "8000", --log-dir, /var/lib/tenancy-admin/gateway]
-    environment:
+    environment: &replica
       TENANCY_REDIS_URL_FILE: /config/redis-url
       TENANCY_VAULT_URL: http://vault:8200
       TENANCY_VAULT_MOUNT: tenancy
+      TENANCY_TRUSTED_NETWORK: "true"
       TENANCY_VAULT_ROLE_ID_FILE: /config/vault-role-id
       TENANCY_VAULT_SECRET_ID_FILE: /config/vault-secret-id
     volumes:
@@ -193,6 +199,71 @@ services:
       test: [CMD, vault, status]
     depends_on: *configured
 
+  # With COMPOSE_PROFILES=litellm, nginx sends tenants here in place of the built-in gateway.
+  litellm:
+    profiles: [litellm]
+    image: ${LITELLM_IMAGE:-litellm/litellm:v1.108.22}
+    restart: unless-stopped
+    entrypoint: [sh, -c]
+    command: ["set -a && . /litellm/environment && exec litellm --config /litellm/config.yaml --host 0.0.0.0 --port 8000"]
+    environment:
+      <<: *replica
+      TENANCY_GATEWAY: litellm
+      TENANCY_LOG_DIR: /var/lib/tenancy-admin/gateway
+    volumes:
+      - gateway-config:/config:ro,nocopy
+      - litellm-config:/litellm:ro,nocopy
+      - litellm-log:/var/lib/tenancy-admin/gateway
+    networks: [proxy, database, queue, secrets, outbound]
+    healthcheck:
+      <<: *often
+      start_period: 180s
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/health/liveliness')"]
+    depends_on:
+      prepare: { condition: service_completed_successfully }
+
+  # Registers it in the portal.
+  connect-litellm:
+    <<: *django
+    profiles: [litellm]
+    restart: "no"
+    command: [tenancy-admin, manage, connect_litellm, litellm, "http://litellm:8000"]
+    environment:
+      TENANCY_DATA_DIR: /config
+      TENANCY_LITELLM_MASTER_KEY_FILE: /config/litellm-master-key
+    volumes:
+      - worker-config:/config:ro,nocopy
+      - state:/var/lib/tenancy-admin/state
+    networks: [proxy, database, queue, secrets]
+    depends_on:
+      litellm: { condition: service_healthy }
+
+  # An engine on this host's GPUs. Register it as http://vllm:8000.
+  vllm:
+    profiles: [vllm]
+    image: ${VLLM_IMAGE:-vllm/vllm-openai:v0.32.0}
+    restart: unless-stopped
+    command:
+      - ${VLLM_MODEL:-Qwen/Qwen3-8B}
+      - --port=8000
+      - --enable-prefix-caching
+      # Without it, replies have no count of cached tokens, which checks and prices rest on.
+      - --enable-prompt-tokens-details
+    environment:
+      VLLM_API_KEY:
+      HF_TOKEN:
+    shm_size: 16gb
+    volumes: ["models:/root/.cache/huggingface"]
+    networks: [outbound]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+    healthcheck:
+      <<: *often
+      start_period: 30m
+      test: [CMD, python3, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/health')"]
+
 networks:
   # Where tenants arrive. Only nginx is on it.
   tenants:
@@ -208,12 +279,15 @@ volumes:
   portal-config:
   worker-config:
   gateway-config:
+  litellm-config:
   postgres-config:
   redis-config:
   vault-config:
   nginx-config:
   state:
   gateway-log:
+  litellm-log:
+  models:
   postgres:
   redis:
   vault:

@@ -1,8 +1,7 @@
 """The installation's settings: `TENANCY_*` variables first, then what `up` wrote in the data folder."""
 
-import json
+from collections.abc import Collection
 from email.utils import parseaddr
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -10,8 +9,11 @@ from zoneinfo import available_timezones
 
 import msgspec
 
+from tenancy_admin import variables
+from tenancy_admin.safety import refuse_unsafe
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
+from tenancy_gateway.servers import DEFAULT_MOUNT, VaultServer, is_loopback
 
 SETTINGS_FILE = "settings.json"
 
@@ -25,7 +27,11 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     vault_url: str
     vault_role_id: str
     vault_secret_id: str
-    vault_mount: str = "tenancy"
+    vault_mount: str = DEFAULT_MOUNT
+    vault_namespace: str = ""
+    vault_ca_certificate: str = ""
+    # Allows connections without TLS to servers on other hosts.
+    trusted_network: bool = False
     portal_url: str
     # What tenants call, ending in /v1.
     gateway_url: str
@@ -34,6 +40,11 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     # A writable folder, for collected static files and the audit log's head.
     state_dir: str
     demo: bool = False
+    # Who may scrape metrics, separated by commas.
+    monitoring_networks: str = ""
+    forward_audit_url: str = ""
+    forward_requests_url: str = ""
+    forward_authorization: str = ""
     check_trials: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None
     currency: str = "USD"
     billing_time_zone: str = "UTC"
@@ -50,7 +61,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     oidc_trust_email: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("portal_url", "gateway_url", "vault_url"):
+        for name in ("portal_url", "gateway_url"):
             url = urlsplit(getattr(self, name))
             if url.scheme not in ("http", "https") or not url.hostname:
                 raise SettingError(f"{PREFIX}{name.upper()} must start with http:// or https://.")
@@ -60,6 +71,10 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingError(f"{PREFIX}EMAIL_FROM must be an e-mail address.")
         if self.oidc_issuer or self.oidc_client_id or self.oidc_client_secret:
             self._check_single_sign_on()
+
+    @property
+    def vault(self) -> VaultServer:
+        return VaultServer(self.vault_url, self.vault_mount, self.vault_namespace, self.vault_ca_certificate)
 
     def _check_single_sign_on(self) -> None:
         for name in ("oidc_issuer", "oidc_client_id", "oidc_client_secret"):
@@ -75,18 +90,13 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingError(f"{PREFIX}OIDC_SCOPES must include openid. Separate scopes with spaces.")
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def load() -> Config:
-    values = _stored()
+def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Config:
+    """`ignoring` names the variables that must not win over the folder's settings."""
+    values = _stored(folder or environment.read("data_dir"))
+    variables.refuse_unknown(Config.__struct_fields__, stored=values)
     missing = []
     for field in msgspec.structs.fields(Config):
-        if (value := environment.read(field.name)) is not None:
+        if field.name not in ignoring and (value := environment.read(field.name)) is not None:
             values[field.name] = value
         elif field.required and field.name not in values:
             missing.append(PREFIX + field.name.upper())
@@ -96,13 +106,18 @@ def load() -> Config:
             f"{PREFIX}DATA_DIR, or set these for external servers: {', '.join(missing)}."
         )
     try:
-        return msgspec.convert(values, Config, strict=False)
+        config = msgspec.convert(values, Config, strict=False)
     except msgspec.ValidationError as error:
-        raise SettingError(f"A {PREFIX}* setting is wrong: {error}.") from error
+        expected, _, name = str(error).partition(" - at `$.")
+        raise SettingError(f"{PREFIX}{name.rstrip('`').upper()} is wrong: {expected}.") from error
+    refuse_unsafe(config)
+    return config
 
 
-def _stored() -> dict[str, object]:
-    folder = environment.read("data_dir")
+def _stored(folder: Path | str | None) -> dict[str, object]:
     if folder and (path := Path(folder) / SETTINGS_FILE).exists():
-        return json.loads(path.read_text())
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+        except (OSError, msgspec.DecodeError) as error:
+            raise SettingError(f"{path} cannot be read as a JSON object: {error}.") from error
     return {}

@@ -17,6 +17,7 @@ import uvloop
 from aiohttp import web
 
 from tenancy_gateway.environment import SettingError
+from tenancy_gateway.logs import JSONFormatter
 from tenancy_gateway.replica import Replica, Settings
 from tenancy_gateway.server.engines import Engines
 from tenancy_gateway.server.proxy import Proxy
@@ -30,7 +31,9 @@ KEEP_ALIVE_SECONDS = 3600
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(argv)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(JSONFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     # aiohttp logs a malformed request by quoting it, key and all.
     logging.getLogger("aiohttp.server").disabled = True
     _raise_file_limit()

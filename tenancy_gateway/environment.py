@@ -25,3 +25,10 @@ def require(name: str) -> str:
         return value
     variable = PREFIX + name.upper()
     raise SettingError(f"Set {variable}, or {variable}_FILE to a file that holds it.")
+
+
+def flag(name: str) -> bool:
+    value = (read(name) or "false").lower()
+    if value not in ("true", "false", "1", "0"):
+        raise SettingError(f"{PREFIX}{name.upper()} must be true or false.")
+    return value in ("true", "1")

@@ -10,7 +10,6 @@ from typing import Self
 
 from redis import RedisError
 from redis.asyncio import Redis
-from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -18,6 +17,7 @@ from tenancy_gateway import environment, vault
 from tenancy_gateway.folder import Folder
 from tenancy_gateway.follower import Follower
 from tenancy_gateway.limits.limiter import Limiter
+from tenancy_gateway.servers import VaultServer, check_redis
 from tenancy_gateway.shipper import Shipper
 from tenancy_gateway.usage_log import UsageLog
 
@@ -32,23 +32,17 @@ class Settings:
     log_dir: Path
     lease_seconds: float
     redis_url: str = field(repr=False)
-    vault_url: str
-    vault_mount: str
+    vault: VaultServer
 
     @classmethod
     def from_environment(cls, gateway: str, log_dir: Path, lease_seconds: float) -> Self:
-        redis_url, vault_url = environment.require("redis_url"), environment.require("vault_url")
-        try:
-            parse_url(redis_url)
-        except ValueError:
-            message = "TENANCY_REDIS_URL must start with redis://, rediss:// or unix://, and be a valid URL."
-            raise environment.SettingError(message) from None
-        if not vault_url.startswith(("http://", "https://")):
-            raise environment.SettingError("TENANCY_VAULT_URL must start with http:// or https://.")
+        redis_url, server = environment.require("redis_url"), VaultServer.from_environment()
+        trusted_network = environment.flag("trusted_network")
+        check_redis(redis_url, trusted_network=trusted_network)
+        server.check(trusted_network=trusted_network)
         # Read again at each login. Reading it now stops a start that could never fetch a salt.
         vault.credential()
-        mount = environment.read("vault_mount") or "tenancy"
-        return cls(gateway, log_dir, lease_seconds, redis_url, vault_url, mount)
+        return cls(gateway, log_dir, lease_seconds, redis_url, server)
 
 
 class Replica:
@@ -65,7 +59,7 @@ class Replica:
         self.name = folder.replica
         self.follower = Follower(
             self._redis,
-            vault.Vault(settings.vault_url, settings.vault_mount),
+            vault.Vault(settings.vault),
             folder,
             settings.gateway,
             settings.lease_seconds,

@@ -3,13 +3,12 @@
 import hashlib
 import time
 
-import hvac
 import requests
 from hvac import exceptions
 
 from tenancy_gateway import environment
+from tenancy_gateway.servers import VaultServer
 
-TIMEOUT_SECONDS = 5
 # Vault locks a role, for every replica, after five failed logins with less than 15 minutes between them.
 FIRST_RETRY_SECONDS = 5
 LATER_RETRY_SECONDS = 16 * 60
@@ -33,10 +32,9 @@ def credential() -> tuple[str, str]:
 
 
 class Vault:
-    def __init__(self, url: str, mount: str) -> None:
-        # An empty token keeps hvac from picking up someone's own from the environment.
-        self._client = hvac.Client(url=url, token="", timeout=TIMEOUT_SECONDS)
-        self._mount = mount
+    def __init__(self, server: VaultServer) -> None:
+        self._client = server.client()
+        self._mount = server.mount
         self._refused = ""
         self._retry_at = 0.0
         # The fingerprint of the credential behind the current token.
@@ -97,6 +95,8 @@ class Vault:
 def _problem(error: Exception) -> VaultProblem:
     if isinstance(error, exceptions.VaultDown):
         return VaultProblem("Vault is sealed")
+    if isinstance(error, requests.exceptions.SSLError):
+        return VaultProblem("Vault's certificate is not trusted")
     if isinstance(error, requests.RequestException):
         return VaultProblem("Vault cannot be reached")
     return VaultProblem(f"Vault answered with an error ({type(error).__name__})")

@@ -41,7 +41,7 @@ def download(entries: EntryQuerySet, kind: str) -> HttpResponseBase:
         if entries[MAX_XLSX_ENTRIES:].exists():
             raise ValidationError(f"A workbook takes {MAX_XLSX_ENTRIES:,} entries. Narrow the dates, or export CSV.")
         return spreadsheets.download(NAME, kind, _rows(entries))
-    content = _csv(_rows(entries)) if kind == "csv" else _json_lines(entries)
+    content = _csv(_rows(entries)) if kind == "csv" else json_lines(entries)
     headers = {"Content-Disposition": f'attachment; filename="{NAME}.{kind}"'}
     return StreamingHttpResponse(content, content_type=FORMATS[kind], headers=headers)
 
@@ -56,7 +56,7 @@ def _rows(entries: EntryQuerySet) -> Iterator[list[Any]]:
     return chain([list(COLUMNS)], (list(each.values()) for each in flat))
 
 
-def _json_lines(entries: EntryQuerySet) -> Iterator[bytes]:
+def json_lines(entries: EntryQuerySet) -> Iterator[bytes]:
     for batch in _batches(_records(entries)):
         yield "".join(f"{json.dumps(each)}\n" for each in batch).encode()
 

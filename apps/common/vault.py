@@ -12,6 +12,7 @@ from hvac import exceptions
 from hvac.api.secrets_engines import KvV2
 
 from apps.common.errors import Unavailable
+from tenancy_gateway.servers import VaultServer
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ _sessions: dict[tuple[str, str, str], _Session] = {}
 def vault() -> Iterator[KvV2]:
     """The key-value engine. Vault's failures leave as `Unavailable`, with their cause in plain words."""
     login = (settings.VAULT_URL, settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)
-    client = hvac.Client(url=settings.VAULT_URL, token="", timeout=5)
+    server = VaultServer(
+        settings.VAULT_URL, settings.VAULT_MOUNT, settings.VAULT_NAMESPACE, settings.VAULT_CA_CERTIFICATE
+    )
+    client = server.client()
     try:
         session = _sessions.get(login)
         if session is None or session.good_until < time.monotonic():
@@ -42,6 +46,8 @@ def vault() -> Iterator[KvV2]:
         raise Unavailable("Vault refused the request. Check the AppRole's policy.") from None
     except exceptions.VaultError as error:
         raise Unavailable(f"Vault answered with an error: {error.errors or type(error).__name__}.") from None
+    except requests.exceptions.SSLError:
+        raise Unavailable("Vault's certificate is not trusted. Set TENANCY_VAULT_CA_CERTIFICATE.") from None
     except requests.RequestException:
         raise Unavailable("Vault is not answering. Check that it runs and can be reached.") from None
     finally:

@@ -1,4 +1,5 @@
 import re
+import uuid
 from dataclasses import dataclass
 
 from django.db import models
@@ -7,6 +8,7 @@ from django.utils import timezone
 
 from apps.jobs.kinds import JobKind
 from apps.jobs.registry import STEPS
+from tenancy_gateway.logs import request_id
 
 
 class JobState(models.TextChoices):
@@ -18,6 +20,11 @@ class JobState(models.TextChoices):
 
 
 UNFINISHED = (JobState.WAITING, JobState.RUNNING, JobState.RETRYING)
+
+
+def current_request_id() -> str:
+    """A job that a schedule or a command made begins an id of its own."""
+    return request_id.get() or uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Job(models.Model):
     subject = models.CharField(max_length=200)
     tenant = models.CharField(max_length=50, blank=True, db_index=True)
     requested_by = models.TextField()
+    # Of the web request that led to it, directly or through other jobs. Its log lines carry this.
+    request_id = models.CharField(max_length=32, default=current_request_id)
     state = models.CharField(max_length=10, choices=JobState, default=JobState.WAITING)
     # The note of each finished step, so its length is the next step's index.
     notes = models.JSONField(default=list)

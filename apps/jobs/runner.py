@@ -14,6 +14,7 @@ from apps.common.locks import serial, try_lock
 from apps.common.permissions import Permission
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import STEPS, JobFailed
+from tenancy_gateway.logs import on_behalf_of
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def run_job(job_id: int) -> None:
     with try_lock(f"job {subject}") as locked:
         # Jobs that were turned away meanwhile run now, so that they need not wait for the sweeper.
         while locked and (job := _claim(subject, job_id)):
-            _run(job)
+            with on_behalf_of(job.request_id):
+                _run(job)
+                logger.info("Job %d (%s) is %s. %s", job.pk, job, job.state, job.error)
             job_id = 0
 
 

@@ -1,6 +1,8 @@
 """The only three Celery tasks. All other work is a job or a schedule that these run."""
 
 import logging
+import time
+from contextlib import suppress
 from datetime import timedelta
 
 from django.utils import timezone
@@ -8,10 +10,12 @@ from django.utils import timezone
 from apps.audit import head
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
+from apps.common.redis import redis
 from apps.jobs import people, services  # noqa: F401 (`people` registers its schedules)
 from apps.jobs.broker import app
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState, Timer
+from apps.jobs.pulse import PULSE, PULSE_SECONDS
 from apps.jobs.registry import SCHEDULES, schedule
 from apps.jobs.runner import run_job
 
@@ -38,6 +42,7 @@ def run_schedule(name: str) -> None:
 def sweep() -> None:
     """Sends the jobs that are due, lost or stalled, and the schedules whose turn it is."""
     now = timezone.now()
+    _leave_pulse()
     due = Job.objects.filter(state__in=UNFINISHED, due_at__lte=now)
     for job_id in due.order_by("pk").values_list("pk", flat=True):
         if due.filter(pk=job_id).update(due_at=now + services.RESEND_AFTER):
@@ -49,6 +54,11 @@ def sweep() -> None:
         turn = Timer.objects.filter(name=name, due_at__lte=now)
         if timers.get(name, now) <= now and turn.update(due_at=now + entry.every):
             app.send_task("jobs.run_schedule", [name], expires=entry.every.total_seconds() + 10)
+
+
+def _leave_pulse() -> None:
+    with suppress(Unavailable), redis() as client:
+        client.set(PULSE, time.time(), ex=PULSE_SECONDS)
 
 
 def forget_routine_jobs() -> None:

@@ -12,7 +12,17 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tenancy_admin.cli import management, probe, rotate_credential, run, scan, status, up, verify_evidence
+from tenancy_admin.cli import (
+    management,
+    probe,
+    rotate_credential,
+    run,
+    scan,
+    status,
+    up,
+    vault_policies,
+    verify_evidence,
+)
 from tenancy_admin.cli.exit_codes import FAILED, INTERRUPTED, WRONG_CALL
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway.environment import SettingError
@@ -62,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         "up": up,
         "status": status,
         "run": run,
+        "vault-policies": vault_policies,
         "scan": scan,
         "probe": probe,
         "verify-evidence": verify_evidence,

@@ -1,12 +1,13 @@
 """One service in the foreground. The supervisor and docker-compose both start services this way."""
 
+import logging
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from tenancy_admin import config
+from tenancy_admin import config, variables
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
 from tenancy_admin.stack.ports import LOOPBACK, address
@@ -28,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for background in (worker, beat, consumer):
         background.add_argument("--ready-file", type=Path, metavar="FILE", help="made once it has started")
     portal.add_argument("--processes", type=int, default=2, metavar="N", help="of 4 threads each (%(default)s)")
-    worker.add_argument("--threads", type=int, default=4, metavar="N", help="jobs at once (%(default)s)")
+    worker.add_argument("--threads", type=int, default=8, metavar="N", help="jobs at once (%(default)s)")
     gateway.add_argument("--log-dir", required=True, metavar="FOLDER", help="holds usage until it is stored")
 
     portal.set_defaults(service=_portal)
@@ -39,7 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
-    if options.service is not _gateway:
+    if options.service is _gateway:
+        variables.refuse_unknown(config.Config.__struct_fields__)
+    else:
         select_django_settings()
         # A wrong setting is then one clear line, not a traceback from inside gunicorn or Celery.
         config.load()
@@ -54,6 +57,7 @@ def _portal(options: Namespace) -> None:
         f"--bind={address(options.host, options.port)}",
         f"--workers={options.processes}",
         "--threads=4",
+        "--config=python:tenancy_admin.gunicorn",
         "--preload",
         "--graceful-timeout=5",
         "--no-control-socket",
@@ -69,6 +73,7 @@ def _worker(options: Namespace) -> None:
 
     from tenancy_admin.celery import app
 
+    logging.captureWarnings(True)
     worker_ready.connect(lambda **_: _report_ready(options), weak=False)
     # Jobs wait on the network, so threads do. Workers have nothing to tell each other.
     pool = ["--pool=threads", f"--concurrency={options.threads}"]

@@ -1,13 +1,16 @@
 """Turns connection URLs into Django's settings."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
-from tenancy_admin.config import Config, is_loopback
 from tenancy_gateway.environment import SettingError
+from tenancy_gateway.servers import is_loopback
+
+if TYPE_CHECKING:
+    from tenancy_admin.config import Config
 
 _MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 
@@ -29,6 +32,16 @@ def database(url: str) -> dict[str, Any]:
         "CONN_MAX_AGE": 300,
         "CONN_HEALTH_CHECKS": True,
     }
+
+
+def broker(redis_url: str) -> str:
+    """Celery spells a socket its own way, and checks no certificate unless it is told to."""
+    url = urlsplit(redis_url)
+    if url.scheme == "unix":
+        return f"redis+socket{redis_url.removeprefix('unix')}".replace("db=", "virtual_host=")
+    if url.scheme == "rediss" and "ssl_cert_reqs=" not in url.query:
+        return f"{redis_url}{'&' if url.query else '?'}ssl_cert_reqs=required"
+    return redis_url
 
 
 def mail_server(url: str) -> dict[str, Any]:
@@ -58,7 +71,7 @@ def mail_server(url: str) -> dict[str, Any]:
     }
 
 
-def identity_providers(config: Config) -> dict[str, Any]:
+def identity_providers(config: "Config") -> dict[str, Any]:
     if not config.oidc_issuer:
         return {}
     app = {

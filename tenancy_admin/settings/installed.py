@@ -3,8 +3,8 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tenancy_admin import config
-from tenancy_admin.settings.connections import database, identity_providers, mail_server
+from tenancy_admin import config, safety
+from tenancy_admin.settings.connections import broker, database, identity_providers, mail_server
 from tenancy_admin.settings.offline import *  # noqa: F403
 
 _config = config.load()
@@ -12,9 +12,12 @@ _portal = urlsplit(_config.portal_url)
 
 SECRET_KEY = _config.secret_key
 DATABASES = {"default": database(_config.database_url)}
-REDIS_URL = CELERY_BROKER_URL = _config.redis_url
+REDIS_URL = _config.redis_url
+CELERY_BROKER_URL = broker(REDIS_URL)
 VAULT_URL = _config.vault_url
 VAULT_MOUNT = _config.vault_mount
+VAULT_NAMESPACE = _config.vault_namespace
+VAULT_CA_CERTIFICATE = _config.vault_ca_certificate
 VAULT_ROLE_ID = _config.vault_role_id
 VAULT_SECRET_ID = _config.vault_secret_id
 PORTAL_URL = _config.portal_url.rstrip("/")
@@ -22,6 +25,10 @@ GATEWAY_URL = _config.gateway_url.rstrip("/")
 INTERNAL_GATEWAY_URL = _config.internal_gateway_url.rstrip("/") or GATEWAY_URL
 STATE_DIR = Path(_config.state_dir)
 DEMO = _config.demo
+MONITORING_NETWORKS = safety.networks(_config.monitoring_networks)
+FORWARD_AUDIT_URL = _config.forward_audit_url
+FORWARD_REQUESTS_URL = _config.forward_requests_url
+FORWARD_AUTHORIZATION = _config.forward_authorization
 # The demo checks a dozen tenants before it is ready, perhaps on an engine with no GPU.
 CHECK_TRIALS = _config.check_trials or (1 if DEMO else 3)
 CURRENCY = _config.currency
@@ -40,7 +47,14 @@ CSRF_TRUSTED_ORIGINS = [f"{_portal.scheme}://{_portal.netloc}"]
 # Only nginx reaches the portal, and it overwrites both forwarding headers.
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 ALLAUTH_TRUSTED_PROXY_COUNT = 1
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _portal.scheme == "https"
+if _portal.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # Whether other hosts under the portal's name must speak HTTPS is not ours to decide.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+else:
+    # Plain HTTP is allowed on loopback only, where these have nothing to protect.
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 STATIC_ROOT = STATE_DIR / "static"
 STORAGES = {

@@ -1,6 +1,7 @@
 """Every setting that needs no installation. Alone, it serves checks and `--help`."""
 
 import secrets
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,17 @@ DATABASES: dict[str, dict[str, Any]] = {"default": {"ENGINE": "django.db.backend
 REDIS_URL = ""
 VAULT_URL = ""
 VAULT_MOUNT = "tenancy"
+VAULT_NAMESPACE = ""
+VAULT_CA_CERTIFICATE = ""
 VAULT_ROLE_ID = ""
 VAULT_SECRET_ID = ""
 PORTAL_URL = "http://127.0.0.1:8000"
 GATEWAY_URL = INTERNAL_GATEWAY_URL = "http://127.0.0.1:8001/v1"
 STATE_DIR = Path()
 DEMO = False
+MONITORING_NETWORKS: list[IPv4Network | IPv6Network] = []
+# Where logs are posted. Empty keeps them on the host.
+FORWARD_AUDIT_URL = FORWARD_REQUESTS_URL = FORWARD_AUTHORIZATION = ""
 CHECK_TRIALS = 3
 CURRENCY = "USD"
 TIME_ZONE = "UTC"
@@ -40,6 +46,7 @@ INSTALLED_APPS = [
     "apps.audit",
     "apps.accounts",
     "apps.jobs",
+    "apps.forwarding",
     "apps.catalog",
     "apps.tenants",
     "apps.salts",
@@ -75,6 +82,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "apps.common.middleware.health",
+    "apps.common.middleware.identify",
     "django.middleware.security.SecurityMiddleware",
     "apps.common.middleware.refuse_nul",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -221,11 +229,11 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 5, "socket_connect_timeout": 2, "max_retries": 0}
 CELERY_BEAT_SCHEDULE = {"sweep": {"task": "jobs.sweep", "schedule": 2.0, "options": {"expires": 10}}}
 
-LOGGING = {
+LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"json": {"()": "tenancy_gateway.logs.JSONFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "apps": {"level": "INFO"},

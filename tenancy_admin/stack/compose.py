@@ -6,18 +6,22 @@ the service of that name mounts.
 
 import argparse
 import json
+import os
 import sys
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tenancy_admin import safety
 from tenancy_admin.config import SETTINGS_FILE
-from tenancy_admin.stack import nginx_conf, redis, vault
+from tenancy_admin.stack import litellm, nginx_conf, redis, vault
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.probes import http_problem
+from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
+from tenancy_gateway.litellm import bundle
 
 # Within a container, whose networks decide who can reach it.
 ANYWHERE = "0.0.0.0"
@@ -30,6 +34,7 @@ def configure(root: Path) -> None:
     """Generate the secrets on the first run, and write each service's configuration on every run."""
     exposure = Exposure.resolve()
     installation = Installation.load(root / INSTALLATION, demo=False)
+    installation.choose_gateway(root / INSTALLATION, litellm="litellm" in os.getenv("COMPOSE_PROFILES", "").split(","))
     (root / INSTALLATION).parent.mkdir(exist_ok=True)
     installation.save(root / INSTALLATION)
     for name, content in _files(installation, exposure).items():
@@ -38,6 +43,8 @@ def configure(root: Path) -> None:
         path.write_text(content)
         # Each image has a user of its own. What keeps a file private is who mounts its volume.
         path.chmod(0o644)
+    if installation.litellm:
+        bundle.write_plugin(root / "litellm")
 
 
 def keep_vault_open(root: Path, url: str, ready_file: Path) -> None:
@@ -55,6 +62,7 @@ def keep_vault_open(root: Path, url: str, ready_file: Path) -> None:
 
 def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
     redis_url = f"redis://:{installation.redis_password}@redis:6379/0"
+    monitors = [str(network) for network in safety.networks(environment.read("monitoring_networks") or "")]
 
     def settings(role: str) -> str:
         values = {
@@ -65,6 +73,9 @@ def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
             "portal_url": exposure.portal_url,
             "gateway_url": exposure.gateway_url,
             "internal_gateway_url": "http://nginx:8002/v1",
+            # Each server is on an internal network, with only those who use it.
+            "trusted_network": True,
+            "monitoring_networks": ",".join(monitors),
             "state_dir": "/var/lib/tenancy-admin/state",
         }
         return json.dumps(values, indent=2)
@@ -74,9 +85,10 @@ def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
         gateway_listen=f"{ANYWHERE}:8001",
         internal_listen=f"{ANYWHERE}:8002",
         portals=["portal:8000"],
-        gateways=["gateway:8000"],
+        gateways=["litellm:8000" if installation.litellm else "gateway:8000"],
         scheme=urlsplit(exposure.portal_url).scheme,
         tls=exposure.tls,
+        monitors=monitors,
         resolver=DOCKER_RESOLVER,
     )
     return {
@@ -85,6 +97,14 @@ def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
         "gateway/redis-url": redis_url,
         "gateway/vault-role-id": installation.approles["gateway"].role_id,
         "gateway/vault-secret-id": installation.approles["gateway"].secret_id,
+        "litellm/config.yaml": litellm.configuration(),
+        "litellm/environment": (
+            f"DATABASE_URL=postgresql://litellm:{installation.litellm_postgres_password}@postgres:5432/litellm\n"
+            f"LITELLM_MASTER_KEY={installation.litellm_master_key}\n"
+            f"LITELLM_REDIS_URL={litellm.own_redis(redis_url)}\n"
+        ),
+        "worker/litellm-master-key": installation.litellm_master_key,
+        "postgres/litellm-password": installation.litellm_postgres_password,
         "postgres/password": installation.postgres_password,
         "redis/redis.conf": redis.configuration(ANYWHERE, 6379, installation.redis_password),
         "vault/vault.json": vault.configuration(ANYWHERE, 8200, "/vault/file"),

@@ -58,6 +58,14 @@ class Installation(msgspec.Struct):
         except msgspec.DecodeError as error:
             raise StackError(f"{path} is damaged ({error}). Restore it from a copy.") from error
 
+    def choose_gateway(self, path: Path, *, litellm: bool) -> None:
+        if path.exists() and self.litellm != litellm:
+            raise StackError(
+                f"{path.parent} was made {'with' if self.litellm else 'without'} --litellm (under docker-compose, the "
+                "litellm profile), and its keys work only at that gateway. Start it the same way, or start a new one."
+            )
+        self.litellm = litellm
+
     def save(self, path: Path) -> None:
         write_private(path, msgspec.json.format(msgspec.json.encode(self)))
 

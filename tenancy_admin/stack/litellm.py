@@ -27,6 +27,18 @@ def parse_command(text: str) -> list[str]:
     return [str(Path(found).absolute()), *arguments]
 
 
+def configuration() -> str:
+    config = bundle.config_fragment()
+    config.setdefault("general_settings", {})["coordination_redis"] = {"url": "os.environ/LITELLM_REDIS_URL"}
+    # JSON is YAML too.
+    return json.dumps(config, indent=2) + "\n"
+
+
+def own_redis(url: str) -> str:
+    """Its own numbered database, apart from our snapshots, queues and counters."""
+    return url.removesuffix("/0") + "/1"
+
+
 class LiteLLM(Service):
     name = NAME
 
@@ -43,17 +55,13 @@ class LiteLLM(Service):
             **bundle.environment(NAME, plan.folder / "gateway"),
             "DATABASE_URL": plan.postgres.host(NAME, plan.installation.litellm_postgres_password),
             "LITELLM_MASTER_KEY": plan.installation.litellm_master_key,
-            # Its own numbered database, apart from our snapshots, queues and counters.
-            "LITELLM_REDIS_URL": plan.redis.url.removesuffix("/0") + "/1",
+            "LITELLM_REDIS_URL": own_redis(plan.redis.url),
         }
 
     def prepare(self) -> Command:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         bundle.write_plugin(self.folder)
-        config = bundle.config_fragment()
-        config.setdefault("general_settings", {})["coordination_redis"] = {"url": "os.environ/LITELLM_REDIS_URL"}
-        # JSON is YAML too.
-        self.config.write_text(json.dumps(config, indent=2) + "\n")
+        self.config.write_text(configuration())
         return Command(self.arguments, self.folder, self.variables)
 
 

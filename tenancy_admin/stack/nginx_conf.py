@@ -28,6 +28,8 @@ class Layout:
     # As people see it, which is https when a proxy of their own ends TLS in front of us.
     scheme: str = "http"
     tls: Tls | None = None
+    # The networks that may scrape metrics.
+    monitors: Sequence[str] = ()
     # A name server, for upstreams whose replicas come and go behind one name.
     resolver: str = ""
     # "USER GROUP" for the workers, when nginx is started by root.
@@ -67,6 +69,7 @@ def render(layout: Layout) -> str:
         tls=_tls(layout.tls),
         ssl=" ssl" if layout.tls else "",
         scheme=layout.scheme,
+        monitors=" ".join(f"allow {network};" for network in layout.monitors),
         portal_listen=layout.portal_listen,
         gateway_listen=layout.gateway_listen,
         internal_listen=layout.internal_listen,

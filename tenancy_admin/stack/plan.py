@@ -3,6 +3,7 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tenancy_admin import safety
 from tenancy_admin.stack import vault_access
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -79,7 +80,7 @@ class Plan:
         background = [("worker", "worker"), ("beat", "portal"), ("consumer", "portal")]
         return [portal, *(self._background(name, role) for name, role in background), gateway or self._gateway()]
 
-    def proxy(self) -> Service:
+    def proxy(self, monitoring_networks: str) -> Service:
         exposure = self.exposure
         layout = Layout(
             portal_listen=address(exposure.listen, exposure.port),
@@ -89,6 +90,7 @@ class Plan:
             gateways=[self._address("gateway")],
             scheme=urlsplit(exposure.portal_url).scheme,
             tls=exposure.tls,
+            monitors=[str(network) for network in safety.networks(monitoring_networks)],
         )
         return Nginx(self.programs, self.folder / "nginx", self.folder.logs, layout)
 

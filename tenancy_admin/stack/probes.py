@@ -3,10 +3,19 @@
 import http.client
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import cast
 
 import psycopg
 import redis
+import requests
+from hvac import exceptions
+
+from apps.jobs.pulse import PULSE, PULSE_SECONDS
+from tenancy_gateway import feed
+from tenancy_gateway.servers import VaultServer
+from tenancy_gateway.vault_paths import SALTS
 
 TIMEOUT_SECONDS = 3
 
@@ -20,12 +29,56 @@ def postgres_problem(url: str) -> str:
 
 
 def redis_problem(url: str) -> str:
+    return _ask_redis(url, lambda client: "" if client.ping() else "does not answer")
+
+
+def jobs_problem(redis_url: str) -> str:
+    def ask(client: redis.Redis) -> str:
+        return "" if client.exists(PULSE) else f"no sweep in {PULSE_SECONDS} s: beat or the workers are down, or stuck"
+
+    return _ask_redis(redis_url, ask)
+
+
+def consumer_problem(redis_url: str) -> str:
+    def ask(client: redis.Redis) -> str:
+        with suppress(redis.ResponseError):  # No consumer has ever run.
+            consumers = cast(list[dict[str, int]], client.xinfo_consumers(feed.STREAM, feed.GROUP))
+            if any(consumer["idle"] < PULSE_SECONDS * 1000 for consumer in consumers):
+                return ""
+        return f"none has read the usage stream in {PULSE_SECONDS} s"
+
+    return _ask_redis(redis_url, ask)
+
+
+def _ask_redis(url: str, ask: Callable[[redis.Redis], str]) -> str:
     try:
         with redis.Redis.from_url(url, socket_timeout=TIMEOUT_SECONDS, retry=None) as client:
-            client.ping()
+            return ask(client)
     except (redis.RedisError, ValueError) as error:
         return str(error)
-    return ""
+
+
+def vault_access_problem(server: VaultServer, role_id: str, secret_id: str) -> str:
+    """Goes further than `vault_problem`: whether this AppRole can sign in and write salts."""
+    client = server.client()
+    try:
+        client.auth.approle.login(role_id, secret_id)
+        path = f"{server.mount}/data/{SALTS}/any"
+        may = client.sys.get_capabilities([path])["data"]["capabilities"]
+        client.auth.token.revoke_self()
+    except exceptions.VaultDown:
+        return "sealed"
+    except exceptions.VaultError as error:
+        return f"refuses the AppRole: {'; '.join(error.errors or ['no reason given']).strip()}"
+    except requests.exceptions.SSLError:
+        return "its certificate is not trusted: set TENANCY_VAULT_CA_CERTIFICATE"
+    except requests.RequestException:
+        return "does not answer"
+    finally:
+        client.adapter.close()
+    if "create" not in may:
+        return f"the AppRole may not write under {server.mount}/: compare its policy with `vault-policies`"
+    return "the AppRole may read salts, which only a gateway's should" if "read" in may else ""
 
 
 def vault_problem(url: str) -> str:

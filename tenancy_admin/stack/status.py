@@ -31,14 +31,18 @@ def check(config: Config, roster: Roster | None) -> Status:
     asks: dict[str, Probe] = {
         "postgres": partial(probes.postgres_problem, config.database_url),
         "redis": partial(probes.redis_problem, config.redis_url),
-        "vault": partial(probes.vault_problem, config.vault_url),
+        "vault": partial(probes.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id),
         "nginx": partial(probes.http_problem, f"{endpoint}/", meanings={404: ""}),
     }
     if roster:
         entries = {"supervisor": roster.supervisor, **roster.services}
         checks = {name: partial(_process_status, entry, asks.get(name)) for name, entry in entries.items()}
     else:
-        asks["portal"] = partial(probes.http_problem, f"{config.portal_url}/healthz")
+        asks["portal"] = partial(
+            probes.http_problem, f"{config.portal_url}/readyz", meanings={503: "cannot use the database"}
+        )
+        asks["jobs"] = partial(probes.jobs_problem, config.redis_url)
+        asks["consumer"] = partial(probes.consumer_problem, config.redis_url)
         # Only a gateway that is serving asks for a key.
         asks["gateway"] = partial(probes.http_problem, f"{endpoint}/models", meanings={401: ""})
         checks = {name: partial(_server_status, ask) for name, ask in asks.items()}

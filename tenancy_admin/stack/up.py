@@ -3,9 +3,10 @@
 import json
 from collections.abc import Sequence
 
+from tenancy_admin import config, variables
 from tenancy_admin.stack import litellm
 from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
-from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.exposure import SETTINGS as SETTLED
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
@@ -23,6 +24,7 @@ OWN_SETTINGS = (
     "redis_url",
     "vault_url",
     "vault_mount",
+    "vault_namespace",
     "vault_role_id",
     "vault_secret_id",
     "internal_gateway_url",
@@ -41,6 +43,8 @@ def up(
     _check_settings(exposure, engine)
     with folder.claimed():
         plan = _plan(folder, exposure, demo, bool(litellm_command))
+        # Before anything starts, a wrong setting is one clear line.
+        settings = config.load(folder.path, ignoring=SETTLED)
         gateway = litellm.LiteLLM(plan, litellm_command) if litellm_command else None
         supervisor = Supervisor(folder)
         with supervisor.in_charge():
@@ -48,7 +52,7 @@ def up(
             supervisor.start(*plan.stores(), *(simulated_engines(plan, engine) if demo else []))
             supervisor.run_once(preparation := plan.management_command("prepare"))
             supervisor.start(*plan.application(gateway))
-            supervisor.start(plan.proxy())
+            supervisor.start(plan.proxy(settings.monitoring_networks))
             if gateway:
                 supervisor.run_once(litellm.registration(plan))
             if demo:
@@ -60,6 +64,7 @@ def up(
 
 
 def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
+    variables.refuse_unknown(config.Config.__struct_fields__)
     if clashing := [PREFIX + name.upper() for name in OWN_SETTINGS if environment.read(name)]:
         raise SettingError(
             f"`up` runs its own servers and decides {', '.join(clashing)} itself. "
@@ -73,12 +78,7 @@ def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
 
 def _plan(folder: DataFolder, exposure: Exposure, demo: bool, with_litellm: bool) -> Plan:
     installation = Installation.load(folder.installation, demo=demo)
-    if folder.installation.exists() and installation.litellm != with_litellm:
-        raise StackError(
-            f"{folder.path} was made {'with' if installation.litellm else 'without'} --litellm, and its keys work "
-            "only at that gateway. Start it the same way, or choose a new folder with --data-dir."
-        )
-    installation.litellm = with_litellm
+    installation.choose_gateway(folder.installation, litellm=with_litellm)
     if orphans := stop_orphans(folder):
         say(f"Stopped what the last run left behind: {', '.join(orphans)}")
     require_free(exposure.listen, exposure.port, "the portal")

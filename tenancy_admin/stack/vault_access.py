@@ -9,10 +9,12 @@ import hvac
 from hvac.exceptions import InvalidPath
 
 from apps.gateways.vault_paths import MASTER_KEYS
+from tenancy_gateway.servers import DEFAULT_MOUNT
 from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS
 
-MOUNT = "tenancy"
+MOUNT = DEFAULT_MOUNT
 ROLES = ("portal", "worker", "gateway")
+TOKEN_LIFETIMES = {"token_ttl": "1h", "token_max_ttl": "24h"}
 
 
 class AppRole(NamedTuple):
@@ -22,6 +24,11 @@ class AppRole(NamedTuple):
     @classmethod
     def generate(cls) -> "AppRole":
         return cls(secrets.token_hex(16), secrets.token_hex(32))
+
+
+def name_of(role: str) -> str:
+    """Of both its policy and its AppRole."""
+    return f"tenancy-{role}"
 
 
 def policy(role: str, mount: str = MOUNT) -> str:
@@ -50,9 +57,9 @@ def provision(root: hvac.Client, approles: Mapping[str, AppRole]) -> None:
     if "approle/" not in root.sys.list_auth_methods()["data"]:
         root.sys.enable_auth_method("approle")
     for role, credentials in approles.items():
-        name = f"tenancy-{role}"
+        name = name_of(role)
         root.sys.create_or_update_policy(name, policy(role))
-        root.auth.approle.create_or_update_approle(name, token_policies=[name], token_ttl="1h", token_max_ttl="24h")
+        root.auth.approle.create_or_update_approle(name, token_policies=[name], **TOKEN_LIFETIMES)
         root.auth.approle.update_role_id(name, credentials.role_id)
         if not _knows(root, name, credentials.secret_id):
             root.auth.approle.create_custom_secret_id(name, credentials.secret_id)

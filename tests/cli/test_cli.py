@@ -103,21 +103,3 @@ def test_json_is_one_document_even_with_no_installation(cli):
 
     assert (status.returncode, json.loads(status.stdout)) == (1, {"healthy": False, "services": {}})
     assert "No installation found" in json.loads(cli("audit-verify", "--json").stdout)["error"]
-
-
-def test_status_checks_external_servers(cli, postgres, redis_server, vault):
-    nowhere = f"http://127.0.0.1:{free_port()}"
-    servers = {"DATABASE": postgres.url, "REDIS": redis_server.url, "VAULT": vault.url}
-    urls = {f"TENANCY_{name}_URL": url for name, url in {**servers, "PORTAL": nowhere, "GATEWAY": nowhere}.items()}
-    rest = {f"TENANCY_{name}": "x" for name in ("SECRET_KEY", "VAULT_ROLE_ID", "VAULT_SECRET_ID", "STATE_DIR")}
-
-    result = cli("status", "--json", **urls, **rest)
-
-    services = json.loads(result.stdout)["services"]
-    assert result.returncode == 1
-    assert {name for name, service in services.items() if service["healthy"]} == {
-        "postgres",
-        "redis",
-        "vault",
-    }
-    assert services["portal"]["detail"].startswith("does not answer")

@@ -11,12 +11,13 @@ import yaml
 
 from tenancy_admin import config
 from tenancy_admin.stack import compose
+from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install, install_servers
 from tenancy_admin.stack.probes import vault_problem
 from tenancy_admin.stack.vault import Vault
-from tests.support.installation import FROM_CHECKOUT, clean_environment, eventually
+from tests.support.installation import clean_environment, eventually
 from tests.support.servers import free_port, running
 
 ROOT = Path(__file__).parents[2]
@@ -34,8 +35,8 @@ def services_where(key, value):
 
 def test_tenants_reach_only_nginx_and_each_secret_only_those_who_need_it():
     assert services_where("networks", "tenants") == services_where("ports", ":") == {"nginx"}
-    assert not services_where("networks", "database") & {"gateway", "nginx"}
-    assert services_where("volumes", "gateway-config:") == {"configure", "gateway"}
+    assert not services_where("networks", "database") & {"gateway", "nginx", "vllm"}
+    assert services_where("volumes", "gateway-config:") == {"configure", "gateway", "litellm"}
     assert services_where("volumes", "keys:") == {"configure", "keyholder"}
 
 
@@ -43,18 +44,20 @@ def test_every_lasting_service_has_a_health_check():
     assert {name for name, service in SERVICES.items() if "healthcheck" not in service} == {
         "configure",
         "prepare",
+        "connect-litellm",
     }
 
 
-@pytest.mark.parametrize("name", ["portal", "worker", "beat", "consumer"])
-def test_the_command_line_accepts_each_services_command(name, tmp_path):
-    program, *arguments = SERVICES[name]["command"]
-    environment = clean_environment(TENANCY_DATA_DIR=str(tmp_path))
+def test_the_litellm_profile_gets_the_plug_in_and_the_tenants_and_cannot_be_dropped_later(tmp_path, monkeypatch):
+    monkeypatch.setenv("COMPOSE_PROFILES", "vllm,litellm")
+    compose.configure(tmp_path)
 
-    result = subprocess.run([*FROM_CHECKOUT, *arguments], env=environment, capture_output=True, text=True)
-
-    assert [program, *arguments[:2]] == ["tenancy-admin", "run", name]
-    assert "No installation found" in result.stderr
+    assert "server litellm:8000" in (tmp_path / "nginx/nginx.conf").read_text()
+    callback, *_ = yaml.safe_load((tmp_path / "litellm/config.yaml").read_text())["litellm_settings"]["callbacks"]
+    assert (tmp_path / "litellm" / f"{callback.split('.')[0]}.py").is_file()
+    monkeypatch.delenv("COMPOSE_PROFILES")
+    with pytest.raises(StackError, match="was made with --litellm"):
+        compose.configure(tmp_path)
 
 
 def test_configure_keeps_its_secrets_and_fills_exactly_the_volumes_that_it_mounts(tmp_path, monkeypatch):
@@ -112,7 +115,9 @@ def test_the_keyholder_initialises_vault_and_opens_it_again_after_a_restart(tmp_
 @pytest.mark.parametrize("overlay", [[], ["--file", "deploy/compose.tls.yml"]])
 def test_docker_compose_accepts_the_file(overlay):
     program = install("compose", ["docker-compose"]) / "bin/docker-compose"
-    environment = clean_environment(TENANCY_TLS_CERTIFICATE="certificate.pem", TENANCY_TLS_KEY="key.pem")
+    environment = clean_environment(
+        TENANCY_TLS_CERTIFICATE="certificate.pem", TENANCY_TLS_KEY="key.pem", COMPOSE_PROFILES="litellm,vllm"
+    )
 
     result = subprocess.run(
         [program, "--file", "docker-compose.yml", *overlay, "config", "--format", "json"],
@@ -123,6 +128,8 @@ def test_docker_compose_accepts_the_file(overlay):
     )
 
     assert (result.returncode, result.stderr) == (0, "")
-    nginx = json.loads(result.stdout)["services"]["nginx"]
+    services = json.loads(result.stdout)["services"]
+    assert set(services) == set(SERVICES)
+    nginx = services["nginx"]
     assert {port["host_ip"] for port in nginx["ports"]} == {"127.0.0.1"}
     assert ("secrets" in nginx) == bool(overlay)

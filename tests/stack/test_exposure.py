@@ -37,7 +37,7 @@ def test_listening_widely_opens_only_the_portal_and_the_tenants_endpoint(tmp_pat
 
     plan = Plan(DataFolder(tmp_path), installation, exposure, Path("programs"))
 
-    layout = plan.proxy().layout
+    layout = plan.proxy("").layout
     assert (layout.portal_listen, layout.gateway_listen) == ("0.0.0.0:8000", "0.0.0.0:8001")
     private = [layout.internal_listen, *layout.portals, *layout.gateways, *(one.url for one in plan.stores())]
     assert all("127.0.0.1:" in address for address in private)

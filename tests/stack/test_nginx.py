@@ -36,7 +36,7 @@ class Echo(BaseHTTPRequestHandler):
     do_GET = do_POST
 
 
-def nginx_before(upstreams, folder):
+def nginx_before(upstreams, folder, **options):
     portal, gateway, internal = (f"127.0.0.1:{free_port()}" for _ in range(3))
     layout = Layout(
         portal_listen=portal,
@@ -44,6 +44,7 @@ def nginx_before(upstreams, folder):
         internal_listen=internal,
         portals=upstreams,
         gateways=upstreams,
+        **options,
     )
     return running(Nginx(install_servers(), folder / "nginx", folder, layout))
 
@@ -53,7 +54,7 @@ def layout(tmp_path_factory):
     with (
         serving(Echo) as one,
         serving(Echo) as other,
-        nginx_before([one, other], tmp_path_factory.mktemp("nginx")) as nginx,
+        nginx_before([one, other], tmp_path_factory.mktemp("nginx"), monitors=["127.0.0.2/32"]) as nginx,
     ):
         yield nginx.layout
 
@@ -120,6 +121,18 @@ def test_a_client_cannot_choose_the_forwarding_headers(layout, listener):
     }
 
 
+@pytest.mark.parametrize("path", ["/metrics", "/metrics/pools/shared/1", "//metrics", "/x/../%6detrics"])
+def test_only_the_monitoring_networks_get_to_the_metrics(layout, path):
+    def status_from(source, address):
+        with closing(http.client.HTTPConnection(address, timeout=30, source_address=(source, 0))) as connection:
+            connection.request("GET", path, headers={"X-Forwarded-For": "127.0.0.2"})
+            return connection.getresponse().status
+
+    assert status_from("127.0.0.2", layout.portal_listen) == 200
+    assert status_from("127.0.0.1", layout.portal_listen) == 403
+    assert status_from("127.0.0.2", layout.gateway_listen) == 404
+
+
 def test_a_stream_is_passed_on_before_it_ends(layout):
     with closing(http.client.HTTPConnection(layout.gateway_listen, timeout=30)) as connection:
         connection.request("POST", f"{CHAT}?hold")
@@ -147,5 +160,5 @@ def test_with_nothing_behind_it_nginx_says_so_and_logs_no_link_or_key(tmp_path):
 
     log = nginx.log.read_text()
     assert "SECRET" not in log
-    assert "GET /setup/... 502" in log
-    assert f"POST {CHAT} 502" in log
+    messages = {json.loads(line)["message"] for line in log.splitlines()}
+    assert {"GET /setup/... 502", f"POST {CHAT} 502"} <= messages

@@ -1,7 +1,5 @@
 """What `tenancy-admin up` promises, on the real thing. Each start is costly, so each test walks a story."""
 
-import datetime
-import ipaddress
 import json
 import os
 import signal
@@ -13,14 +11,12 @@ import psycopg
 import pytest
 import redis
 import requests
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from hvac.exceptions import InvalidRequest
 
 from tenancy_admin.stack.vault import Keyholder
 from tenancy_gateway import channel
 from tenancy_gateway.vault import fingerprint
+from tests.support.certificates import self_signed
 from tests.support.installation import Installation, eventually, survivors
 
 SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer", "gateway", "nginx"}
@@ -193,6 +189,9 @@ def test_a_signal_during_the_first_start_leaves_nothing_running_and_a_folder_tha
         in_the_clear = requests.get(f"http://127.0.0.1:{installation.port + 1}/v1/models")
         assert in_the_clear.json()["error"]["code"] == "https_required"
         assert requests.get(f"{installation.settings['internal_gateway_url']}/models").status_code == 401
+        assert "Strict-Transport-Security" in requests.get(installation.setup_url, verify=certificate).headers
+        deployed = installation.cli("manage", "check", "--deploy", "--fail-level", "WARNING")
+        assert deployed.returncode == 0, deployed.stderr
 
 
 @pytest.mark.parametrize(("offset", "purpose"), [(0, "the portal"), (1, "the tenants' endpoint")])
@@ -203,20 +202,3 @@ def test_a_taken_port_is_named(tmp_path, offset, purpose):
 
     assert result.returncode == 1
     assert f"Port {installation.port + offset}, for {purpose}, is already in use" in result.stderr
-
-
-def self_signed(folder, address):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test")
-    now = datetime.datetime.now(datetime.UTC)
-    day = datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    certificate_file, key_file = folder / "my $certificate.pem", folder / "key.pem"
-    certificate_file.write_bytes(certificate.public_bytes(pem))
-    key_file.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    return certificate_file, key_file

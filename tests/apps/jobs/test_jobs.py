@@ -107,7 +107,7 @@ def test_only_the_id_is_sent_and_only_after_the_commit(job_of, sent):
     assert (sent, Job.objects.count()) == ([("jobs.run", job.pk)], 1)
 
 
-def test_the_sweeper_resends_a_lost_job_once_however_many_beats_run(job_of, sent, monkeypatch):
+def test_the_sweeper_resends_a_lost_job_once_however_many_beats_run(redis_client, job_of, sent, monkeypatch):
     monkeypatch.setattr(tasks, "SCHEDULES", {"hourly": Schedule(timedelta(hours=1), print)})
     monkeypatch.setattr(services, "RESEND_AFTER", timedelta(hours=1))
     job = job_of(raising())
