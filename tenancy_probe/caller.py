@@ -1,8 +1,8 @@
 """Sending one probe as one tenant."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from time import perf_counter, sleep
 
 import msgspec
 
@@ -19,6 +19,10 @@ Progress = Callable[[], object]
 
 class ProbeUnavailable(Exception):
     """The gateway or engine is down or busy. That says nothing about isolation: try again later."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class _PromptDetails(msgspec.Struct):
@@ -71,21 +75,21 @@ class Caller:
         message = reply.error_message(self.api_key, prompt)
         # 501 is for good: the model does not serve the route.
         if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
-            raise ProbeUnavailable(f"The request as {self.name} to {url} was answered with {message}.")
+            raise ProbeUnavailable(f"The request as {self.name} to {url} was answered with {message}.", reply.status)
         return Answer(ms, status=reply.status, refusal=message)
 
     def _post_patiently(self, url: str, body: Mapping[str, object]) -> tuple[Reply, float]:
         """The reply, and the milliseconds of the last attempt alone."""
         waited = 0
         while True:
-            started = time.perf_counter()
+            started = perf_counter()
             try:
                 reply = fetch(url, api_key=self.api_key, headers=self.headers, json=body, seconds=PROBE_SECONDS)
             except TransportError as error:
                 raise ProbeUnavailable(f"The request as {self.name} to {url} failed: {error}") from None
-            ms = round((time.perf_counter() - started) * 1000, 2)
+            ms = round((perf_counter() - started) * 1000, 2)
             pause = DEFAULT_PAUSE_SECONDS if reply.retry_after is None else max(reply.retry_after, 1)
             waited += pause
             if reply.status != 429 or waited > self.patience:
                 return reply, ms
-            time.sleep(pause)
+            sleep(pause)

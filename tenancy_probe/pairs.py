@@ -150,15 +150,15 @@ class _Run:
             self.unsalted_owner = self._whose(self.engine, owners)
 
     def _try(self, caller: Caller, prompt: str, *, first: bool) -> bool | None:
-        """Whether the caller found the prompt, or None if its reply cannot tell."""
+        """Whether the caller found the prompt, or None if it must be left out of the trial."""
         sample = self._send(caller, prompt, Step.COLD if first else Step.TRY)
+        if sample.refusal or sample.wholly_cached or (first and sample.hit):
+            self.doubt(Doubt.REFUSED if sample.refusal else Doubt.ALL_CACHED, [caller.name])
+            return None
         if sample.hit is None:
-            self.doubt(Doubt.REFUSED if sample.refusal else Doubt.NO_COUNTS, [caller.name])
-        elif sample.wholly_cached or (first and sample.hit):
-            self.doubt(Doubt.ALL_CACHED, [caller.name])
-        else:
-            return sample.hit
-        return None
+            # It proves nothing, but it may have stored the entry that a later tenant finds.
+            self.doubt(Doubt.NO_COUNTS, [caller.name])
+        return bool(sample.hit)
 
     def _repeat(self, owners: Sequence[str], prompt: str) -> None:
         for name in owners:

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from tenancy_probe.preflight import inspect_engine
@@ -19,3 +21,12 @@ def engine(request):
 @pytest.fixture(scope="package")
 def block_size(engine):
     return inspect_engine(engine.url, None).block_size
+
+
+@pytest.fixture
+def seeded():
+    """The checks shuffle their requests with the standard generator."""
+    state = random.getstate()
+    random.seed(7)
+    yield
+    random.setstate(state)

@@ -4,7 +4,7 @@ import secrets
 import msgspec
 import pytest
 
-from tenancy_probe.cache import COUNTED_ROUTES, CacheReport, Caller, ProbeUnavailable, check_cache
+from tenancy_probe.cache import COUNTED_ROUTES, CacheReport, Caller, Doubt, ProbeUnavailable, check_cache, served_routes
 from tenancy_probe.verdict import Verdict
 from tests.probe.calls import COMPLETIONS
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
@@ -131,6 +131,37 @@ def test_every_token_reported_cached_is_inconclusive(simulated, computed):
     assert_inconclusive(check(SaltingProxy(simulated, edit_usage=claim_all)), "never been sent")
 
 
+def test_an_engine_that_calls_every_token_cached_is_inconclusive_on_every_route():
+    with simulated_engine("--report-all-cached", "--delay-per-token-ms=0") as engine:
+        report = check(SaltingProxy(engine), routes=COUNTED_ROUTES, trials=1)
+
+    assert report.doubts == {Doubt.ALL_CACHED}
+
+
+def test_an_engine_that_ignores_the_salt_on_one_route_fails_there():
+    with simulated_engine("--ignore-salt-on=/v1/messages", "--delay-per-token-ms=0") as engine:
+        report = check(SaltingProxy(engine), routes=COUNTED_ROUTES, trials=1)
+
+    assert report.results[1].reason.endswith("in 1 of 4 tries on /v1/messages.")
+
+
+def test_a_generative_model_serves_the_routes_with_counts(engine):
+    found = served_routes(Caller("the engine", f"{engine.url}/v1", None), model=engine.model)
+
+    assert found.served[:4] == list(COUNTED_ROUTES)
+
+
+def test_routes_that_a_model_lacks_are_not_served_and_a_refused_key_hides_none():
+    with simulated_engine("--runner=pooling", api_key="right") as engine:
+        found, refused = (
+            served_routes(Caller("acme", f"{engine.url}/v1", key), model="smol") for key in ("right", "no")
+        )
+
+    assert found.served == ["/v1/embeddings", "/v1/rerank"]
+    assert found.not_served == dict.fromkeys(COUNTED_ROUTES, "HTTP 404: Not Found")
+    assert not refused.not_served
+
+
 def test_caching_off_is_inconclusive_even_with_no_salt():
     with simulated_engine("--no-enable-prefix-caching") as engine:
         report = check(SaltingProxy(engine, salt=lambda request: None), trials=1)
@@ -254,6 +285,9 @@ def test_a_callers_headers_are_sent_and_its_key_is_not_shown():
         ({"routes": ()}, "one or more of the routes"),
         ({"routes": ["/v2/embed"]}, "/v2/embed"),
         ({"block_size": 0}, "block size"),
+        ({"arms": ()}, "at least one arm"),
+        ({"timing_samples": -1}, "cannot be negative"),
+        ({"replicas": 0}, "replicas"),
     ],
 )
 def test_a_check_that_makes_no_sense_is_refused(simulated, options, message):

@@ -1,0 +1,121 @@
+"""The cache check on any OpenAI-compatible gateway, given only two tenants' keys."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tenancy_probe.cache import check_cache
+from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
+from tenancy_probe.doubts import no_room
+from tenancy_probe.plan import planned_requests
+from tenancy_probe.prompts import prompt_words
+from tenancy_probe.routes import COUNTED_ROUTES, ROUTES
+from tenancy_probe.survey import Survey
+from tenancy_probe.verdict import CheckResult, Doubt, Verdict
+
+REACH, RESPONSE_CACHE = "Reaching the model", "A response cache"
+TRIALS = 3
+THOROUGH_TRIALS = 60
+THOROUGH_TIMING_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Scan:
+    tenant: Caller
+    neighbour: Caller
+    model: str
+    thorough: bool = False
+    # What is left out here is found by trying.
+    routes: Sequence[str] = ()
+    block_size: int | None = None
+    replicas: int | None = None
+    progress: Progress = lambda: None
+    # Told how many more requests to expect, once that is known.
+    expect: Callable[[int], object] = lambda requests: None
+
+    def run(self) -> list[CheckResult]:
+        results: list[CheckResult] = []
+        try:
+            for result in self._results():
+                results.append(result)
+        except ProbeUnavailable as error:
+            remedy = "Check the URL, and run the scan again when the gateway is up and these keys are not throttled."
+            results.append(CheckResult(REACH, Verdict.INCONCLUSIVE, str(error), remedy, (Doubt.CUT_SHORT,)))
+        return results
+
+    def _results(self) -> Iterator[CheckResult]:
+        survey, wanted = Survey(self.tenant, self.model, self.progress), list(dict.fromkeys(self.routes or ROUTES))
+        closed = survey.closed_routes(wanted)
+        served = [route for route in wanted if route not in closed]
+        # A route that was asked for by name must not be skipped in silence.
+        if not served or (closed and self.routes):
+            yield _refused(self.tenant, closed)
+            return
+        first = served[0]
+        if refusals := Survey(self.neighbour, self.model, self.progress).closed_routes([first]):
+            yield _refused(self.neighbour, refusals)
+            return
+        if survey.shares_replies_with(self.neighbour, first):
+            yield _shared_replies(first)
+
+        context = survey.context(first, self.block_size)
+        if (words := prompt_words(self.block_size, context)) is None:
+            yield no_room(context)
+            return
+        seen = survey.replicas_by_counts(first, words)
+        replicas = self.replicas or seen or survey.replicas_by_time(first, words)
+        routes = self._routes_to_check(served, counts=seen is not None)
+        trials, samples = (THOROUGH_TRIALS, THOROUGH_TIMING_SAMPLES) if self.thorough else (TRIALS, None)
+        self.expect(
+            planned_requests(routes=routes, trials=trials, timing_samples=samples, replicas=replicas, counts=bool(seen))
+        )
+        report = check_cache(
+            self.tenant,
+            self.neighbour,
+            model=self.model,
+            block_size=self.block_size,
+            max_model_len=context,
+            routes=routes,
+            trials=trials,
+            timing_samples=samples,
+            replicas=replicas,
+            progress=self.progress,
+        )
+        yield _reached(routes, served, closed, replicas)
+        yield from report.results
+
+    def _routes_to_check(self, served: list[str], *, counts: bool) -> list[str]:
+        if self.routes or self.thorough:
+            return served
+        # Timing takes several times the requests, so a quick scan times one route, and only if it has to.
+        return [route for route in served if counts and route in COUNTED_ROUTES] or served[:1]
+
+
+def _reached(checked: Sequence[str], served: Sequence[str], closed: Mapping[str, str], replicas: int) -> CheckResult:
+    sentences = [f"Checked {', '.join(checked)}."]
+    if left := [route for route in served if route not in checked]:
+        sentences.append(f"Open, but checked only with --thorough or --route: {', '.join(left)}.")
+    if closed:
+        sentences.append(f"Not served for this model and key: {', '.join(closed)}.")
+    if replicas > 1:
+        sentences.append(f"Each prompt was sent often enough to reach {replicas} replicas.")
+    return CheckResult(REACH, Verdict.PASS, " ".join(sentences))
+
+
+def _refused(caller: Caller, refusals: Mapping[str, str]) -> CheckResult:
+    route, refusal = next(iter(refusals.items()))
+    return CheckResult(
+        REACH,
+        Verdict.INCONCLUSIVE,
+        f"The answer to {caller.name} on {route} was {refusal}.",
+        "Check the URL and the model's name, and that each key is valid and may use the model.",
+        (Doubt.REFUSED,),
+    )
+
+
+def _shared_replies(route: str) -> CheckResult:
+    return CheckResult(
+        RESPONSE_CACHE,
+        Verdict.FAIL,
+        f"On {route}, another tenant sent the same request and was handed the reply that the tenant had got.",
+        "Turn off the gateway's response cache, or have it keep each tenant's entries apart.",
+    )

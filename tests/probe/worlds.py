@@ -1,0 +1,73 @@
+"""A gateway and its replicas in memory: real prefix caches, and times that are computed and never measured."""
+
+import itertools
+import random
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenancy_probe.caller import Answer, Caller
+from tenancy_probe.engine import tokens
+from tenancy_probe.engine.prefix_cache import PrefixCache
+from tenancy_probe.routes import TIMED_ROUTES, Counts
+
+ENGINE = "the engine"
+
+
+@dataclass
+class Call:
+    name: str
+    route: str
+    prompt: str
+    fields: dict
+
+
+@dataclass
+class World:
+    """Sound, until a hook is replaced to plant a fault."""
+
+    salt: Any = lambda call: call.name  # None sends no salt.
+    report: Any = lambda total, cached: cached  # The cached count in the reply.
+    overhead: Any = lambda call: 5.0
+    intercept: Any = lambda call: None
+    balance: Any = lambda number, replicas: number % replicas
+    replicas: int = 1
+    blocks: int = 100_000
+    jitter: float = 2.0
+    calls: list[Call] = field(default_factory=list)
+
+    def __post_init__(self):
+        self.caches = [PrefixCache(16, self.blocks) for _ in range(self.replicas)]
+        self.noise, self.numbers = random.Random(1), itertools.count()
+
+    def caller(self, name):
+        world = self
+
+        class InMemory(Caller):
+            def send(self, route, model, prompt, fields):
+                return world.answer(Call(name, route, prompt, dict(fields)))
+
+        # No request is made of this URL: it has no host.
+        return InMemory(name, "http:///v1", None)
+
+    def answer(self, call):
+        self.calls.append(call)
+        if answer := self.intercept(call):
+            return answer
+        number, prompt = next(self.numbers), tokens.encode(call.prompt)
+        salt = None if call.name == ENGINE else self.salt(call)
+        cached = self.caches[self.balance(number, self.replicas)].use(prompt, model="smol", salt=salt).cached
+        ms = self.overhead(call) + 0.1 * (len(prompt) - cached) + self.jitter * self.noise.expovariate(1)
+        reported = None if call.route in TIMED_ROUTES else self.report(len(prompt), cached)
+        return Answer(ms, counts=Counts(len(prompt), reported), reply_id=f"reply-{number}")
+
+
+def no_counts(total, cached):
+    return None
+
+
+def no_salt(call):
+    return None
+
+
+def refusal(status, words="No"):
+    return Answer(1.0, status=status, refusal=f"HTTP {status}: {words}")
