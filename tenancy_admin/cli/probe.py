@@ -1,11 +1,73 @@
-import argparse
+import json
+import re
+import socket
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
-SUMMARY = ""
+from tenancy_admin.cli.exit_codes import DONE, FAILED, INCONCLUSIVE
+from tenancy_admin.stack.errors import StackError
+from tenancy_gateway import environment
+from tenancy_gateway.environment import SettingError
+
+SUMMARY = "Try a pool's registered addresses from this host, and upload what was seen. Needs no installation."
+
+ROUTE = "/api/v1/network-probe/"
+PORTAL_SECONDS = 60
+EXIT_CODES = {"pass": DONE, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "The pool's Network page gives the whole command, with a token in TENANCY_PROBE_TOKEN."
+    parser.add_argument(
+        "--from",
+        dest="vantage",
+        choices=["tenant", "monitoring"],
+        required=True,
+        help="where this host stands: the pool must be closed to tenants, and give its metrics to monitoring",
+    )
+    parser.add_argument("--portal", required=True, metavar="URL", help="the portal's address")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
-def handle(options: argparse.Namespace) -> int:
-    raise NotImplementedError
+def handle(options: Namespace) -> int:
+    from tenancy_probe.network import Vantage, observe
+
+    token = environment.read("probe_token")
+    if not token:
+        raise SettingError("Set TENANCY_PROBE_TOKEN. An operator gets a token from the pool's Network page.")
+    if not options.portal.startswith(("http://", "https://")):
+        raise SettingError("--portal needs a URL that starts with https:// or http://.")
+
+    assignment = _ask(options.portal, token, "addresses")
+    if assignment["vantage"] != options.vantage:
+        raise SettingError(f"This token is for --from {assignment['vantage']}. Get one for this side.")
+    print(f"Trying {', '.join(assignment['addresses'])}", file=sys.stderr)
+    observations = observe(assignment["addresses"], Vantage(options.vantage))
+    host = re.sub(r"[^\w.-]", "-", socket.gethostname()) or "unnamed"
+    probe = _ask(options.portal, token, "checks", {"host": host, "observations": observations})
+
+    if options.json:
+        print(json.dumps(probe))
+    else:
+        for check in probe["checks"]:
+            print(f"{check['verdict']:<14}{check['name']}\n{'':<14}{check['reason']} {check['remedy']}".rstrip())
+        print(f"The portal's verdict on the pool {probe['pool']}: {probe['verdict']}.")
+    return EXIT_CODES[probe["verdict"]]
+
+
+def _ask(portal: str, token: str, expected: str, body: dict[str, object] | None = None) -> dict[str, Any]:
+    from tenancy_probe.transport import TransportError, fetch
+
+    try:
+        reply = fetch(portal.rstrip("/") + ROUTE, api_key=token, json=body, seconds=PORTAL_SECONDS)
+    except TransportError as error:
+        raise StackError(f"The portal could not be asked: {error}") from None
+    match reply.status, reply.decode(dict):
+        case 200 | 201, dict(answer) if expected in answer:
+            return answer
+        case 401 | 403, {"detail": str(refusal)}:
+            raise SettingError(refusal)
+        case 400, dict(faults):
+            raise StackError(f"The portal refused the result: {json.dumps(faults)}")
+    raise StackError(f"No portal's answer came from that address ({reply.error_message(token)}). Check --portal.")

@@ -1,10 +1,11 @@
-"""Where a pool stands on its network probes, and what that means for its verdict and its gate."""
+"""Where a pool stands on its probes and declarations, and what that means for its verdict and its gate."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from apps.catalog.models import DataClass, Pool
-from apps.isolation.surroundings.models.network import VANTAGES, NetworkProbe
+from apps.isolation.surroundings.models import Declaration, NetworkProbe, Topic
+from apps.isolation.surroundings.models.network import VANTAGES
 from tenancy_probe.verdict import CheckResult, Verdict
 
 
@@ -17,7 +18,11 @@ class Standing:
 
     @property
     def name(self) -> str:
-        return f"network, from {VANTAGES[self.vantage]}"
+        return f"network, from {self.source}"
+
+    @property
+    def source(self) -> str:
+        return VANTAGES[self.vantage]
 
     @property
     def failed(self) -> bool:
@@ -40,12 +45,13 @@ class Standing:
         return f"The last pass is out of date. {reason}" if reason else ""
 
 
-def standings(pool: Pool) -> list[Standing]:
-    def counting(vantage: str) -> NetworkProbe | None:
-        probes = pool.network_probes.filter(vantage=vantage).select_related("run_by")
-        return probes.exclude(verdict=Verdict.INCONCLUSIVE).first() or probes.first()
+def standing_of(pool: Pool, vantage: str) -> Standing:
+    probes = pool.network_probes.filter(vantage=vantage).select_related("run_by")
+    return Standing(vantage, probes.exclude(verdict=Verdict.INCONCLUSIVE).first() or probes.first())
 
-    return [Standing(vantage, counting(vantage)) for vantage in VANTAGES]
+
+def standings(pool: Pool) -> list[Standing]:
+    return [standing_of(pool, vantage) for vantage in VANTAGES]
 
 
 def results_for(pool: Pool, data_classes: Iterable[DataClass]) -> list[CheckResult]:
@@ -60,7 +66,7 @@ def results_for(pool: Pool, data_classes: Iterable[DataClass]) -> list[CheckResu
         if standing.probe and standing.failed:
             results.append(CheckResult(standing.name, Verdict.FAIL, standing.gap, standing.probe.worst.remedy))
         elif demanding and standing.gap:
-            reason = f"{demanding} data needs a network probe from {VANTAGES[standing.vantage]}. {standing.gap}"
+            reason = f"{demanding} data needs a network probe from {standing.source}. {standing.gap}"
             remedy = "An operator runs one from the pool's Network page."
             results.append(CheckResult(standing.name, Verdict.INCONCLUSIVE, reason, remedy))
     return results
@@ -71,8 +77,27 @@ def unmet_demand(pool: Pool, data_class: DataClass) -> str:
     if not data_class.needs_network_probe:
         return ""
     # With no address in it, since an owner reads this.
-    missing = " and from ".join(VANTAGES[standing.vantage] for standing in standings(pool) if standing.gap)
+    missing = " and from ".join(standing.source for standing in standings(pool) if standing.gap)
     return missing and (
         f"{data_class} data goes live on {pool} only after a network probe has passed from {missing}. "
         "An operator runs it from the pool's Network page, and provisioning then goes on by itself."
     )
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The latest word on one topic."""
+
+    topic: Topic
+    wording: str
+    declaration: Declaration | None
+
+    @property
+    def state(self) -> str:
+        return self.declaration.state if self.declaration else "not stated"
+
+
+def declared(pool: Pool) -> list[Declared]:
+    newest_first = pool.declarations.select_related("signed_by", "withdrawn_by").order_by("topic", "-pk")
+    latest = {declaration.topic: declaration for declaration in newest_first.distinct("topic")}
+    return [Declared(topic, topic.wording(pool), latest.get(topic)) for topic in Topic if topic.applies_to(pool)]

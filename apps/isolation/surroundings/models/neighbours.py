@@ -1,10 +1,20 @@
+from functools import cached_property
+
+import msgspec
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
-from apps.jobs.models import Job
+from apps.isolation.surroundings import advice
+from apps.jobs.models import UNFINISHED, Job
+from tenancy_probe.load import Plan
+
+
+class LoadTestQuerySet(models.QuerySet["LoadTest"]):
+    def under_way(self) -> "LoadTestQuerySet":
+        return self.filter(job__state__in=UNFINISHED, finished_at=None, stopped_by=None)
 
 
 class LoadTest(models.Model):
@@ -21,6 +31,8 @@ class LoadTest(models.Model):
     finished_at = models.DateTimeField(null=True, blank=True)
     stopped_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
 
+    objects = LoadTestQuerySet.as_manager()
+
     class Meta:
         ordering = ["-pk"]
 
@@ -29,3 +41,23 @@ class LoadTest(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("load-test", args=[self.pool.slug, self.pk])
+
+    @cached_property
+    def plan(self) -> Plan:
+        return msgspec.convert(self.planned, Plan)
+
+    @cached_property
+    def report(self) -> advice.Report | None:
+        """None until the run of all tenants together is over."""
+        measured = msgspec.convert(self.measured, list[advice.Measured])
+        return advice.report(self.plan, measured) if measured else None
+
+    @property
+    def state(self) -> str:
+        if self.stopped_by_id:
+            return "stopped"
+        return self.job.state if self.job and not self.finished_at else "done"
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state in UNFINISHED

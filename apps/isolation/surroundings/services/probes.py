@@ -1,0 +1,134 @@
+"""From a probe token to a judged probe, and what follows from it."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import msgspec
+from django.conf import settings
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.secrets import digest, new_secret
+from apps.accounts.services.notifications import notify
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog.models import Pool
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM, Permission, require
+from apps.isolation.surroundings.evidence import Standing, standing_of, unmet_demand
+from apps.isolation.surroundings.exposure import judge
+from apps.isolation.surroundings.models import NetworkProbe, ProbeToken
+from apps.isolation.surroundings.models.network import TOKEN_LIFETIME, VANTAGES, addresses_to_try
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job, JobState
+from apps.jobs.services import enqueue, retry
+from tenancy_probe.network import AT_ONCE, Observation, Vantage
+from tenancy_probe.transport import CONNECT_SECONDS, TransportError, fetch
+from tenancy_probe.verdict import Verdict, overall
+
+SPENT = "This probe token is unknown, used or expired. Get a new one from the pool's Network page."
+
+
+@dataclass(frozen=True)
+class IssuedToken:
+    token: str = field(repr=False)
+    vantage: str
+    expires_at: datetime
+
+    @property
+    def command(self) -> str:
+        portal = shlex.quote(settings.PORTAL_URL)
+        return f"TENANCY_PROBE_TOKEN={self.token} tenancy-admin probe --from {self.vantage} --portal {portal}"
+
+
+@serial()
+def issue_token(actor: User, pool: Pool, vantage: str) -> IssuedToken:
+    require(actor, Permission.MANAGE_POOLS)
+    now = timezone.now()
+    ProbeToken.objects.filter(expires_at__lte=now).delete()
+    issued = IssuedToken(new_secret("probe-"), Vantage(vantage).value, now + TOKEN_LIFETIME)
+    ProbeToken.objects.create(
+        digest=digest(issued.token), pool=pool, vantage=vantage, issued_by=actor, expires_at=issued.expires_at
+    )
+    return issued
+
+
+def upload(token: ProbeToken, *, host: str, observations: Sequence[Observation]) -> NetworkProbe:
+    """Asks the engines first, as the control: one that is down is closed to everyone."""
+    urls = [endpoint.url for endpoint in token.pool.endpoints.all()]
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        down = {url for url, up in zip(urls, threads.map(is_up, urls), strict=True) if not up}
+    return _record_probe(token, host, observations, down)
+
+
+def is_up(url: str) -> bool:
+    try:
+        # The portal cannot read the engine's key, and to be asked for it is an answer too.
+        return fetch(f"{url}/version", api_key=None, seconds=CONNECT_SECONDS).status in (200, 401)
+    except TransportError:
+        return False
+
+
+@serial()
+def _record_probe(
+    token: ProbeToken, host: str, observations: Sequence[Observation], down: Collection[str]
+) -> NetworkProbe:
+    pool, vantage = Pool.objects.get(pk=token.pool_id), Vantage(token.vantage)
+    if not ProbeToken.objects.filter(pk=token.pk).delete()[0]:
+        raise PermissionDenied(SPENT)
+    if sorted(observed.address for observed in observations) != sorted(addresses_to_try(pool, vantage)):
+        raise ValidationError({"observations": "These are not the pool's present addresses. Run the probe again."})
+    before, results = standing_of(pool, vantage), judge(vantage, observations, down)
+    probe = pool.network_probes.create(
+        vantage=vantage.value,
+        host=host,
+        run_by=token.issued_by,
+        verdict=overall(results).value,
+        observations=msgspec.to_builtins(observations),
+        findings=msgspec.to_builtins(results),
+    )
+    record(token.issued_by, Action.NETWORK_PROBED, probe, vantage=vantage.value, host=host, verdict=probe.verdict)
+    _tell_security(probe, before)
+    _renew_verdicts(probe, before)
+    if probe.verdict == Verdict.PASS:
+        _resume_provisioning(pool)
+    return probe
+
+
+def _tell_security(probe: NetworkProbe, before: Standing) -> None:
+    security, link = User.objects.holding(Permission.REVIEW_REQUESTS), probe.get_absolute_url()
+    if probe.verdict == Verdict.FAIL:
+        body = f"{probe.worst.name}: {probe.worst.reason} {probe.worst.remedy}"
+        notify(security, f"{probe.pool} failed a network probe from {VANTAGES[probe.vantage]}", body=body, link=link)
+    elif probe.verdict == Verdict.PASS and before.probe and before.failed:
+        # A pass from some other network would clear it just as well.
+        body = f"It failed from {before.probe.host}, and {probe.run_by} has had it pass from {probe.host}."
+        notify(security, f"The failed network probe of {probe.pool} is cleared", body=body, link=link)
+
+
+def _renew_verdicts(probe: NetworkProbe, before: Standing) -> None:
+    """A check run takes the probe into the pool's verdict, and suspends those whose class says so."""
+    pool, live = probe.pool, probe.pool.grants.live()
+    if probe.verdict == Verdict.PASS:
+        demanded = live.filter(tenant__data_class__needs_network_probe=True).exists()
+        changed = before.failed or (demanded and bool(before.gap))
+    else:
+        changed = probe.verdict == Verdict.FAIL and not before.failed
+    if changed and live.exists():
+        enqueue(JobKind.RECHECK_POOL, pool.job_subject, pool=pool.pk)
+
+
+def _resume_provisioning(pool: Pool) -> None:
+    for tenant in {grant.tenant for grant in pool.grants.verifying().select_related("tenant__data_class")}:
+        job = Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
+        if job is None or unmet_demand(pool, tenant.data_class):
+            continue
+        if job.state == JobState.FAILED:
+            retry(SYSTEM, job)
+        elif job.state == JobState.RUNNING:
+            # It may have looked for the probe already.
+            enqueue(JobKind.PROVISION, tenant.job_subject, tenant=tenant.slug)
