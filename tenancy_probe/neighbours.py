@@ -38,7 +38,7 @@ class _Failed(Exception):
 
 def schedule(load: Load, seconds: float) -> list[tuple[float, Shape]]:
     """Poisson arrivals, given their number. A tenant has the same ones in every run, so that runs compare."""
-    chance = random.Random(load.tenant)  # noqa: S311
+    chance = random.Random(load.tenant)
     shapes = chance.choices(load.shapes, [shape.weight for shape in load.shapes], k=load.requests)
     return list(zip(sorted(chance.uniform(0, seconds) for _ in shapes), shapes, strict=True))
 
@@ -149,7 +149,7 @@ def _take(sample: Sample, chunk: _Chunk, sent: float) -> None:
 
 
 def _words(count: int) -> list[str]:
-    return random.Random().choices(WORDS, k=max(count, 0))  # noqa: S311
+    return random.Random().choices(WORDS, k=max(count, 0))
 
 
 def _ms_since(moment: float) -> float:

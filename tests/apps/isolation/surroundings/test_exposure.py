@@ -21,7 +21,7 @@ ENGINE, NODE, FAR = "http://engine.example:8000", "node.example:29500", ("192.0.
         ("tenant", ENGINE, "refused", FAR, [ENGINE], "inconclusive", "did not answer the portal"),
         ("tenant", NODE, "refused", FAR, [ENGINE], "inconclusive", "did not answer the portal"),
         ("tenant", ENGINE, "refused", ("127.0.0.1", "::1"), [], "inconclusive", "the host itself"),
-        ("tenant", ENGINE, "refused", ("0.0.0.0",), [], "inconclusive", "the host itself"),  # noqa: S104
+        ("tenant", ENGINE, "refused", ("0.0.0.0",), [], "inconclusive", "the host itself"),
         ("monitoring", ENGINE, "scraped", FAR, [], "pass", "series"),
         ("monitoring", ENGINE, "open", FAR, [], "fail", "cannot be scraped"),
         ("monitoring", ENGINE, "silent", FAR, [], "fail", "not answered"),

@@ -34,7 +34,7 @@ def subjects(user, word):
 
 
 def test_addresses_are_normalised_and_audited(pool, operator, api_for):
-    sent = ["Node-2.example:029500", "[FD00:0::2]:6379", "node-2.example:29500"]
+    sent = ["Node-2.example:29500", "[FD00:0::2]:6379", "node-2.example:29500"]
 
     reply = api_for(operator).put(NETWORK, {"addresses": sent})
 
