@@ -6,20 +6,17 @@ import re
 from collections.abc import Iterator
 
 from apps.approvals.importing.reading.grid import MAX_CELLS, Cell, Remark, Row, Sheet, Unreadable, tidy
+from apps.common.reading import delimited
 
-SEPARATORS = ",;\t|"
-
-_HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")
 _QUOTE_FAULT = "A quotation mark in this row is never closed, or a cell is far too long."
 
 
 def readings(text: str) -> list[Sheet]:
     """One for each separator that the file could have. The header settles which it is."""
-    separators = SEPARATORS
-    if (hint := _HINT.match(text)) and hint[1] not in '" \r':
-        # Excel obeys this line and does not show it, so it has no row number.
-        separators, text = hint[1], text[hint.end() :]
+    # Excel obeys a line that names the separator and does not show it, so it has no row number.
+    named = delimited.named_separator(text)
+    separators, text = named or (delimited.SEPARATORS, text)
     return [Sheet(_rows(text, each), separator=each) for each in separators]
 
 
@@ -57,4 +54,4 @@ def _is_well_formed(text: str, separator: str) -> bool:
 def _reader(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
     # Text mode on Windows turns CR LF into CR CR LF.
     lines = io.StringIO(text.replace("\r\r\n", "\n"), newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return delimited.reader(lines, separator, strict=strict)

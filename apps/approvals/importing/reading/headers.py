@@ -1,8 +1,9 @@
 """The names that people give the columns."""
 
 import re
-import unicodedata
 from enum import StrEnum
+
+from apps.common.reading.delimited import heading_key
 
 
 class Field(StrEnum):
@@ -52,12 +53,8 @@ _CURRENCY = re.compile(r"[$€£¥₹]|(?<![a-z])(usd|eur|gbp|chf|jpy|cad|aud|nz
 _HARMLESS = re.compile(r"\b(in|per|a|month|monthly|mo|optional)\b|[/,]", re.IGNORECASE)
 
 
-def _key(text: str) -> str:
-    return "".join(char for char in unicodedata.normalize("NFKD", text).casefold() if char.isalnum())
-
-
 _KNOWN = {
-    _key(name): (field, rank)
+    heading_key(name): (field, rank)
     for field, ranks in _NAMES.items()
     for rank, names in enumerate(ranks)
     for name in names.split(",")
@@ -70,7 +67,9 @@ def recognise(heading: str) -> tuple[Field, int] | None:
         return None
     bare = _BRACKETS.sub(" ", heading)
     without_currency = re.sub(r"(?i)\bin\b", "", _CURRENCY.sub(" ", bare))
-    return next((_KNOWN[key] for text in (heading, bare, without_currency) if (key := _key(text)) in _KNOWN), None)
+    return next(
+        (_KNOWN[key] for text in (heading, bare, without_currency) if (key := heading_key(text)) in _KNOWN), None
+    )
 
 
 def budget_units(heading: str) -> list[str]:

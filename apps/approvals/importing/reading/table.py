@@ -5,10 +5,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from apps.approvals.importing.reading import delimited, workbooks
-from apps.approvals.importing.reading.encodings import decode
-from apps.approvals.importing.reading.grid import MAX_BYTES, MAX_ROWS, Cell, Remark, Row, Sheet, Unreadable, quoted
+from apps.approvals.importing.reading.grid import (
+    MAX_BYTES,
+    MAX_ROWS,
+    NOT_A_TABLE,
+    Cell,
+    Remark,
+    Row,
+    Sheet,
+    Unreadable,
+    quoted,
+)
 from apps.approvals.importing.reading.grid import column_letter as letter
 from apps.approvals.importing.reading.headers import REQUIRED, Field, recognise
+from apps.common.reading import encodings
 
 # Rows with something in them.
 HEADER_WITHIN = 30
@@ -56,8 +66,19 @@ def read_table(content: bytes, sheet: str = "") -> Table:
     return table
 
 
+def _decode(content: bytes) -> tuple[str, str]:
+    try:
+        return encodings.decode(content)
+    except encodings.Damaged:
+        raise Unreadable(f"{NOT_A_TABLE} If it is one, it is damaged.") from None
+    except encodings.NotText:
+        raise Unreadable(NOT_A_TABLE) from None
+    except encodings.Unclear:
+        raise Unreadable("The file's encoding is not clear. Save it as “CSV UTF-8” or as XLSX.") from None
+
+
 def _in_text(content: bytes) -> Table:
-    text, guess = decode(content)
+    text, guess = _decode(content)
     if not text.strip():
         raise Unreadable("The file is empty.")
     tables, faults = [], []

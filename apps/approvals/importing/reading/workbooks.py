@@ -10,8 +10,16 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from apps.approvals.importing.reading.encodings import NOT_A_TABLE
-from apps.approvals.importing.reading.grid import MAX_CELLS, MAX_UNPACKED_BYTES, Cell, Row, Sheet, Unreadable, tidy
+from apps.approvals.importing.reading.grid import (
+    MAX_CELLS,
+    MAX_UNPACKED_BYTES,
+    NOT_A_TABLE,
+    Cell,
+    Row,
+    Sheet,
+    Unreadable,
+    tidy,
+)
 
 # The last row that a sheet can have.
 LAST_ROW = 1_048_576

@@ -3,10 +3,6 @@
 import codecs
 import re
 
-from apps.approvals.importing.reading.grid import Unreadable
-
-NOT_A_TABLE = "This is not a CSV, TSV or XLSX file. Save the spreadsheet as one of those."
-
 # UTF-32 first, since its little-endian mark begins with that of UTF-16.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -38,26 +34,49 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b]")
 
 
+class NotText(Exception):
+    pass
+
+
+class Damaged(NotText):
+    """It begins as Unicode does, and is not."""
+
+
+class Unclear(Exception):
+    """It is text, but no encoding that we know gives words."""
+
+
 def decode(content: bytes) -> tuple[str, str]:
     """The text, and the name of its encoding if that was a guess."""
+    codec, guess = detect(content)
+    return without_noise(content.decode(codec)), guess
+
+
+def detect(content: bytes, *, whole: bool = True) -> tuple[str, str]:
+    """The codec of a file or of its beginning, and the encoding's name if that was a guess."""
     marked = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
+    codec = marked or _unmarked_unicode(content)
     try:
-        text, guess = content.decode(marked or _unmarked_unicode(content)), ""
-    except UnicodeDecodeError:
+        text = codecs.getincrementaldecoder(codec)().decode(content, final=whole)
+    except UnicodeError:
         if marked or b"\0" in content:
-            raise Unreadable(f"{NOT_A_TABLE} If it is one, it is damaged.") from None
-        text, guess = _decode_legacy(content)
+            raise Damaged from None
+        codec = _likeliest_legacy(content)
+        return codec, _LEGACY[codec][0]
+    _check_is_text(without_noise(text))
+    return codec, ""
+
+
+def without_noise(text: str) -> str:
     # Old programs end a file with Ctrl-Z, or pad it.
-    text = _COLOUR_CODE.sub("", text.rstrip("\x1a\0"))
-    _check_is_text(text)
-    return text, guess
+    return _COLOUR_CODE.sub("", text.rstrip("\x1a\0"))
 
 
 def _check_is_text(text: str) -> None:
     """A stray control character may be pasted into a cell. Binary data is full of them."""
     start = text[:10_000]
     if len(_CONTROL.findall(start)) > len(start) / 50:
-        raise Unreadable(NOT_A_TABLE)
+        raise NotText
 
 
 def _unmarked_unicode(content: bytes) -> str:
@@ -67,14 +86,14 @@ def _unmarked_unicode(content: bytes) -> str:
     return "utf-16-be" if even.count(0) > len(even) / 2 else "utf-8"
 
 
-def _decode_legacy(content: bytes) -> tuple[str, str]:
+def _likeliest_legacy(content: bytes) -> str:
     texts = {name: content.decode(name, "replace") for name in _LEGACY}
     oddness = {name: _oddness(texts[name], letters) for name, (_, letters) in _LEGACY.items()}
     best = min(oddness, key=oddness.__getitem__)
     _check_is_text(texts[best])
     if oddness[best] > 0.25 or "\ufffd" in texts[best]:
-        raise Unreadable("The file's encoding is not clear. Save it as “CSV UTF-8” or as XLSX.")
-    return texts[best], _LEGACY[best][0]
+        raise Unclear
+    return best
 
 
 def _oddness(text: str, letters: str) -> float:
