@@ -1,0 +1,25 @@
+from datetime import timedelta
+
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.registry import Step, define, schedule
+from apps.usage.importing import storing
+from apps.usage.importing.models import LogImport
+from apps.usage.importing.services import aliases, imports
+
+
+def _store_upload(job: Job) -> str:
+    log = LogImport.objects.get(pk=job.arguments["log"])
+    imports.store_upload(log)
+    return f"{log}: {log.stored:,} stored, {log.duplicates:,} duplicates, {log.rejected:,} kept aside."
+
+
+def _assign(job: Job) -> str:
+    results = [storing.assign(team) for team in aliases.matched_teams()]
+    counted, refused = sum(each.stored for each in results), sum(each.rejected for each in results)
+    return f"{counted:,} counted." + f" {refused:,} had grown too old, and were kept aside." * bool(refused)
+
+
+define(JobKind.IMPORT_LOG, Step("Store the records", _store_upload))
+define(JobKind.ASSIGN_USAGE, Step("Count the calls that waited", _assign))
+schedule("match waiting usage to new tenants", timedelta(minutes=5), aliases.notice_new_tenants)

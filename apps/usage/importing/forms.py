@@ -1,0 +1,121 @@
+from typing import Any
+
+from django import forms
+
+from apps.catalog.models import Pool
+from apps.tenants.models import Tenant
+from apps.usage.importing.formats.field_map import CHOICES, COLUMNS, OTHERS, SETTINGS
+from apps.usage.importing.models import SavedMap
+from apps.usage.importing.services.imports import MOST_UPLOADED_RECORDS
+
+NOBODY = "-"
+
+_LABELS = {
+    "time_unit": "Unit of times that are numbers",
+    "ttft_unit": "Unit of the time to first token",
+    "duration_unit": "Unit of the duration",
+    "date_order": "Order of a date such as 01/02/2026",
+    "decimal_mark": "Decimal mark",
+}
+_HINTS = {
+    "tenant": "Matched by a tenant's short name or alias. If the log has none, name a tenant below.",
+    "id": "Without one, identical rows count as separate calls.",
+    "key": "Only its digest is looked at.",
+    "time_zone": "Such as UTC or Europe/Berlin.",
+    "start": "Only for times such as 0, 250, 900. Write it as 2026-03-01T09:30:00Z.",
+    "time_unit": "Needed only with a start. Times since 1970 show their unit.",
+}
+_WORDS = {
+    "s": "Seconds",
+    "ms": "Milliseconds",
+    "us": "Microseconds",
+    "ns": "Nanoseconds",
+    "dmy": "Day first",
+    "mdy": "Month first",
+    "ymd": "Year first",
+    "point": "Point",
+    "comma": "Comma",
+}
+
+
+class UploadForm(forms.Form):
+    file = forms.FileField(
+        label="Which log?",
+        help_text=f"JSON Lines, JSON or CSV, plain or gzip, up to 20 MB and {MOST_UPLOADED_RECORDS:,} records. "
+        "Larger ones go through tenancy-admin import-logs.",
+    )
+    field_map = forms.ModelChoiceField(
+        SavedMap.objects.all(),
+        label="How is it read?",
+        to_field_name="name",
+        required=False,
+        empty_label="Detect: our own log, or LiteLLM's",
+    )
+    gateway = forms.CharField(
+        label="Which gateway wrote it?",
+        help_text="Its short name, if you have several. A period that it already has from another source is left out.",
+        required=False,
+        max_length=50,
+    )
+    pool = forms.ModelChoiceField(
+        Pool.objects.all(),
+        label="Which pool served the calls?",
+        help_text="Its rates price them.",
+        to_field_name="slug",
+        required=False,
+        empty_label="Work it out from each tenant's grant, or the model",
+    )
+
+
+class SampleForm(forms.Form):
+    file = forms.FileField(label="A sample of the log", help_text="Only the names of its fields are read.")
+
+
+class MapForm(forms.Form):
+    name = forms.CharField(label="Name of this map", max_length=50, help_text="Small letters, digits and hyphens.")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name, label in (COLUMNS | OTHERS).items():
+            self.fields[name] = forms.CharField(
+                label=label,
+                help_text=_HINTS.get(name, ""),
+                required=name == "time",
+                widget=forms.TextInput({"list": "field-names", "autocomplete": "off"} if name in COLUMNS else {}),
+            )
+        for name, choices in CHOICES.items():
+            self.fields[name] = forms.ChoiceField(
+                label=_LABELS[name],
+                help_text=_HINTS.get(name, ""),
+                required=False,
+                choices=[("", "Not set"), *((choice, _WORDS[choice]) for choice in choices)],
+            )
+
+    def sections(self) -> dict[str, list[forms.BoundField]]:
+        defaults = ("default_tenant", "default_model")
+        names = {
+            "Which field holds what": list(COLUMNS),
+            "What the log leaves out": list(defaults),
+            "How it writes times and numbers": [name for name in (*OTHERS, *CHOICES) if name not in defaults],
+        }
+        return {title: [self[name] for name in each] for title, each in names.items()}
+
+    def settings(self) -> dict[str, str]:
+        return {name: self.cleaned_data[name] for name in SETTINGS}
+
+
+class AssignForm(forms.Form):
+    name = forms.CharField(label="Name in the logs", max_length=100)
+    tenant = forms.ChoiceField(
+        label="Whose calls are they?", help_text="Once counted they cannot be moved, and they go on that tenant's bill."
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        tenants = [(slug, f"{name} ({slug})") for slug, name in Tenant.objects.values_list("slug", "name")]
+        choices = [("", "Choose a tenant"), *tenants, (NOBODY, "Nobody's: count them as unattributed")]
+        self.fields["tenant"].choices = choices  # type: ignore[attr-defined]
+
+    def chosen(self) -> Tenant | None:
+        slug = self.cleaned_data["tenant"]
+        return None if slug == NOBODY else Tenant.objects.get(slug=slug)

@@ -1,0 +1,1 @@
+"""Every write that a person, a command or a job can cause."""

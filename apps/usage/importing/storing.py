@@ -1,0 +1,121 @@
+"""Stores calls batch by batch. A batch, its claim on its period and the import's counts commit together."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+from django.db import connection, transaction
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.common.locks import lock
+from apps.usage.importing.coverage import Coverage, LiveFeed
+from apps.usage.importing.directory import Directory, team_of
+from apps.usage.importing.formats.calls import Call
+from apps.usage.importing.logs import BATCH_SIZE, Batch
+from apps.usage.importing.models import BadLine, LogImport, WaitingRecord
+from apps.usage.importing.reading.rows import Fault
+from apps.usage.models import Record
+from apps.usage.screening import objection
+from apps.usage.services import Ingested, ingest
+from apps.usage.totals import ANSWERED
+
+MOST_BAD_LINES = 10_000
+
+_Identity = tuple[datetime, UUID]
+_AMONG = "time BETWEEN %s AND %s AND (time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::uuid[]))"
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """One importer's transaction at a time, so that no call both waits and is counted. The live feed goes on."""
+    with lock("log import"), transaction.atomic():
+        yield
+
+
+def store(log: LogImport, batch: Batch, live: LiveFeed) -> None:
+    """Call it in a `turn`."""
+    calls, faults = _screen(log, batch)
+    coverage = Coverage(log.source, live)
+    ours = [call for call in calls if coverage.claim(call.record.gateway, call.record.time)]
+    coverage.save()
+
+    distinct = {(call.record.time, call.record.id): call for call in ours}
+    counted = _among(f"SELECT time, id FROM {Record._meta.db_table} WHERE {_AMONG}", distinct)
+    fresh = {key: call for key, call in distinct.items() if key not in counted}
+    waited = _among(f"SELECT time, id FROM {WaitingRecord._meta.db_table} WHERE {_AMONG}", fresh)
+    directory = Directory()
+    # One that waits already is left to `assign`.
+    resolved = [(call, directory.resolve(call)) for key, call in fresh.items() if key not in waited]
+    records = [record for _, record in resolved if record]
+    waiting = WaitingRecord.objects.bulk_create(_waiting(call) for call, record in resolved if not record)
+    result = ingest(records)
+
+    stored = result.stored + len(waiting)
+    room = max(MOST_BAD_LINES - log.rejected, 0)
+    BadLine.objects.bulk_create(BadLine(log=log, number=number, reason=why) for number, why in sorted(faults)[:room])
+    log.stored += stored
+    log.duplicates += len(calls) - stored - result.rejected
+    log.rejected += len(faults) + result.rejected
+    log.covered += len(calls) - len(ours)
+    log.waiting += len(waiting)
+    log.without_pool += sum(not each.pool and each.outcome in ANSWERED and not each.probe for each in records)
+    if times := [call.record.time for call in calls]:
+        log.first_at = min(times + ([log.first_at] if log.first_at else []))
+        log.last_at = max(times + ([log.last_at] if log.last_at else []))
+    log.save()
+
+
+def assign(team: str) -> Ingested:
+    """Counts the calls that wait under this name, if it now is a tenant's."""
+    total = Ingested()
+    while True:
+        with turn():
+            directory = Directory()
+            rows = WaitingRecord.objects.filter(team=team).order_by("time").values_list("packed", flat=True)
+            calls = [msgspec.msgpack.decode(packed, type=Call) for packed in rows[:BATCH_SIZE]]
+            if not (records := list(filter(None, map(directory.resolve, calls)))):
+                return total
+            result = ingest(records)
+            _among(
+                f"DELETE FROM {WaitingRecord._meta.db_table} WHERE {_AMONG} RETURNING time, id",
+                [(record.time, record.id) for record in records],
+            )
+        total.stored += result.stored
+        total.duplicates += result.duplicates
+        total.rejected += result.rejected
+
+
+def _screen(log: LogImport, batch: Batch) -> tuple[list[Call], list[Fault]]:
+    """Here and not in `ingest`, which knows no line numbers."""
+    now, calls, faults = timezone.now(), [], list(batch.faults)
+    for number, call in batch.calls:
+        record = replace(call.record, gateway=call.record.gateway or log.gateway, pool=call.record.pool or log.pool)
+        if reason := objection(record, now):
+            faults.append(Fault(number, reason))
+        else:
+            calls.append(replace(call, record=record))
+    return calls, faults
+
+
+def _among(sql: str, keys: Collection[_Identity]) -> set[_Identity]:
+    if not keys:
+        return set()
+    times, ids = map(list, zip(*keys, strict=True))
+    with connection.cursor() as cursor:
+        cursor.execute(sql, [min(times), max(times), times, ids])
+        return set(cursor.fetchall())
+
+
+def _waiting(call: Call) -> WaitingRecord:
+    record = call.record
+    return WaitingRecord(
+        id=record.id,
+        time=record.time,
+        team=team_of(call),
+        label=call.label,
+        tokens=(record.input_tokens or 0) + (record.output_tokens or 0),
+        packed=msgspec.msgpack.encode(call),
+    )
