@@ -16,6 +16,9 @@ import requests
 
 from tenancy_admin.stack.ports import free_port
 
+# A CPU without AVX-512 emulates bfloat16, six times slower. Probes are sized in blocks, so small ones are quicker.
+QUICK_ON_A_CPU = ("--dtype=float32", "--block-size=32")
+
 
 @dataclass(frozen=True)
 class RunningEngine:
@@ -37,7 +40,7 @@ def real_engine(*flags: str) -> Iterator[RunningEngine]:
     command = os.environ.get("VLLM_COMMAND")
     if not command:
         pytest.fail("Set VLLM_COMMAND to a command that runs vLLM and accepts --port.", pytrace=False)
-    with _serve([*shlex.split(command), *flags], free_port(), api_key=None, patience=280) as url:
+    with _serve([*shlex.split(command), *QUICK_ON_A_CPU, *flags], free_port(), api_key=None, patience=280) as url:
         yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"])
 
 
