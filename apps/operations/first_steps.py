@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.approvals.models import AccessRequest, RequestState
+from apps.approvals.models import AccessRequest
 from apps.catalog.models import Pool, Rate, ServedModel
-from apps.common.permissions import Permission
+from apps.common.permissions import Permission as P
+from apps.operations.register.models import Duty
 from apps.tenants.models import Grant
 
 
@@ -15,7 +16,7 @@ from apps.tenants.models import Grant
 class FirstStep:
     text: str
     done: bool
-    # Empty for someone whose roles do not let them do it.
+    # Empty until an earlier step has made it possible, and for someone whose roles do not let them do it.
     url: str
 
 
@@ -23,22 +24,36 @@ def first_steps(user: User) -> list[FirstStep]:
     if not user.roles or Grant.objects.exclude(live_at=None).exists():
         return []
 
-    def step(text: str, done: bool, page: str, needed: Permission | None = None) -> FirstStep:
-        return FirstStep(text, done, reverse(page) if not needed or user.can(needed) else "")
+    def step(text: str, done: bool, url: str | None, needed: P | None = None) -> FirstStep:
+        return FirstStep(text, done, url if url and (not needed or user.can(needed)) else "")
 
-    sent = AccessRequest.objects.exclude(state=RequestState.DRAFT)
-    cleared = ServedModel.objects.exclude(cleared_for=None)
-    second_person = User.objects.filter(is_active=True).count() > 1
+    pool, grant = Pool.objects.first(), Grant.objects.current().select_related("tenant").first()
+    cleared = ServedModel.objects.exclude(cleared_for=None).exists()
+    request = AccessRequest.objects.under_review().last()
+    # A second person is not enough if the only reviewer has sent the request.
+    stuck = request is not None and not request.eligible_approvers()
+    colleague = User.objects.filter(is_active=True).count() > 1 and not stuck
+    invitation = "to request access or, in the security role, to approve yours" if not stuck else "in the security role"
+    named = not any(duty.vacancy for duty in Duty.objects.register())
     return [
-        step("An operator registers a pool", Pool.objects.exists(), "pool-register", Permission.MANAGE_POOLS),
-        step("Finance sets its rates", Rate.objects.exists(), "pools", Permission.SET_RATES),
-        step("Security clears its models for a data class", cleared.exists(), "models", Permission.SET_POLICY),
+        step("An operator registers a pool", bool(pool), reverse("pool-register"), P.MANAGE_POOLS),
         step(
-            "Invite a colleague, since nobody approves their own request",
-            second_person,
-            "person-invite",
-            Permission.MANAGE_PEOPLE,
+            "Finance sets its rates", Rate.objects.exists(), pool and reverse("rate-set", args=[pool.slug]), P.SET_RATES
         ),
-        step("A tenant's owner requests access", sent.exists(), "request-new"),
-        step("Security approves it", Grant.objects.exists(), "requests", Permission.REVIEW_REQUESTS),
+        step("Security clears its models for a data class", cleared, pool and reverse("models"), P.SET_POLICY),
+        step(
+            f"Invite a colleague {invitation}: nobody approves their own request",
+            colleague,
+            reverse("person-invite"),
+            P.MANAGE_PEOPLE,
+        ),
+        step("Name who is accountable for each recurring task", named, reverse("duties-assign"), P.ASSIGN_DUTIES),
+        step("A tenant's owner requests access", bool(request or grant), reverse("request-new") if cleared else None),
+        step("Security approves it", bool(grant), request and request.get_absolute_url(), P.REVIEW_REQUESTS),
+        step(
+            "Its isolation check passes, and it goes live",
+            False,
+            grant and grant.tenant.get_absolute_url(),
+            P.VIEW_TENANTS,
+        ),
     ]

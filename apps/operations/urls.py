@@ -3,10 +3,14 @@ from rest_framework.routers import SimpleRouter
 
 from apps.operations.api import tenants as tenants_api
 from apps.operations.reach import urls as reach
+from apps.operations.register import urls as register
+from apps.operations.releases import urls as releases
 from apps.operations.views import home, tenants
 
 urlpatterns = [
     *reach.urlpatterns,
+    *register.urlpatterns,
+    *releases.urlpatterns,
     path("", home.Home.as_view(), name="home"),
     path("tenants/", tenants.TenantList.as_view(), name="tenants"),
     path("tenants/<slug:slug>/", tenants.Overview.as_view(), name="tenant"),
@@ -18,5 +22,7 @@ router.register("tenants", tenants_api.Tenants, basename="tenant")
 api_patterns = [
     *router.urls,
     *reach.api_patterns,
+    *register.api_patterns,
+    *releases.api_patterns,
     path("tenants/<slug:slug>/salts/", tenants_api.SaltVersions.as_view(), name="salts"),
 ]

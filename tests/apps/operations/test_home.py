@@ -1,29 +1,64 @@
 from datetime import timedelta
 
+from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.roles import Role
+from apps.accounts.services.setup import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
+from apps.catalog.models import ServedModel
+from apps.common.permissions import SYSTEM
 from apps.gateways.services.keys import create_key
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
+from apps.operations.register.kinds import DutyKind
+from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
-from tests.support.factories import answers, make_pool, make_rate, make_tenant, make_user
+from apps.tenants.services.grants import open_grant
+from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
 
 
 def items(user):
     return {group.title: [item.text for item in group.items] for group in needs_attention(user)}
 
 
-def test_an_empty_installation_leads_the_way_until_a_tenant_is_live(db):
-    admin = make_user("admin@example.com", *Role)
-    assert not any(step.done for step in first_steps(admin))
+def test_an_empty_installation_leads_the_way_until_a_tenant_is_live(db, client_for, redis_client):
+    admin = make_user("admin@example.com", *FIRST_ROLES)
+    browser = client_for(admin)
 
-    make_rate(make_pool())
-    assert [step.done for step in first_steps(admin)] == [True, True, True, False, False, False]
+    def next_page():
+        step = next(step for step in first_steps(admin) if not step.done)
+        assert browser.get(step.url).status_code == 200
+        return step.url
 
-    make_tenant()
+    assert next_page() == "/pools/new/"
+    pool = make_pool()
+    ServedModel.objects.update(cleared_for=None)
+    assert next_page() == "/pools/shared/rates/new/"
+    make_rate(pool)
+    assert next_page() == "/models/"
+    ServedModel.objects.update(cleared_for=data_class("internal"))
+    assert next_page() == reverse("person-invite")
+    colleague = make_user("colleague@example.com")
+    assert next_page() == "/duties/assign/"
+    assign_all(admin, dict.fromkeys(DutyKind.values, admin))
+    assert next_page() == reverse("request-new")
+    requesting.submit(colleague, request := requesting.start_request(colleague, **answers()))
+    assert next_page() == request.get_absolute_url()
+    approve(admin, request, pool)
+    assert next_page() == "/tenants/help-desk/"
+
+    open_grant(SYSTEM, Grant.objects.get(), evidence="None")
     assert first_steps(admin) == []
+
+
+def test_the_only_reviewer_is_told_to_find_another_for_their_own_request(owner):
+    admin = make_user("admin@example.com", *FIRST_ROLES)
+    make_rate(make_pool())
+
+    requesting.submit(admin, requesting.start_request(admin, **answers()))
+
+    step = next(step for step in first_steps(admin) if not step.done)
+    assert step.text.startswith("Invite a colleague in the security role")
 
 
 def test_each_role_is_shown_its_own_work(owner, security, finance, operator, redis_client):

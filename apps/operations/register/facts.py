@@ -1,0 +1,134 @@
+"""How things stand now for each task, so that nobody ticks one off blind."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import F, QuerySet
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.catalog.models import Endpoint, Pool
+from apps.gateways.models import Key
+from apps.operations.register import recertification
+from apps.operations.register.kinds import DutyKind
+from apps.operations.releases import queries as releases
+from apps.operations.releases.comparison import ALLOWLIST
+from apps.operations.releases.models import Release, ReleaseState
+from apps.salts.queries import deadlines, salts_in_use
+from apps.tenants.models import Tenant
+
+SOON = timedelta(days=30)
+MOST_LINKS = 10
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    value: str
+    needs_attention: bool = False
+    # The first few of what it counts.
+    links: tuple[Link, ...] = ()
+    more: int = 0
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.value}"
+
+
+def facts_of(kind: str) -> list[Fact]:
+    return list(_SOURCES[kind]())
+
+
+def _count(label: str, links: Iterable[Link], *, should_be_none: bool = True) -> Fact:
+    found = list(links)
+    shown = tuple(found[:MOST_LINKS])
+    return Fact(label, f"{len(found):,}", should_be_none and bool(found), shown, len(found) - len(shown))
+
+
+def _links(things: Iterable[Pool | Release]) -> Iterator[Link]:
+    return (Link(str(thing), thing.get_absolute_url()) for thing in things)
+
+
+def _tabs(tenants: Iterable[Tenant], page: str) -> Iterator[Link]:
+    return (Link(str(tenant), reverse(page, args=[tenant.slug])) for tenant in tenants)
+
+
+def _release_review() -> Iterator[Fact]:
+    versions = sorted({endpoint.engine.version for endpoint in Endpoint.objects.all()})
+    yield Fact("Versions in production", f"{len(versions)}", detail=", ".join(versions))
+    yield _count("Releases waiting for a review", _links(Release.objects.filter(state=ReleaseState.WAITING)))
+    yield _count("Pools on a release that is not signed off", _links(releases.uncovered_pools()))
+
+
+def _allowlist_check() -> Iterator[Fact]:
+    endpoints = list(Endpoint.objects.select_related("pool"))
+    offered = {route for endpoint in endpoints for route in endpoint.engine.routes}
+    yield Fact("Routes on the allowlist", f"{len(ALLOWLIST)}", detail=", ".join(sorted(ALLOWLIST)))
+    yield Fact("Other routes that the engines have", f"{len(offered - ALLOWLIST):,}")
+    silent = dict.fromkeys(endpoint.pool for endpoint in endpoints if not endpoint.engine.routes)
+    yield _count("Pools that do not list their routes", _links(silent))
+
+
+def _monitoring() -> Iterator[Fact]:
+    yield _count("Pools that are not ready", _links(p for p in Pool.objects.with_engines() if p.readiness != "ready"))
+
+
+def _salt_rotation() -> Iterator[Fact]:
+    salts, now = salts_in_use(), timezone.now()
+    by_scope = deadlines(salts)
+    due = {t: by_scope[salt.scope_id] for t in Tenant.objects.current() if (salt := salts.get(t.slug))}
+    yield Fact("Tenants with a salt", f"{len(due):,}")
+    yield _count("Salts overdue", _tabs((t for t in due if due[t] < now), "tenant-isolation"))
+    soon = _tabs((t for t in due if now <= due[t] < now + SOON), "tenant-isolation")
+    yield _count(f"Salts due within {SOON.days} days", soon, should_be_none=False)
+
+
+def _key_rotation() -> Iterator[Fact]:
+    def listed(keys: QuerySet[Key]) -> Iterator[Link]:
+        for key in keys.select_related("tenant"):
+            yield Link(f"{key.tenant}: {key.name}", reverse("tenant-keys", args=[key.tenant.slug]))
+
+    active, now = Key.objects.active(), timezone.now()
+    keys = active.filter(replaced_by=None)
+    too_old = keys.filter(created_at__lt=now - timedelta(days=1) * F("tenant__data_class__max_key_age_days"))
+    yield Fact("Active keys", f"{active.count():,}")
+    yield _count("Keys older than their data class allows", listed(too_old))
+    yield _count(f"Keys that run out within {SOON.days} days", listed(keys.filter(expires_at__lt=now + SOON)))
+    yield _count("Keys made by deactivated people", listed(active.filter(created_by__is_active=False)))
+
+
+def _retest() -> Iterator[Fact]:
+    yield from ()
+
+
+def _log_retention() -> Iterator[Fact]:
+    yield from ()
+
+
+def _access_recertification() -> Iterator[Fact]:
+    tenants = Tenant.objects.current()
+    yield Fact("Tenants", f"{tenants.count():,}")
+    yield _count("Tenants still to recertify in this round", _tabs(recertification.waiting(), "recertify"))
+    with_leavers = tenants.filter(memberships__user__is_active=False).distinct()
+    yield _count("Tenants with a deactivated member", _tabs(with_leavers, "tenant-members"))
+    yield Fact("Active people with a role", f"{User.objects.filter(is_active=True).exclude(roles=[]).count():,}")
+
+
+_SOURCES: dict[str, Callable[[], Iterator[Fact]]] = {
+    DutyKind.RELEASE_REVIEW: _release_review,
+    DutyKind.ALLOWLIST_CHECK: _allowlist_check,
+    DutyKind.MONITORING: _monitoring,
+    DutyKind.SALT_ROTATION: _salt_rotation,
+    DutyKind.KEY_ROTATION: _key_rotation,
+    DutyKind.RETEST: _retest,
+    DutyKind.LOG_RETENTION: _log_retention,
+    DutyKind.ACCESS_RECERTIFICATION: _access_recertification,
+}

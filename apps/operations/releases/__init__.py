@@ -1,0 +1,1 @@
+"""The review of each engine release, in production or on a staging endpoint."""

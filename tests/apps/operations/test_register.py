@@ -1,0 +1,188 @@
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.accounts.roles import Role
+from apps.audit.models import Entry
+from apps.common.permissions import SYSTEM
+from apps.gateways.models import Key
+from apps.gateways.services.keys import create_key
+from apps.operations.attention.duties import due
+from apps.operations.models import Completion, Duty
+from apps.operations.register import services
+from apps.operations.register.facts import facts_of
+from apps.operations.register.kinds import DutyKind
+from apps.operations.register.reminders import remind
+from apps.salts.models import CacheScope, SaltVersion
+from tests.support.factories import make_tenant, make_user
+
+
+@pytest.fixture(autouse=True)
+def set_day(monkeypatch):
+    """It is 1 March until a test says otherwise."""
+
+    def go_to(day, month=3):
+        monkeypatch.setattr(timezone, "now", lambda: datetime(2031, month, day, 12, tzinfo=UTC))
+
+    go_to(1)
+    return go_to
+
+
+def name(kind, person, **terms):
+    return services.assign(SYSTEM, kind, accountable=person, **terms)
+
+
+def raised(user):
+    return [item.text for item in due(user)]
+
+
+def flagged(kind):
+    return {fact.label: [link.text for link in fact.links] for fact in facts_of(kind) if fact.needs_attention}
+
+
+def test_one_form_names_people_for_all_eight_tasks(administrator, security, client_for):
+    assert raised(administrator) == ["8 tasks: nobody is named as accountable"]
+
+    client_for(administrator).post("/duties/assign/", dict.fromkeys(DutyKind.values, security.pk))
+
+    assert [duty.state for duty in Duty.objects.register()] == ["on track"] * 8
+    assert Duty.objects.get(kind="release-review").due_on == date(2031, 3, 15)
+    assert security.notifications.filter(subject__startswith="You are now accountable").count() == 8
+    assert raised(administrator) == []
+
+
+def test_only_someone_who_can_do_a_task_is_named_for_it(security, operator, auditor, api_for):
+    api = api_for(security)
+
+    for person in (operator, auditor):
+        reply = api.put("/api/v1/duties/salt-rotation/", {"accountable": person.email})
+        assert reply.json() == {"accountable": ["Salt rotation takes an active person with the security role."]}
+
+    assert api.put("/api/v1/duties/retest/", {"accountable": operator.email}).json()["due_on"] == "2031-03-31"
+    assert api.put("/api/v1/duties/gardening/", {"accountable": operator.email}).status_code == 404
+
+
+@pytest.mark.parametrize("due_on", [date(2031, 2, 28), date(2033, 1, 1)])
+def test_a_due_date_is_within_the_coming_year(security, due_on):
+    with pytest.raises(ValidationError, match="from today to a year ahead"):
+        name("retest", security, due_on=due_on)
+
+
+def test_handing_over_an_overdue_task_leaves_it_overdue(security, operator, set_day):
+    duty = name("monitoring", security)
+    set_day(20)
+
+    assert name("monitoring", operator, due_on=duty.due_on).state == "overdue"
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [({"is_active": False}, "is deactivated"), ({"roles": []}, "no longer has the security or operator role")],
+)
+def test_a_task_is_unowned_once_its_person_cannot_do_it(administrator, operator, change, why):
+    name("retest", operator)
+    User.objects.filter(pk=operator.pk).update(**change)
+
+    remind()
+
+    assert f"Retest has no owner: operator@example.com {why}" in raised(administrator)
+    assert administrator.notifications.filter(subject__startswith="Retest has no owner").exists()
+
+
+def test_the_home_page_shows_a_task_to_its_person_early_and_to_security_once_late(security, operator, set_day):
+    services.assign_all(SYSTEM, dict.fromkeys(DutyKind.values, security))
+    Duty.objects.update(due_on=date(2031, 6, 1))
+    name("retest", operator, due_on=date(2031, 3, 10))
+    assert raised(operator) == []
+
+    set_day(10)
+    assert (raised(operator), raised(security)) == (["Retest is due on 10 Mar 2031"], [])
+
+    set_day(11)
+    assert (
+        raised(operator) == raised(security) == ["Retest is overdue: operator@example.com was to do it by 10 Mar 2031"]
+    )
+
+
+def test_reminders_come_ahead_on_the_day_after_it_and_then_weekly(security, operator, set_day):
+    name("retest", operator, due_on=date(2031, 3, 10))
+    heard = {operator: [], security: []}
+
+    for day in range(1, 20):
+        set_day(day)
+        for person in heard:
+            person.notifications.all().delete()
+        remind()
+        remind()
+        for person, days in heard.items():
+            days += [day] * person.notifications.count()
+
+    assert heard == {operator: [3, 10, 11, 18], security: [11, 18]}
+
+
+def test_recording_a_task_moves_its_date_and_keeps_what_was_left_open(security, owner, client_for, set_day):
+    create_key(owner, make_tenant(owner=owner), name="short", days=20)
+    name("key-rotation", security, due_on=date(2031, 3, 2))
+    set_day(5)
+    browser = client_for(security)
+
+    for _ in range(2):
+        page = browser.post("/duties/key-rotation/", {"note": "Asked Alpha to rotate."}, follow=True)
+
+    done = Completion.objects.get()
+    assert (done.days_late, done.left_open) == (3, ["Keys that run out within 30 days: 1"])
+    assert Duty.objects.get().due_on == date(2031, 4, 4)
+    assert "3 days late" in page.text
+    assert Entry.objects.get(action="duty.done").details["note"] == "Asked Alpha to rotate."
+
+
+def test_a_colleague_may_stand_in_and_the_accountable_person_hears(security, operator, auditor, api_for):
+    name("retest", operator)
+
+    reply = api_for(security).post("/api/v1/duties/retest/completions/", {"note": "All pass."})
+
+    assert reply.json()["done_by"] == security.email
+    assert operator.notifications.first().subject == "Retest: security@example.com did it for you"
+    with pytest.raises(PermissionDenied):
+        services.record_done(auditor, "retest", note="All pass.")
+
+
+def test_done_needs_a_note_and_an_owner(security):
+    with pytest.raises(ValidationError, match="Name the person"):
+        services.record_done(security, "retest", note="Fine.")
+    with pytest.raises(ValidationError, match="Say what you looked at"):
+        services.record_done(security, "retest", note=" ")
+
+
+def test_facts_name_overdue_salts_and_old_keys(owner):
+    for slug, days in {"alpha": 400, "beta": 1}.items():
+        tenant, then = make_tenant(slug, owner=owner), timezone.now() - timedelta(days=days)
+        scope = CacheScope.objects.get_or_create(tenant=tenant)[0]
+        SaltVersion.objects.create(scope=scope, number=1, state="in_use", written_at=then)
+        Key.objects.filter(pk=create_key(owner, tenant, name="main").key.pk).update(created_at=then)
+
+    assert flagged("salt-rotation") == {"Salts overdue": ["Alpha"]}
+    assert flagged("key-rotation") == {"Keys older than their data class allows": ["Alpha: main"]}
+
+
+@pytest.mark.parametrize("role", [Role.SECURITY, Role.OPERATOR])
+def test_every_task_has_facts_and_its_links_open_for_those_who_can_do_it(db, role, client_for, redis_client):
+    make_tenant()
+    browser = client_for(make_user("doer@example.com", role))
+
+    for duty in Duty.objects.register():
+        page = browser.get(duty.get_absolute_url())
+        assert page.context["facts"]
+        for instruction in duty.guide.instructions if role in duty.guide.roles else ():
+            assert not instruction.page or browser.get(reverse(instruction.page)).status_code == 200
+
+
+def test_an_administrator_sees_the_register_but_no_tenant(administrator, client_for):
+    make_tenant()
+
+    assert "Alpha" not in client_for(administrator).get("/duties/access-recertification/").text
+    assert "Retest,unowned" in client_for(administrator).get("/duties/?export=csv").text
