@@ -4,20 +4,27 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Max, QuerySet
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.formats import date_format
 
 from apps.accounts.models import User
+from apps.audit.models import Entry
 from apps.catalog.models import Endpoint, Pool
 from apps.gateways.models import Key
+from apps.isolation.export import latest_run
 from apps.operations.register import recertification
 from apps.operations.register.kinds import DutyKind
 from apps.operations.releases import queries as releases
 from apps.operations.releases.comparison import ALLOWLIST
 from apps.operations.releases.models import Release, ReleaseState
 from apps.salts.queries import deadlines, salts_in_use
-from apps.tenants.models import Tenant
+from apps.tenants.models import Grant, Tenant
+from apps.usage import retention
+from apps.usage.models import Retention
+from apps.usage.storage import partitions
+from tenancy_probe.verdict import Verdict
 
 SOON = timedelta(days=30)
 MOST_LINKS = 10
@@ -106,11 +113,24 @@ def _key_rotation() -> Iterator[Fact]:
 
 
 def _retest() -> Iterator[Fact]:
-    yield from ()
+    in_use = Pool.objects.filter(pk__in=Grant.objects.current().values("pool"))
+    runs, long_ago = {pool: latest_run(pool) for pool in in_use}, timezone.now() - SOON
+    yield Fact("Pools with tenants", f"{len(runs):,}")
+    unproven = (pool for pool, run in runs.items() if run is None or run.verdict != Verdict.PASS)
+    yield _count("Pools whose latest run is missing, or not a pass", _links(unproven))
+    old = (pool for pool, run in runs.items() if run and run.finished_at < long_ago)
+    yield _count(f"Pools last checked over {SOON.days} days ago", _links(old))
 
 
 def _log_retention() -> Iterator[Fact]:
-    yield from ()
+    days, oldest = Retention.current().days, min(partitions.present(), default=None)
+    past = len(retention.days_past(days))
+    yield Fact("Request records are kept", f"{days:,} days" if days else "For ever")
+    yield Fact("Oldest day of request records", date_format(oldest) if oldest else "None")
+    yield Fact("Days that are past that, and not yet dropped", f"{past:,}", past > 0)
+    yield Fact(
+        "Audit log, which is never cut", f"{Entry.objects.aggregate(last=Max('number', default=0))['last']:,} entries"
+    )
 
 
 def _access_recertification() -> Iterator[Fact]:

@@ -126,6 +126,7 @@ def test_reminders_come_ahead_on_the_day_after_it_and_then_weekly(security, oper
 
 def test_recording_a_task_moves_its_date_and_keeps_what_was_left_open(security, owner, client_for, set_day):
     create_key(owner, make_tenant(owner=owner), name="short", days=20)
+    Key.objects.update(created_at=timezone.now())
     name("key-rotation", security, due_on=date(2031, 3, 2))
     set_day(5)
     browser = client_for(security)

@@ -1,0 +1,1 @@
+"""One archive of what an auditor asks for about a period."""

@@ -1,0 +1,70 @@
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+from django.core.exceptions import ValidationError
+
+from apps.gateways import delivery
+from apps.gateways.drivers.litellm import setup
+from apps.gateways.models import Gateway, LiteLLM
+from apps.gateways.wanted import wanted_snapshot
+from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from tenancy_gateway import routes
+
+
+def section(period: Period) -> Section:
+    names = delivery.in_use()
+    gateways = {
+        "name": "Gateway",
+        "wanted_version": "Version wanted",
+        "published_version": "Version published",
+        "reconciled_at": "Last compared",
+    }
+    allowed = ((method, path, routes.SALTED_FROM.get(path)) for method, path in routes.ALLOWED)
+    return Section(
+        "Configs",
+        [
+            "What each gateway was to serve when the pack was built. Each check run records the config that it "
+            "measured, and the audit trail has each time that a config was read back or repaired.",
+            "Tenants can call only the routes on the allowlist, matched by exact method and path. On a shared pool, "
+            "a route that runs a model is open only if the engine's version honours the salt on it.",
+        ],
+        [
+            Table("configs/allowlist.csv", "The allowlist", ["Method", "Path", "Salted from vLLM"], allowed),
+            Table.of("configs/gateways.csv", "Gateways", Gateway.objects.filter(name__in=names), gateways),
+        ],
+        [
+            *(Document.json(f"configs/{name}/config.json", f"The config of {name}", _config(name)) for name in names),
+            *(document for gateway in LiteLLM.objects.all() for document in _generated_for(gateway)),
+        ],
+    )
+
+
+def _config(gateway: str) -> dict[str, Any]:
+    """A gateway knows keys by their digests. Those stay out, as do probe keys, whose ids are made from them."""
+    snapshot = wanted_snapshot(gateway)
+    return msgspec.to_builtins(
+        {
+            "gateway": gateway,
+            "pools": snapshot.pools,
+            "tenants": snapshot.tenants,
+            "keys": sorted((key for key in snapshot.keys.values() if not key.probe), key=lambda key: key.id),
+            "observe_only": snapshot.observe_only,
+            "unadopted_salt": snapshot.unadopted_salt,
+        }
+    )
+
+
+def _generated_for(gateway: LiteLLM) -> Iterator[Document]:
+    with TemporaryDirectory() as folder:
+        try:
+            setup.write_files(gateway, Path(folder))
+        except ValidationError as error:
+            why = " ".join(error.messages).encode()
+            yield Document(f"configs/{gateway}/not-generated.txt", f"Why {gateway} has no generated files", [why])
+            return
+        for name in (setup.FRAGMENT, setup.ALLOWLIST):
+            title = f"As generated for {gateway}, which its operator deploys"
+            yield Document(f"configs/{gateway}/{name}", title, [Path(folder, name).read_bytes()])
