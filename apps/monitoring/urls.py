@@ -1,4 +1,27 @@
-from django.urls import URLPattern
+from django.urls import path
+from rest_framework.routers import SimpleRouter
 
-urlpatterns: list[URLPattern] = []
-api_patterns: list[URLPattern] = []
+from apps.monitoring.api import alerts as alerts_api
+from apps.monitoring.api import pools as pools_api
+from apps.monitoring.request_log import api as log_api
+from apps.monitoring.request_log.views import RequestLog
+from apps.monitoring.views import alerts, pools
+
+urlpatterns = [
+    path("alerts/", alerts.AlertList.as_view(), name="alerts"),
+    path("alerts/<int:pk>/", alerts.AlertDetail.as_view(), name="alert"),
+    path("alerts/<int:pk>/acknowledge/", alerts.Acknowledge.as_view(), name="alert-acknowledge"),
+    path("load/", pools.Overview.as_view(), name="load"),
+    path("load/<slug:slug>/", pools.OnePool.as_view(), name="pool-load"),
+    path("request-log/", RequestLog.as_view(), name="request-log"),
+]
+
+router = SimpleRouter()
+router.register("alerts", alerts_api.Alerts, basename="alert")
+api_patterns = [
+    *router.urls,
+    path("load/", pools_api.Loads.as_view(), name="load"),
+    path("load/<slug:slug>/", pools_api.OneLoad.as_view(), name="pool-load"),
+    path("log-feeds/", pools_api.Feeds.as_view(), name="log-feeds"),
+    path("request-log/", log_api.RequestLog.as_view(), name="request-log"),
+]

@@ -38,6 +38,14 @@ class AlertQuerySet(models.QuerySet["Alert"]):
         owned = Membership.objects.filter(user=user, role=MemberRole.OWNER).values("tenant")
         return self.filter(tenant__in=owned, kind__in=TENANTS_OWN)
 
+    def concerning(self, user: User) -> "AlertQuerySet":
+        """Those to put before this person. Other people's budgets would bury what security and operators act on."""
+        budgets = Q(kind=AlertKind.BUDGET)
+        answerable = Q(pk__in=self.answerable_by(user).values("pk"))
+        if user.can(Permission.MANAGE_BILLING):
+            return self.filter(answerable | budgets)
+        return self.filter(answerable, ~budgets | Q(tenant__in=Tenant.objects.of(user)))
+
     def ongoing(self) -> "AlertQuerySet":
         return self.filter(ended_at=None)
 

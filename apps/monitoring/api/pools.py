@@ -1,0 +1,116 @@
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.common.api import Endpoint
+from apps.common.permissions import Permission
+from apps.monitoring import feed, load
+from apps.usage.periods import Period
+
+
+class LoadQuery(serializers.Serializer):
+    period = serializers.ChoiceField([each.value for each in load.PERIODS], default=Period.DAY.value)
+
+
+class FeedSerializer(serializers.Serializer):
+    gateway = serializers.CharField()
+    state = serializers.ChoiceField([state.value for state in feed.FeedState])
+    lag_seconds = serializers.FloatField(source="lag.total_seconds")
+    last_call_at = serializers.DateTimeField(allow_null=True)
+    replicas = serializers.IntegerField()
+    problem = serializers.CharField()
+
+
+class LoadSerializer(serializers.Serializer):
+    pool = serializers.CharField(source="pool.slug")
+    running = serializers.IntegerField(allow_null=True, help_text="Now, on the endpoints that could be read.")
+    waiting = serializers.IntegerField(allow_null=True)
+    kv_use = serializers.FloatField(allow_null=True, help_text="Now, on the fullest endpoint, from 0 to 1.")
+    kv_peak = serializers.FloatField(allow_null=True)
+    unread_endpoints = serializers.IntegerField(source="unread")
+    preemptions = serializers.IntegerField()
+    engine_tokens = serializers.IntegerField(allow_null=True, help_text="Input tokens, as the engines counted them.")
+    logged_tokens = serializers.IntegerField(allow_null=True)
+    unexplained_tokens = serializers.IntegerField(allow_null=True)
+    not_compared = serializers.CharField(help_text="Why `unexplained_tokens` cannot be given at the moment.")
+
+
+class EngineHourSerializer(serializers.Serializer):
+    hour = serializers.DateTimeField(source="engines.hour")
+    readings = serializers.IntegerField(source="engines.readings")
+    running = serializers.FloatField(source="engines.running", allow_null=True, help_text="The mean of an endpoint.")
+    waiting = serializers.FloatField(source="engines.waiting", allow_null=True)
+    kv_use = serializers.FloatField(source="engines.kv_use", allow_null=True)
+    kv_peak = serializers.FloatField(source="engines.kv_peak", allow_null=True)
+    hit_ratio = serializers.FloatField(source="engines.hit_ratio", allow_null=True)
+    preemptions = serializers.IntegerField(source="engines.preemptions")
+    restarts = serializers.IntegerField(source="engines.restarts")
+    output_tokens = serializers.IntegerField(source="engines.output_tokens")
+    engine_tokens = serializers.IntegerField(source="account.engine")
+    logged_tokens = serializers.IntegerField(source="account.logged")
+    check_tokens = serializers.IntegerField(source="account.probes")
+    allowance = serializers.IntegerField(source="account.allowance")
+
+
+class WorkShareSerializer(serializers.Serializer):
+    tenant = serializers.CharField()
+    calls = serializers.IntegerField()
+    work = serializers.IntegerField(help_text="Uncached input tokens and output tokens.")
+    share = serializers.FloatField()
+    ttft_p95_ms = serializers.FloatField(source="ttft.p95", allow_null=True)
+
+
+class CoincidenceSerializer(serializers.Serializer):
+    slowed = serializers.CharField()
+    busier = serializers.CharField()
+    hours = serializers.ListField(child=serializers.DateTimeField())
+    usual_ms = serializers.FloatField()
+    slow_ms = serializers.FloatField()
+    usual_share = serializers.FloatField()
+    share = serializers.FloatField()
+
+
+class EngineStateSerializer(serializers.Serializer):
+    url = serializers.CharField(source="endpoint.url")
+    read_at = serializers.DateTimeField(allow_null=True)
+    error = serializers.CharField()
+
+
+class PoolLoadSerializer(LoadSerializer):
+    endpoints = EngineStateSerializer(source="engines", many=True)
+    hours = EngineHourSerializer(many=True)
+    tenants = WorkShareSerializer(source="shares", many=True)
+    crowding = CoincidenceSerializer(many=True, help_text="Coincidences, which prove no cause.")
+
+
+class LoadEndpoint(Endpoint, APIView):
+    permission = Permission.VIEW_INFRASTRUCTURE
+
+    @property
+    def period(self) -> Period:
+        query = LoadQuery(data=self.request.query_params)
+        query.is_valid(raise_exception=True)
+        return Period(query.validated_data["period"])
+
+
+class Feeds(LoadEndpoint):
+    @extend_schema(responses=FeedSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """Whether each gateway's log is arriving."""
+        return Response(FeedSerializer(feed.feeds(), many=True).data)
+
+
+class Loads(LoadEndpoint):
+    @extend_schema(parameters=[LoadQuery], responses=LoadSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        return Response(LoadSerializer(load.loads(load.pools(), self.period, feed.feeds()), many=True).data)
+
+
+class OneLoad(LoadEndpoint):
+    @extend_schema(parameters=[LoadQuery], responses=PoolLoadSerializer)
+    def get(self, request: Request, slug: str) -> Response:
+        (found,) = load.loads([get_object_or_404(load.pools(), slug=slug)], self.period, feed.feeds())
+        return Response(PoolLoadSerializer(found).data)

@@ -1,0 +1,26 @@
+from django import template
+from django.utils.safestring import SafeString
+
+from apps.accounts.models import User
+from apps.common.templatetags.ui import badge
+from apps.monitoring.feed import Feed, FeedState
+from apps.monitoring.models import Alert
+
+register = template.Library()
+
+
+@register.filter
+def ratio(share: float | None) -> str:
+    if share is None:
+        return "Unknown"
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+@register.filter
+def feed_badge(feed: Feed) -> SafeString:
+    return badge(feed.state, {FeedState.FLOWING: "good", FeedState.IDLE: "plain"}.get(feed.state, "bad"))
+
+
+@register.filter
+def waiting_alerts(user: User) -> int:
+    return Alert.objects.waiting().concerning(user).count()

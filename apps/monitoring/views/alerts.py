@@ -1,0 +1,121 @@
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+import django_filters
+import django_tables2 as tables
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.common.forms import paragraph
+from apps.common.lists import BadgeColumn, ListPage, Search
+from apps.common.permissions import Permission
+from apps.common.views import Crumb, FormPage, Page, Titled
+from apps.monitoring import services
+from apps.monitoring.models import Alert, AlertKind
+from apps.monitoring.models.alerts import AlertQuerySet
+from apps.monitoring.watching.probing import WINDOW
+
+
+class AlertTable(tables.Table):
+    title = tables.Column("Alert", linkify=True)
+    kind = tables.Column()
+    state = BadgeColumn(orderable=False)
+    raised_at = tables.DateTimeColumn(verbose_name="Raised")
+    ended_at = tables.DateTimeColumn(verbose_name="Ended")
+    acknowledged_by = tables.Column(order_by="acknowledged_by__email")
+
+
+class AlertFilter(django_filters.FilterSet):
+    q = Search("title", "tenant__slug", "note")
+    kind = django_filters.ChoiceFilter(choices=AlertKind.choices)
+    show = django_filters.ChoiceFilter(
+        label="Show",
+        method="narrow",
+        choices=[("waiting", "Needs attention"), ("ongoing", "Still going on"), ("acknowledged", "Acknowledged")],
+    )
+    tenant = django_filters.CharFilter("tenant__slug", label="Tenant")
+
+    def narrow(self, alerts: AlertQuerySet, name: str, value: str) -> AlertQuerySet:
+        if value == "acknowledged":
+            return alerts.exclude(acknowledged_at=None)
+        return alerts.waiting() if value == "waiting" else alerts.ongoing()
+
+
+class AlertList(ListPage):
+    title = "Alerts"
+    table_class = AlertTable
+    filterset_class = AlertFilter
+    empty = "No alerts. Budgets and TTFT are watched by themselves, and you are notified of any that concern you."
+
+    def get_queryset(self) -> QuerySet[Alert]:
+        return Alert.objects.visible_to(self.user).select_related("acknowledged_by")
+
+
+class OneAlert(Titled):
+    @cached_property
+    def alert(self) -> Alert:
+        return get_object_or_404(Alert.objects.visible_to(self.user), pk=self.kwargs["pk"])
+
+
+class AlertDetail(OneAlert, Page):
+    template_name = "monitoring/alert.html"
+
+    @property
+    def title(self) -> str:
+        return self.alert.title
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [("Alerts", reverse("alerts"))]
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        answerable = not self.alert.acknowledged_at and services.may_acknowledge(self.user, self.alert)
+        return super().get_context_data(alert=self.alert, answerable=answerable, links=self.links())
+
+    def links(self) -> list[Crumb]:
+        """Where to look next."""
+        alert, links = self.alert, []
+        if alert.tenant:
+            links.append((f"Usage of {alert.tenant}", reverse("tenant-usage", args=[alert.tenant.slug])))
+        if alert.tenant and alert.kind == AlertKind.PROBING and self.user.can(Permission.VIEW_REQUEST_LOG):
+            span = {"since": alert.raised_at - WINDOW, "until": alert.last_seen_at + WINDOW}
+            query = {name: f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" for name, moment in span.items()}
+            links.append(
+                ("These calls", f"{reverse('request-log')}?{urlencode(query | {'tenant': alert.tenant.slug})}")
+            )
+        if alert.pool:
+            links.append((f"Load of {alert.pool}", reverse("pool-load", args=[alert.pool.slug])))
+        elif alert.kind != AlertKind.BUDGET and self.user.can(Permission.VIEW_INFRASTRUCTURE):
+            links.append(("Pool load", reverse("load")))
+        return links
+
+
+class NoteForm(forms.Form):
+    note = paragraph("What did you find, or do?", required=False, help_text="This goes in the audit log.")
+
+
+class Acknowledge(OneAlert, FormPage):
+    title = "Acknowledge this alert"
+    form_class = NoteForm
+    submit_label = "Acknowledge"
+
+    def check_access(self) -> None:
+        services.require_answerable(self.user, self.alert)
+
+    @property
+    def intro(self) -> str:
+        readers = " The tenant's people can read your note." if self.alert.tenants_own else ""
+        return f"{self.alert.title}.{readers}"
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [("Alerts", reverse("alerts")), (str(self.alert), self.alert.get_absolute_url())]
+
+    def perform(self, form: NoteForm) -> HttpResponse:
+        services.acknowledge(self.user, self.alert, form.cleaned_data["note"])
+        return self.done("The alert is acknowledged.", self.alert)

@@ -1,0 +1,106 @@
+from datetime import timedelta
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models.expressions import RawSQL
+
+from apps.audit.actions import Action
+from apps.audit.models import Entry
+from apps.monitoring.request_log import filters, services
+from apps.usage.services import ingest
+from tenancy_gateway.record import Outcome
+from tests.apps.usage.records import NOON, REFUSED, record
+
+pytestmark = pytest.mark.usefixtures("now")
+
+API = "/api/v1/request-log/"
+
+
+def searches():
+    return [entry.details for entry in Entry.objects.filter(action=Action.REQUEST_LOG_SEARCHED).order_by("number")]
+
+
+def test_paging_gives_each_request_once_across_days_and_equal_times(operator, api_for, monkeypatch):
+    monkeypatch.setattr(services, "PAGE_SIZE", 2)
+    records = [record(time=NOON - timedelta(hours=hours)) for hours in (0, 0, 0, 20, 20, 21)]
+    ingest([*records, record(time=NOON - timedelta(days=2))])
+    api, url, seen = api_for(operator), API, []
+
+    for _ in range(3):
+        page = api.get(url).json()
+        seen += [row["id"] for row in page["results"]]
+        url = page["next"]
+
+    assert url is None
+    assert seen == [str(each.id) for each in sorted(records, key=lambda each: (each.time, each.id), reverse=True)]
+    assert len(searches()) == 3
+
+
+def test_each_filter_narrows_the_search(operator):
+    named = {"tenant": "beta", "key": "k2", "route": "/v1/rerank", "model": "big", "pool": "own"}
+    wanted = record(**named, **REFUSED, sent_salt=True)
+    ingest([wanted, record()])
+
+    for name, value in (
+        named | {"status": 429, "outcome": Outcome.THROTTLED, "only": "own-salt", "id": wanted.id}
+    ).items():
+        assert [each.id for each in services.search(operator, {name: str(value)}).records] == [wanted.id], name
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ("since=2024-03-01", "since"),
+        ("since=2024-01-01&tenant=alpha", "since"),
+        ("since=2024-03-14&until=2024-03-13", "since"),
+        ("until=0001-01-01", "until"),
+        ("until=soon", "until"),
+        ("status=99999999", "status"),
+        ("before=1_2", "before"),
+        ("tennant=alpha", "tennant"),
+    ],
+)
+def test_a_search_that_is_too_wide_or_not_understood_is_refused(operator, api_for, query, field):
+    reply = api_for(operator).get(f"{API}?{query}")
+
+    assert (reply.status_code, list(reply.json())) == (400, [field])
+
+
+def test_searches_and_exports_are_audited_and_opening_the_page_shows_nothing(auditor, client_for):
+    ingest([record(key="=key-one")])
+    client = client_for(auditor)
+
+    assert "key-one" not in client.get("/request-log/").text
+    assert "at most 7 days" in client.get("/request-log/?since=2024-03-01T00:00").text
+    assert searches() == []
+    assert "key-one" in client.get("/request-log/?tenant=alpha&since=2024-03-01T00:00").text
+    assert "'=key-one" in client.get("/request-log/?export=csv").text
+    assert client.get("/request-log/?export=xlsx").content.startswith(b"PK")
+
+    assert [each.get("export") for each in searches()] == [None, "csv", "xlsx"]
+    period = {"since": "2024-03-01T00:00:00+00:00", "until": "2024-03-14T12:30:00+00:00"}
+    assert searches()[0]["filters"] == period | {"tenant": "alpha"}
+
+
+def test_an_export_is_refused_rather_than_cut_short(auditor, client_for, monkeypatch):
+    monkeypatch.setattr(services, "MOST_EXPORTED", 1)
+    ingest([record(), record()])
+
+    assert "Narrow the search" in client_for(auditor).get("/request-log/?export=csv").text
+
+
+def test_a_search_that_takes_too_long_is_stopped_and_still_audited(operator, monkeypatch):
+    monkeypatch.setattr(services, "PATIENCE_SECONDS", 0.05)
+    endless = RawSQL("SELECT pg_sleep(60)::text", [])
+    monkeypatch.setattr(filters.RecordFilter, "flagged", lambda self, records, *_: records.filter(cause=endless))
+    ingest([record()])
+
+    with pytest.raises(ValidationError, match="shorter period"):
+        services.search(operator, {"only": "check"})
+
+    assert len(searches()) == 1
+
+
+def test_the_service_itself_refuses_finance(finance):
+    with pytest.raises(PermissionDenied):
+        services.search(finance, {})
