@@ -18,13 +18,16 @@ class LoadQuery(serializers.Serializer):
 class FeedSerializer(serializers.Serializer):
     gateway = serializers.CharField()
     state = serializers.ChoiceField([state.value for state in feed.FeedState])
-    lag_seconds = serializers.FloatField(source="lag.total_seconds")
+    lag_seconds = serializers.SerializerMethodField()
     last_call_at = serializers.DateTimeField(allow_null=True)
     replicas = serializers.IntegerField()
     problem = serializers.CharField()
 
+    def get_lag_seconds(self, found: feed.Feed) -> float:
+        return found.lag.total_seconds()
 
-class LoadSerializer(serializers.Serializer):
+
+class PoolGlanceSerializer(serializers.Serializer):
     pool = serializers.CharField(source="pool.slug")
     running = serializers.IntegerField(allow_null=True, help_text="Now, on the endpoints that could be read.")
     waiting = serializers.IntegerField(allow_null=True)
@@ -79,7 +82,7 @@ class EngineStateSerializer(serializers.Serializer):
     error = serializers.CharField()
 
 
-class PoolLoadSerializer(LoadSerializer):
+class PoolLoadSerializer(PoolGlanceSerializer):
     endpoints = EngineStateSerializer(source="engines", many=True)
     hours = EngineHourSerializer(many=True)
     tenants = WorkShareSerializer(source="shares", many=True)
@@ -104,9 +107,9 @@ class Feeds(LoadEndpoint):
 
 
 class Loads(LoadEndpoint):
-    @extend_schema(parameters=[LoadQuery], responses=LoadSerializer(many=True))
+    @extend_schema(parameters=[LoadQuery], responses=PoolGlanceSerializer(many=True))
     def get(self, request: Request) -> Response:
-        return Response(LoadSerializer(load.loads(load.pools(), self.period, feed.feeds()), many=True).data)
+        return Response(PoolGlanceSerializer(load.loads(load.pools(), self.period, feed.feeds()), many=True).data)
 
 
 class OneLoad(LoadEndpoint):

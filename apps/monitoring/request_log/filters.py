@@ -7,6 +7,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
+from drf_spectacular.utils import extend_schema_field
 
 from apps.usage.models import Record
 from apps.usage.screening import EARLIEST
@@ -44,7 +45,7 @@ class PositionField(forms.CharField):
             raise ValidationError("This is not a place in the log. Search again from the start.") from None
 
 
-class Before(django_filters.Filter):
+class Before(django_filters.CharFilter):
     field_class = PositionField
 
     def filter(self, qs: QuerySet[Record], value: tuple[datetime, UUID] | None) -> QuerySet[Record]:
@@ -55,6 +56,7 @@ class Before(django_filters.Filter):
         return qs.filter(Q(time__lt=time) | Q(id__lt=record_id), time__lte=time)
 
 
+@extend_schema_field(int)
 class WholeNumber(django_filters.Filter):
     field_class = forms.IntegerField
 

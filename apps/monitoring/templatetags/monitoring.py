@@ -1,10 +1,8 @@
 from django import template
 from django.utils.safestring import SafeString
 
-from apps.accounts.models import User
 from apps.common.templatetags.ui import badge
 from apps.monitoring.feed import Feed, FeedState
-from apps.monitoring.models import Alert
 
 register = template.Library()
 
@@ -19,8 +17,3 @@ def ratio(share: float | None) -> str:
 @register.filter
 def feed_badge(feed: Feed) -> SafeString:
     return badge(feed.state, {FeedState.FLOWING: "good", FeedState.IDLE: "plain"}.get(feed.state, "bad"))
-
-
-@register.filter
-def waiting_alerts(user: User) -> int:
-    return Alert.objects.waiting().concerning(user).count()

@@ -40,6 +40,12 @@ def test_an_endpoint_that_cannot_be_read_says_why_and_shows_no_stale_load(endpoi
     assert "<dd>7,777</dd>" not in page
 
 
+def test_the_api_says_how_each_feed_is(pool, operator, api_for):
+    (feed,) = api_for(operator).get("/api/v1/log-feeds/").json()
+
+    assert [feed[name] for name in ("gateway", "state", "lag_seconds", "replicas")] == ["builtin", "idle", 0, 1]
+
+
 def test_crowding_is_worded_as_a_coincidence(tenant, operator, client_for, api_for):
     make_tenant("beta")
     hours = [NOON - timedelta(hours=ago) for ago in range(1, 6)]
