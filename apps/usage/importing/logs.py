@@ -119,9 +119,8 @@ def _recognise(names: Sequence[str], asked: str) -> Format:
     found = next((kind for kind, signs in _SIGNS.items() if signs <= set(names)), None)
     if asked and not _SIGNS[Format(asked)] <= set(names):
         missing = ", ".join(sorted(_SIGNS[Format(asked)] - set(names)))
-        raise Unreadable(
-            f"It lacks fields of the format `{asked}`: {missing}." + f" It looks like `{found}`." * bool(found)
-        )
+        instead = f" It looks like `{found}`." if found else ""
+        raise Unreadable(f"It lacks fields of the format `{asked}`: {missing}.{instead}")
     if not found:
         flags = " ".join(f"--map {shlex.quote(f'{name}={path}')}" for name, path in suggesting.suggest(names).items())
         start = f"Its field names suggest: {flags}" if flags else "None of its field names is a usual one."

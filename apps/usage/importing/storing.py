@@ -11,6 +11,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.common.locks import lock
+from apps.usage.horizon import Horizon
 from apps.usage.importing.coverage import Coverage, LiveFeed
 from apps.usage.importing.directory import Directory, team_of
 from apps.usage.importing.formats.calls import Call
@@ -20,6 +21,7 @@ from apps.usage.importing.reading.rows import Fault
 from apps.usage.models import Record
 from apps.usage.screening import objection
 from apps.usage.services import Ingested, ingest
+from apps.usage.storage.lock import share
 from apps.usage.totals import ANSWERED
 
 MOST_BAD_LINES = 10_000
@@ -32,6 +34,8 @@ _AMONG = "time BETWEEN %s AND %s AND (time, id) IN (SELECT * FROM unnest(%s::tim
 def turn() -> Iterator[None]:
     """One importer's transaction at a time, so that no call both waits and is counted. The live feed goes on."""
     with lock("log import"), transaction.atomic():
+        # Before any record is read, or dropping a day could deadlock with us.
+        share()
         yield
 
 
@@ -90,10 +94,11 @@ def assign(team: str) -> Ingested:
 
 def _screen(log: LogImport, batch: Batch) -> tuple[list[Call], list[Fault]]:
     """Here and not in `ingest`, which knows no line numbers."""
-    now, calls, faults = timezone.now(), [], list(batch.faults)
+    now, horizon = timezone.now(), Horizon.load()
+    calls, faults = [], list(batch.faults)
     for number, call in batch.calls:
         record = replace(call.record, gateway=call.record.gateway or log.gateway, pool=call.record.pool or log.pool)
-        if reason := objection(record, now):
+        if reason := objection(record, now, horizon):
             faults.append(Fault(number, reason))
         else:
             calls.append(replace(call, record=record))

@@ -17,7 +17,8 @@ def _store_upload(job: Job) -> str:
 def _assign(job: Job) -> str:
     results = [storing.assign(team) for team in aliases.matched_teams()]
     counted, refused = sum(each.stored for each in results), sum(each.rejected for each in results)
-    return f"{counted:,} counted." + f" {refused:,} had grown too old, and were kept aside." * bool(refused)
+    too_old = f" {refused:,} had grown older than the retention, and were kept aside." if refused else ""
+    return f"{counted:,} counted.{too_old}"
 
 
 define(JobKind.IMPORT_LOG, Step("Store the records", _store_upload))

@@ -61,8 +61,9 @@ def read(row: Fields, clock: Clock) -> Call:
     timed = streamed and start < first_chunk <= end and not result.cause and result.status in (200, 499)
     call_type = values.name("call_type", row.get("call_type"))
     their_id = values.name("id", row.get("request_id") or row.get("id"), longest=4000)
+    moments = start.isoformat(), end.isoformat()
     record = UsageRecord(
-        id=derived_id(their_id, start.isoformat(), end.isoformat(), team, key, model, result.input, result.output),
+        id=derived_id(their_id, moments, team.lower(), key, model, result.input, result.output),
         time=start,
         gateway="",
         route=_ROUTES.get(call_type) or _ROUTES.get(call_type.removeprefix("a"), ""),

@@ -32,7 +32,7 @@ def read(row: Fields, clock: Clock, fields: FieldMap) -> tuple[Call, bool]:
     route = values.name(*found["route"], longest=4000).partition("?")[0]
     record = UsageRecord(
         # Not from the default model, so that putting it right does not count the file again.
-        id=derived_id(their_id, time.isoformat(), team, key, model, status, sent, cached, received),
+        id=derived_id(their_id, time.isoformat(), team.lower(), key, model, status, sent, cached, received),
         time=time,
         gateway="",
         route=route if route in _ROUTES else "",

@@ -10,6 +10,7 @@ from apps.usage.importing.reading.rows import BadValue
 _NOTHING = {"", "-", "null", "none", "nan", "n/a", "\\n"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _FIGURES = re.compile(r"[\d\s.,:/+TZ-]{1,40}", re.ASCII)
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 
@@ -29,7 +30,7 @@ def name(field: str, value: Any, longest: int = 100) -> str:
     if is_nothing(value):
         return ""
     text = str(value).strip() if isinstance(value, str | int) else "\n"
-    if len(text) > longest or not text.isprintable():
+    if len(text) > longest or _NOT_TEXT.search(text):
         raise BadValue(f"`{field}` is not a name: one line of readable text, of at most {longest} characters.")
     return unicodedata.normalize("NFC", text)
 

@@ -31,7 +31,7 @@ def in_table(text: Text, expected: Collection[str]) -> Rows:
         except _TooLong:
             reason = TOO_LARGE
         else:
-            if cells == headings or not without_noise("".join(cells)).strip():
+            if cells == headings or not "".join(cells).strip():
                 continue
             if len(cells) >= needed and not any(cells[len(names) :]):
                 yield Row(number, dict(zip(names, cells, strict=False)))
@@ -99,7 +99,7 @@ class _Lines:
         self._size += len(line)
         if self._size > LONGEST_ROW or (self._size > MOST_VALUES and self._many_cells(line)):
             raise _TooLong
-        return line
+        return without_noise(line)
 
     @staticmethod
     def _many_cells(line: str) -> bool:

@@ -18,7 +18,7 @@ from apps.usage.importing.reading.rows import (
 from apps.usage.importing.reading.text import Text
 
 _PAGE_FACTS = ("total", "page", "page_size", "total_pages", "total_is_capped")
-_PAGE_FACT = rf'"(?:{"|".join(_PAGE_FACTS)})"\s*:\s*\w+'
+_PAGE_FACT = rf'"(?:{"|".join(_PAGE_FACTS)})"\s*:\s*"?[\w.]+"?'
 _PAGE_START = rf'\{{\s*(?:{_PAGE_FACT}\s*,\s*)*"data"\s*:\s*\['
 _DOCUMENT = re.compile(rf'\s*(?:\[\s*[{{\]]|{_PAGE_START}|\{{[ \t]*\n\s*")')
 _A_LINE = re.compile(r'^[ \t]*\{[ \t]*"[^"]', re.MULTILINE)

@@ -7,6 +7,7 @@ from typing import IO
 import msgspec
 from django.apps import apps
 from django.core.exceptions import ValidationError
+from django.core.validators import MaxLengthValidator
 from django.db import transaction
 from django.utils import timezone
 
@@ -142,7 +143,7 @@ def _gateway(format_: Format, named: str) -> str:
         return ""
     if named:
         try:
-            LogImport._meta.get_field("gateway").clean(named, None)
+            MaxLengthValidator(50)(named)
             validate_slug(named)
         except ValidationError as error:
             raise ValidationError({"gateway": error.messages}) from None

@@ -15,7 +15,7 @@ from apps.usage.importing.logs import Log
 from apps.usage.importing.services import imports
 from apps.usage.models import DailyUsage
 
-# Recent, so that retention keeps it, and long enough ago that no feed counts as live.
+# Long enough ago that no feed counts as live.
 START = (timezone.now() - timedelta(days=2)).astimezone(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
 PROMPT = "The merger with Initech closes on Friday"
 DIGEST = "ab" * 32

@@ -16,6 +16,7 @@ from apps.common.permissions import SYSTEM
 from apps.usage.importing import logs, storing
 from apps.usage.importing.models import LogImport, WaitingRecord
 from apps.usage.importing.services import aliases, imports
+from apps.usage.models import Retention
 from apps.usage.services import ingest
 from tests.apps.usage.importing.logs import MAP, at, callback, counts, foreign, lines, run, spend, table, totals
 from tests.apps.usage.records import record
@@ -104,6 +105,14 @@ def test_a_refused_record_is_kept_aside_under_its_line_number():
 
     assert counts(log) == (1, 0, 2)
     assert [(line.number, line.reason[:6]) for line in log.bad_lines.all()] == [(2, "`time`"), (3, "Not JS")]
+
+
+def test_a_record_older_than_the_retention_is_refused_even_if_it_would_wait():
+    Retention.objects.create(days=7)
+    log = run(lines([foreign(), foreign(-10 * 86_400, "t-7")]), MAP)
+
+    assert (counts(log), log.waiting) == ((1, 0, 1), 0)
+    assert "lengthen the retention" in log.bad_lines.get(number=2).reason
 
 
 def test_a_cut_gzip_file_keeps_what_it_had_and_the_whole_one_adds_the_rest():

@@ -20,8 +20,7 @@ def content(name):
 
 
 def test_the_azure_trace_gives_its_published_sums(tenant):
-    # Moved to a day that retention keeps.
-    trace = content("traces/AzureLLMInferenceTrace_conv.csv").replace(b"2023-11-16", str(START.date()).encode())
+    trace = content("traces/AzureLLMInferenceTrace_conv.csv")
 
     assert counts(run(trace, AZURE | WHOSE)) == (19_366, 0, 0)
     assert totals(tenant="alpha", pool="shared") == (19_366, 22_361_870, 4_088_665)
