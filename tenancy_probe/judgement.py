@@ -29,8 +29,8 @@ QUESTIONS = (
         "Another tenant",
         (Arm.OTHER_TENANT,),
         "Another tenant",
-        "Keep the tenant off this pool until the gateway adds a different secret cache_salt for each tenant "
-        "on every route, and the engine honours it.",
+        "Have the gateway add a different secret cache_salt for each tenant on every route, and check that the "
+        "engine honours it. Until then, keep these tenants on separate engines.",
     ),
     Question(
         "A salt sent by the client",

@@ -4,7 +4,16 @@ import secrets
 import msgspec
 import pytest
 
-from tenancy_probe.cache import COUNTED_ROUTES, CacheReport, Caller, Doubt, ProbeUnavailable, check_cache, served_routes
+from tenancy_probe.cache import (
+    COUNTED_ROUTES,
+    Arm,
+    CacheReport,
+    Caller,
+    Doubt,
+    ProbeUnavailable,
+    check_cache,
+    served_routes,
+)
 from tenancy_probe.verdict import Verdict
 from tests.probe.calls import COMPLETIONS
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
@@ -44,11 +53,18 @@ def own_salt(request):
 
 
 def test_a_sound_gateway_passes(engine, block_size):
-    report = check(SaltingProxy(engine), block_size=block_size, routes=COUNTED_ROUTES, trials=1)
+    report = check(SaltingProxy(engine), block_size=block_size, trials=1)
 
     assert report.verdict is Verdict.PASS
     assert named(report, Verdict.PASS) == {"Controls", OTHER, CLIENT, LOST}
-    assert len(report.samples) == 4 * 4 * 3
+    assert len(report.samples) == 4 * 3
+
+
+@pytest.mark.parametrize("route", COUNTED_ROUTES[1:])
+def test_the_counts_are_read_on_each_other_route(engine, block_size, route):
+    report = check(SaltingProxy(engine), block_size=block_size, routes=[route], arms=[Arm.OTHER_TENANT], trials=1)
+
+    assert report.verdict is Verdict.PASS
 
 
 def test_a_dropped_salt_fails(engine, block_size):

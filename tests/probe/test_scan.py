@@ -43,10 +43,8 @@ def gateway(engine, intercept=lambda request, number: None):
         yield url
 
 
-def test_a_bare_engine_fails(command, engine, block_size):
-    flags = f"--block-size={block_size}", f"--route={CHAT}", "--json"
-
-    code, out, err = command(engine.url, *flags, model=engine.model)
+def test_a_bare_engine_fails(command, simulated):
+    code, out, err = command(simulated.url, "--block-size=16", f"--route={CHAT}", "--json")
 
     document = json.loads(out)
     assert (code, document["verdict"]) == (1, "fail")
