@@ -61,7 +61,7 @@ def request_test(actor: User, pool: Pool, caps: Caps) -> LoadTest:
         if other := pool.load_tests.under_way().first():
             raise ValidationError(f"{other} is under way. Wait for it, or stop it.")
         test = pool.load_tests.create(requested_by=actor, planned=msgspec.to_builtins(plan))
-        # With the pool as its subject it never overlaps a check of the pool, whose timings it would spoil.
+        # With the pool as its subject it never overlaps a check of the whole pool, whose timings it would spoil.
         test.job = enqueue(JobKind.TEST_NEIGHBOURS, pool.job_subject, actor=actor, test=test.pk)
         test.save(update_fields=["job"])
         record(actor, Action.NEIGHBOURS_TESTED, test, caps=msgspec.structs.asdict(caps), runs=plan.runs)

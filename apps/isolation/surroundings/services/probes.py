@@ -42,7 +42,7 @@ class IssuedToken:
     @property
     def command(self) -> str:
         portal = shlex.quote(settings.PORTAL_URL)
-        return f"TENANCY_PROBE_TOKEN={self.token} tenancy-admin probe --from {self.vantage} --portal {portal}"
+        return f"TENANCY_PROBE_TOKEN={self.token} \\\n  tenancy-admin probe --from {self.vantage} --portal {portal}"
 
 
 @serial()
@@ -112,14 +112,14 @@ def _tell_security(probe: NetworkProbe, before: Standing) -> None:
 
 def _renew_verdicts(probe: NetworkProbe, before: Standing) -> None:
     """A check run takes the probe into the pool's verdict, and suspends those whose class says so."""
-    pool, live = probe.pool, probe.pool.grants.live()
+    pool = probe.pool
     if probe.verdict == Verdict.PASS:
-        demanded = live.filter(tenant__data_class__needs_network_probe=True).exists()
+        demanded = pool.grants.live().filter(tenant__data_class__needs_network_probe=True).exists()
         changed = before.failed or (demanded and bool(before.gap))
     else:
         changed = probe.verdict == Verdict.FAIL and not before.failed
-    if changed and live.exists():
-        enqueue(JobKind.RECHECK_POOL, pool.job_subject, pool=pool.pk)
+    if changed and pool.grants.current().exists():
+        enqueue(JobKind.RECHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a network probe")
 
 
 def _resume_provisioning(pool: Pool) -> None:

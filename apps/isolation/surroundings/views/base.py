@@ -1,8 +1,22 @@
+from typing import Any
+
+import django_tables2 as tables
 from django.urls import reverse
 
 from apps.catalog.views.pools import OnePool
+from apps.common.lists import BadgeColumn
 from apps.common.permissions import Permission
 from apps.common.views import Crumb
+from apps.isolation.templatetags.surroundings import evidence_badge
+
+
+class StateColumn(BadgeColumn):
+    def render(self, value: Any) -> str:
+        return evidence_badge(value)
+
+
+def time_column(label: str, **options: Any) -> tables.DateTimeColumn:
+    return tables.DateTimeColumn(verbose_name=label, short=False, attrs={"td": {"class": "nowrap"}}, **options)
 
 
 class AroundPool(OnePool):

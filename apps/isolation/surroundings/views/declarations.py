@@ -8,22 +8,22 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 
 from apps.common.forms import ReasonForm
-from apps.common.lists import BadgeColumn, ListPage, Search
+from apps.common.lists import ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import FormPage
 from apps.isolation.surroundings.forms import SignatureForm
 from apps.isolation.surroundings.models import Declaration, Topic
 from apps.isolation.surroundings.services import declarations
-from apps.isolation.surroundings.views.base import AroundPool
+from apps.isolation.surroundings.views.base import AroundPool, StateColumn, time_column
 
 TAB = ("Declarations", "pool-declarations")
 SENTENCE = {"td": {"class": "sentence"}}
 
 
 class DeclarationTable(tables.Table):
-    signed_at = tables.DateTimeColumn(verbose_name="Signed", short=False)
+    signed_at = time_column("Signed")
     signed_by = tables.Column("By", order_by="signed_by__email")
-    state = BadgeColumn(orderable=False)
+    state = StateColumn(orderable=False)
     wording = tables.Column(orderable=False, attrs=SENTENCE)
     basis = tables.Column("Basis", orderable=False, attrs=SENTENCE)
     why_ended = tables.Column("Ended because", orderable=False, attrs=SENTENCE)
@@ -36,7 +36,7 @@ class DeclarationFilter(django_filters.FilterSet):
 
 class Declarations(AroundPool, ListPage):
     title = "Declarations"
-    intro = "An operator's signed word on what the portal cannot measure. It lapses when engines or hardware change."
+    intro = "An operator's word on what cannot be measured. It lapses when engines or hardware change."
     template_name = "isolation/surroundings/declarations.html"
     table_class = DeclarationTable
     filterset_class = DeclarationFilter

@@ -17,22 +17,16 @@ from apps.isolation.surroundings.advice import ENOUGH_SAMPLES
 from apps.isolation.surroundings.forms import CapsForm
 from apps.isolation.surroundings.models import LoadTest
 from apps.isolation.surroundings.services import neighbours
-from apps.isolation.surroundings.views.base import AroundPool
-from apps.isolation.templatetags.surroundings import evidence_badge
+from apps.isolation.surroundings.views.base import AroundPool, StateColumn, time_column
 from tenancy_probe.load import Caps
 
 TAB = ("Neighbours", "pool-neighbours")
 
 
-class ObjectiveColumn(BadgeColumn):
-    def render(self, value: Any) -> str:
-        return evidence_badge(value)
-
-
 class LoadTestTable(tables.Table):
-    created_at = tables.DateTimeColumn(verbose_name="When", linkify=True, short=False)
+    created_at = time_column("When", linkify=True)
     state = BadgeColumn(orderable=False)
-    verdict = ObjectiveColumn("Objectives", accessor="report__verdict", orderable=False)
+    verdict = StateColumn("Objectives", accessor="report__verdict", orderable=False)
     requests = NumberColumn("Requests together", accessor="plan__requests", orderable=False)
     requested_by = tables.Column(order_by="requested_by__email")
 
@@ -43,7 +37,7 @@ class LoadTestFilter(django_filters.FilterSet):
 
 class Neighbours(AroundPool, ListPage):
     title = "Neighbours"
-    intro = "A salt does not share out the GPUs. A load test shows whether each tenant keeps its TTFT beside the rest."
+    intro = "Tenants share a scheduler. A load test shows whether each keeps its TTFT beside the rest."
     template_name = "isolation/surroundings/neighbours.html"
     table_class = LoadTestTable
     filterset_class = LoadTestFilter

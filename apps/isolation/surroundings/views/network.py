@@ -16,13 +16,13 @@ from apps.isolation.surroundings.forms import AddressesForm
 from apps.isolation.surroundings.models.network import VANTAGES, NetworkProbe
 from apps.isolation.surroundings.services.addresses import set_addresses
 from apps.isolation.surroundings.services.probes import issue_token
-from apps.isolation.surroundings.views.base import AroundPool
+from apps.isolation.surroundings.views.base import AroundPool, time_column
 
 TAB = ("Network", "pool-network")
 
 
 class ProbeTable(tables.Table):
-    created_at = tables.DateTimeColumn(verbose_name="When", linkify=True, short=False)
+    created_at = time_column("When", linkify=True)
     vantage = tables.Column("From")
     host = tables.Column()
     verdict = BadgeColumn()
@@ -39,7 +39,7 @@ class ProbeFilter(django_filters.FilterSet):
 
 class Network(AroundPool, ListPage):
     title = "Network"
-    intro = "Whoever reaches an engine directly skips the gateway and its salt. Only another host can show who does."
+    intro = "Whoever reaches an engine directly skips the gateway and its salt. A probe shows who can."
     template_name = "isolation/surroundings/network.html"
     table_class = ProbeTable
     filterset_class = ProbeFilter
