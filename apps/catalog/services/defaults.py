@@ -49,5 +49,5 @@ def create_default_classes() -> None:
     if not DataClass.objects.exists():
         for position, (slug, values) in enumerate(_CLASSES.items(), start=1):
             # The demo is one host, so there is nowhere to probe it from.
-            demand = {"needs_network_probe": slug == "restricted" and not settings.DEMO}
+            demand: dict[str, Any] = {"needs_network_probe": slug == "restricted" and not settings.DEMO}
             save_data_class(SYSTEM, DataClass(slug=slug), name=slug.title(), rank=position * 10, **values | demand)

@@ -51,7 +51,7 @@ def _busiest_hours(usage: QuerySet[HourlyUsage]) -> dict[str, int]:
 def _shapes(usage: QuerySet[HourlyUsage]) -> dict[str, list[Shape]]:
     """The mean request of each model, band of prompt size and use of the cache."""
     group = ("tenant", "model", "prompt_band", "cache")
-    sums = map(Sum, ("requests", "unknown", "input_tokens", "cached_tokens", "output_tokens"))
+    sums: list[Sum] = [Sum(name) for name in ("requests", "unknown", "input_tokens", "cached_tokens", "output_tokens")]
     rows = usage.exclude(prompt_band=PromptBand.UNKNOWN).values_list(*group).annotate(*sums).order_by(*group)
     shapes = defaultdict(list)
     for tenant, model, _, _, *totals in rows:

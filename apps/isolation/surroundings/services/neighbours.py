@@ -110,7 +110,7 @@ def run_test(test: LoadTest) -> str:
 @sensitive_variables()
 def _mint_keys(minted: ExitStack, pool: Pool, plan: Plan) -> dict[tuple[str, str], str]:
     needed = {(load.tenant, shape.model) for load in plan.loads for shape in load.shapes}
-    keys = {}
+    keys: dict[tuple[str, str], str] = {}
     for model in {model for _, model in needed}:
         pairs = [pair for pair in needed if pair[1] == model]
         secrets = minted.enter_context(probe_keys([tenant for tenant, _ in pairs], pool, model))
