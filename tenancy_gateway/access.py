@@ -28,6 +28,12 @@ def check_standing(caller: Caller, now: datetime) -> None:
         raise denied(403, "tenant_suspended", "This tenant is suspended. Its page in the portal says why.")
 
 
+def apart_from_its_tenant(caller: Caller) -> Caller:
+    """A probe, as the limiter should see it: under its key's own limit, and using up nothing of the tenant's."""
+    key = caller.key
+    return Caller(KeyConfig(key.id, "_probes", limits=key.limits), TenantConfig(None))
+
+
 def models(caller: Caller, now: datetime) -> list[str]:
     if probe := caller.key.probe:
         return sorted(probe.models)

@@ -8,6 +8,7 @@ from uuid import uuid4
 from tenancy_gateway import access, routes, tokens
 from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
+from tenancy_gateway.limits.limiter import NO_LIMITS
 from tenancy_gateway.limits.ticket import Ticket
 from tenancy_gateway.open_calls import Watch
 from tenancy_gateway.record import Outcome, UsageRecord
@@ -118,10 +119,13 @@ class Call:
         if not self._replica.log.writable:
             raise unavailable("log_unwritable", "The gateway cannot record usage at the moment.")
         self.is_committed = True
-        if self.caller.key.probe:
-            return {}
+        caller = self.caller
+        if caller.key.probe:
+            if caller.key.limits == NO_LIMITS:
+                return {}
+            caller = access.apart_from_its_tenant(caller)
         limiter = self._replica.limiter
-        self._ticket = limiter.ticket(self.caller, self.estimate, self.time, self._snapshot.billing_time_zone)
+        self._ticket = limiter.ticket(caller, self.estimate, self.time, self._snapshot.billing_time_zone)
         await limiter.admit(self._ticket)
         return self._ticket.headers()
 

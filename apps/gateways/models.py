@@ -173,6 +173,9 @@ class ProbeKey(models.Model):
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
     model = models.CharField(max_length=200)
     expires_at = models.DateTimeField()
+    # For the access check. The tenant's own limits never apply to a probe.
+    requests_per_minute = models.PositiveIntegerField(null=True)
+    revoked = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return f"Probe key of {self.tenant}"

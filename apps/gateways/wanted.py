@@ -36,11 +36,12 @@ def wanted_snapshot(gateway: str) -> config.Snapshot:
     snapshot = config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(litellm), tenants, keys)
     if litellm is None:
         return snapshot
+    revoked_probes = ProbeKey.objects.filter(pool__gateway=litellm, revoked=True).values_list("digest", flat=True)
     return msgspec.structs.replace(
         snapshot,
         observe_only=litellm.observe_only,
         unadopted_salt=_salt(salts.get(UNADOPTED), CacheMode.TENANT) if litellm.unadopted == Unadopted.SALT else None,
-        revoked=frozenset(litellm.keys.values_list("digest", flat=True)).difference(keys),
+        revoked=frozenset(litellm.keys.values_list("digest", flat=True)).difference(keys).union(revoked_probes),
     )
 
 
@@ -122,9 +123,14 @@ def _keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
 
 
 def _probe_keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
+    keys = ProbeKey.objects.filter(pool__gateway=gateway, revoked=False, expires_at__gt=timezone.now())
     return {
         key.digest: config.KeyConfig(
-            f"probe-{key.digest[:12]}", key.tenant, key.expires_at, probe=config.Probe(key.pool.slug, (key.model,))
+            f"probe-{key.digest[:12]}",
+            key.tenant,
+            key.expires_at,
+            config.Limits(requests_per_minute=key.requests_per_minute),
+            config.Probe(key.pool.slug, (key.model,)),
         )
-        for key in ProbeKey.objects.filter(pool__gateway=gateway, expires_at__gt=timezone.now()).select_related("pool")
+        for key in keys.select_related("pool")
     }

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import Protocol
 
 from apps.gateways.drivers.builtin import BuiltinDriver
@@ -27,7 +28,7 @@ class Driver(Protocol):
     def settle(self, tenants: Sequence[Tenant] | None) -> None:
         """Brings what the gateway keeps beside the snapshot into line, for these tenants or for all."""
 
-    def admitting(self, probe_keys: Sequence[str], model: str) -> AbstractContextManager[None]:
+    def admitting(self, probe_keys: Sequence[str], model: str, lifetime: timedelta) -> AbstractContextManager[None]:
         """Within it, the gateway authenticates these keys, once they are in its snapshot too."""
 
 

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 
 import msgspec
 
@@ -36,5 +37,5 @@ class BuiltinDriver:
     def settle(self, tenants: Sequence[Tenant] | None) -> None:
         """The snapshot is all that it has."""
 
-    def admitting(self, probe_keys: Sequence[str], model: str) -> AbstractContextManager[None]:
+    def admitting(self, probe_keys: Sequence[str], model: str, lifetime: timedelta) -> AbstractContextManager[None]:
         return nullcontext()

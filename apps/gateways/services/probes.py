@@ -1,7 +1,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 
 from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.secrets import new_secret
 from apps.catalog.models import Pool
@@ -12,19 +14,37 @@ from tenancy_gateway.snapshot import key_digest
 
 
 @contextmanager
-def probe_keys(tenants: Sequence[str], pool: Pool, model: str) -> Iterator[list[str]]:
+def probe_keys(
+    tenants: Sequence[str],
+    pool: Pool,
+    model: str,
+    *,
+    requests_per_minute: int | None = None,
+    lifetime: timedelta = PROBE_LIFETIME,
+) -> Iterator[list[str]]:
     """A key for each tenant slug, already served by every replica."""
     secrets = [new_secret("sk-") for _ in tenants]
-    expires_at = timezone.now() + PROBE_LIFETIME
+    terms = {"pool": pool, "model": model, "requests_per_minute": requests_per_minute}
     keys = ProbeKey.objects.bulk_create(
-        ProbeKey(digest=key_digest(secret), tenant=tenant, pool=pool, model=model, expires_at=expires_at)
+        ProbeKey(digest=key_digest(secret), tenant=tenant, expires_at=timezone.now() + lifetime, **terms)
         for tenant, secret in zip(tenants, secrets, strict=True)
     )
-    gateway = pool.gateway_id or BUILTIN
     try:
-        reconciler.read_back(reconciler.push(gateway), name=gateway)
-        with driver_for(gateway).admitting(secrets, model):
+        _apply(pool)
+        with driver_for(pool.gateway_id or BUILTIN).admitting(secrets, model, lifetime):
             yield secrets
     finally:
         ProbeKey.objects.filter(pk__in=[key.pk for key in keys]).delete()
         ProbeKey.objects.filter(expires_at__lt=timezone.now()).delete()
+
+
+@sensitive_variables()
+def revoke_probe_key(secret: str, pool: Pool) -> None:
+    """By the snapshot alone, which is also the first that a gateway hears of a tenant's revocation."""
+    ProbeKey.objects.filter(pk=key_digest(secret)).update(revoked=True)
+    _apply(pool)
+
+
+def _apply(pool: Pool) -> None:
+    gateway = pool.gateway_id or BUILTIN
+    reconciler.read_back(reconciler.push(gateway), name=gateway)

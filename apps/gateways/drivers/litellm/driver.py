@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
@@ -12,7 +13,7 @@ from apps.gateways.drivers.litellm import sync
 from apps.gateways.drivers.litellm.proxies import survey
 from apps.gateways.drivers.litellm.state import TEAM_MODELS
 from apps.gateways.drivers.litellm.wanted import allowed_routes, wanted_state
-from apps.gateways.models import PROBE_LIFETIME, Key, LiteLLM
+from apps.gateways.models import Key, LiteLLM
 from apps.tenants.models import Tenant
 from tenancy_gateway.snapshot import key_digest
 
@@ -51,7 +52,7 @@ class LiteLLMDriver(BuiltinDriver):
                 raise Unavailable(f"LiteLLM at {client.url} accepted the key but does not show it as it was sent.")
 
     @contextmanager
-    def admitting(self, probe_keys: Sequence[str], model: str) -> Iterator[None]:
+    def admitting(self, probe_keys: Sequence[str], model: str, lifetime: timedelta) -> Iterator[None]:
         """In no team, since a check comes before the team may use the model."""
         gateway = LiteLLM.objects.get(name=self.name)
         if gateway.observe_only:
@@ -61,7 +62,7 @@ class LiteLLMDriver(BuiltinDriver):
         values = {
             "models": [model],
             "allowed_routes": allowed_routes(gateway),
-            "duration": f"{PROBE_LIFETIME.total_seconds():.0f}s",
+            "duration": f"{lifetime.total_seconds():.0f}s",
             "metadata": {"tenancy_probe": True},
         }
         try:
