@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
 from apps.catalog.models import Pool
 from apps.isolation.models import CheckRun, PoolRun
+from tenancy_probe.samples import Sample
 
 
 def latest_run(pool: Pool) -> PoolRun | None:
@@ -48,3 +51,11 @@ def _grant(check: CheckRun) -> dict[str, Any]:
         "acceptance_reason": check.acceptance_reason,
         "accepted_for_the_pool": check.accepted_under_id is not None,
     }
+
+
+def sample_rows(run: PoolRun) -> Iterator[list[Any]]:
+    """For a spreadsheet: a header, and a row for each request."""
+    yield ["endpoint", "model", *Sample.__struct_fields__]
+    for measurement in run.measured:
+        for sample in measurement.samples:
+            yield [measurement.endpoint, measurement.model, *msgspec.to_builtins(sample).values()]

@@ -24,17 +24,18 @@ class Result(CheckResult, frozen=True, kw_only=True):
     area: Area
     model: str = ""
     endpoint: str = ""
+    route: str = ""
     tenants: tuple[str, ...] = ()
     # Inconclusive for no other reason than that the engine does not cache.
     caching_off: bool = False
 
     @property
     def title(self) -> str:
-        return f"{self.area}: {self.name}"
+        return f"{self.area}: {self.name[:1].lower()}{self.name[1:]}"
 
     @property
     def place(self) -> str:
-        return " at ".join(filter(None, [self.model, self.endpoint]))
+        return ", ".join(filter(None, [self.model, self.route, self.endpoint]))
 
     def concerns(self, tenant: str, model: str) -> bool:
         return self.model in ("", model) and (not self.tenants or tenant in self.tenants)
@@ -64,6 +65,14 @@ class Summary(msgspec.Struct, frozen=True):
     @property
     def alike(self) -> int:
         return sum(result.verdict is self.lead.verdict for result in self.results)
+
+    @property
+    def extent(self) -> str:
+        """Where the lead result is from, and how many others agree."""
+        place = self.lead.place
+        if len(self.results) == 1:
+            return f"Measured for {place}." if place else ""
+        return f"The same verdict in {self.alike} of {len(self.results)} measurements; this is {place or 'the first'}."
 
 
 def summarise(results: Iterable[Result]) -> list[Summary]:

@@ -7,13 +7,14 @@ from apps.gateways import delivery
 from apps.gateways import tasks as gateway
 from apps.gateways.models import BUILTIN
 from apps.isolation.models import CheckRun
-from apps.isolation.services import open_if_checked, run_check
+from apps.isolation.services.gate import open_if_checked
+from apps.isolation.tasks import check_grants
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.salts import services as salts
 from apps.salts.queries import salt_in_use
 from apps.salts.store import SALT_BYTES
-from apps.tenants.models import Grant, Tenant
+from apps.tenants.models import Tenant
 from apps.tenants.services.states import begin_verifying
 
 
@@ -39,16 +40,19 @@ def read_back(job: Job) -> str:
 
 
 def check(job: Job) -> str:
-    runs = [_evidence_for(grant) for grant in _tenant(job).grants.verifying()]
-    if not all(run.opens_gate for run in runs):
+    checks = _check_waiting_grants(_tenant(job))
+    if not all(each.opens_gate for each in checks):
         # Each grant is gated by itself, so those that passed need not wait. Retry checks the others again.
         _open_grants(_tenant(job))
-    return " ".join(f"{run.grant}: {'accepted by security' if run.accepted_by else 'pass'}." for run in runs)
+    return " ".join(f"{each.grant}: {'accepted by security' if each.accepted_by else 'pass'}." for each in checks)
 
 
-def _evidence_for(grant: Grant) -> CheckRun:
-    latest = grant.checks.first()
-    return latest if latest and latest.opens_gate else run_check(grant, "Before going live")
+def _check_waiting_grants(tenant: Tenant) -> list[CheckRun]:
+    waiting = list(tenant.grants.verifying())
+    standing = CheckRun.objects.standing().filter(grant__in=waiting)
+    proven = {each.grant_id for each in standing.all() if each.opens_gate}
+    check_grants([grant for grant in waiting if grant.pk not in proven], "Before going live")
+    return list(standing.order_by("grant"))
 
 
 def _open_grants(tenant: Tenant) -> None:
@@ -63,8 +67,7 @@ def _open_grants(tenant: Tenant) -> None:
 def go_live(job: Job) -> str:
     tenant = _tenant(job)
     # This step may be retried long after the check, and the pool may have changed meanwhile.
-    for grant in tenant.grants.verifying():
-        _evidence_for(grant)
+    _check_waiting_grants(tenant)
     _open_grants(tenant)
     return gateway.read_back([tenant])
 
@@ -73,6 +76,6 @@ STEPS = (
     Step("Write a salt to Vault", write_salt),
     Step("Push the config to the gateway", gateway.push),
     Step("Read it back from every replica", read_back),
-    Step("Check the cache against the canary tenant", check),
+    Step("Check isolation", check),
     Step("Go live", go_live),
 )

@@ -85,6 +85,6 @@ STEPS = (
     Step("Write the next salt to Vault", write),
     Step("Push the config to the gateway", gateway.push),
     _SERVE,
-    Step("Check the cache against the canary tenant", check),
+    Step("Check isolation", check),
     Step("Destroy the old salt", destroy_old),
 )

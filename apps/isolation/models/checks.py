@@ -1,45 +1,55 @@
-from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.catalog.models import Endpoint
+from apps.isolation.fingerprint import fingerprint
 from apps.isolation.models.runs import VERDICTS, PoolAcceptance, PoolRun
+from apps.isolation.models.schedule import Schedule
+from apps.isolation.results import Result, summarise
 from apps.tenants.models import Grant
-from tenancy_probe.cache import CacheReport
 from tenancy_probe.verdict import Verdict
 
 
-@dataclass(frozen=True)
-class EndpointReport:
-    url: str
-    engine_version: str
-    report: CacheReport
-
-
 class CheckRunQuerySet(models.QuerySet["CheckRun"]):
+    def standing(self) -> "CheckRunQuerySet":
+        """The latest of these for each grant that has not ended."""
+        later = self.filter(grant=OuterRef("grant"), pk__gt=OuterRef("pk"))
+        return self.filter(~Exists(later), grant__ended_at=None)
+
+    def conclusive(self) -> "CheckRunQuerySet":
+        return self.exclude(verdict=Verdict.INCONCLUSIVE, clears_fail=False)
+
+    def standing_fail(self, grant: Grant) -> "CheckRun | None":
+        """Of this grant, or of an earlier one for the same tenant, model and pool."""
+        place = self.filter(grant__tenant=grant.tenant_id, grant__pool=grant.pool_id, grant__model=grant.model_id)
+        last = place.conclusive().first()
+        return last if last and last.verdict == Verdict.FAIL else None
+
     def standing_leaks(self) -> dict[int, "CheckRun"]:
-        """By pool id, where the latest check that could see anything was a fail."""
-        conclusive = self.exclude(verdict=Verdict.INCONCLUSIVE).order_by().values("grant__pool")
-        latest = conclusive.annotate(latest=models.Max("pk")).values("latest")
-        failed = self.filter(pk__in=latest, verdict=Verdict.FAIL).select_related("grant__pool", "grant__tenant")
-        return {run.grant.pool_id: run for run in failed}
+        """By pool id, a fail that no pass has cleared. One tenant's pass does not clear another's fail."""
+        last_of_pool = self.conclusive().order_by().values("grant__pool").annotate(last=models.Max("pk")).values("last")
+        standing = Q(pk__in=last_of_pool) | Q(pk__in=self.conclusive().standing().values("pk"))
+        failed = self.filter(standing, verdict=Verdict.FAIL).select_related("grant__pool", "grant__tenant")
+        return {check.grant.pool_id: check for check in failed.order_by("grant__pool", "-pk").distinct("grant__pool")}
 
 
 class CheckRun(models.Model):
-    """One check of one grant, on every endpoint of its pool, with its raw samples."""
+    """What one run of a pool means for one grant."""
 
     grant = models.ForeignKey(Grant, models.PROTECT, related_name="checks")
     run = models.ForeignKey(PoolRun, models.PROTECT, null=True, related_name="checks")
     verdict = models.CharField(max_length=12, choices=VERDICTS)
     occasion = models.CharField(max_length=100)
     salt_version = models.PositiveIntegerField()
+    # The run's results that concern this grant and did not pass. They may name neighbours and engines.
     evidence = models.JSONField()
+    # Though inconclusive, it passed in each area where an earlier check had failed.
+    clears_fail = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=timezone.now)
     accepted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     acceptance_reason = models.TextField(blank=True)
@@ -63,16 +73,27 @@ class CheckRun(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("check", args=[self.grant.tenant.slug, self.pk])
 
+    @property
+    def results(self) -> list[Result]:
+        """All that concern this grant, passes included."""
+        found = self.run.results if self.run else []
+        return [result for result in found if result.concerns(self.grant.tenant.slug, self.grant.model.name)]
+
     @cached_property
-    def endpoints(self) -> list[EndpointReport]:
-        return msgspec.convert(self.evidence, list[EndpointReport])
+    def objections(self) -> list[Result]:
+        """Those that decided the verdict, one for each check."""
+        results = msgspec.convert(self.evidence, list[Result])
+        return [summary.lead for summary in summarise(each for each in results if each.verdict == self.verdict)]
+
+    @property
+    def only_doubt_is_caching(self) -> bool:
+        results = msgspec.convert(self.evidence, list[Result])
+        return bool(results) and all(result.caching_off for result in results)
 
     @property
     def is_stale(self) -> bool:
-        """The pool now has an endpoint, or an engine version, that this did not measure."""
-        measured = {(endpoint.url, endpoint.engine_version) for endpoint in self.endpoints}
-        present = Endpoint.objects.filter(pool=self.grant.pool_id)
-        return any((endpoint.url, endpoint.engine.version) not in measured for endpoint in present)
+        measured = PoolRun.objects.filter(pk=self.run_id or 0, fingerprint=fingerprint(self.grant.pool))
+        return not measured.filter(finished_at__gt=timezone.now() - Schedule.load().max_age).exists()
 
     @property
     def opens_gate(self) -> bool:
@@ -80,7 +101,11 @@ class CheckRun(models.Model):
 
     @property
     def explanation(self) -> str:
-        """Why it did not pass, and what to do."""
-        results = (result for endpoint in self.endpoints for result in endpoint.report.results)
-        first = next((result for result in results if result.verdict == self.verdict != Verdict.PASS), None)
-        return f"{first.reason} {first.remedy}".strip() if first else ""
+        """Why it did not pass, and what to do. For staff."""
+        return next((f"{first.reason} {first.remedy}".strip() for first in self.objections), "")
+
+    @property
+    def explanation_for_owner(self) -> str:
+        """With no reason in it, since a reason may name a neighbour."""
+        titles = "; ".join(result.title for result in self.objections)
+        return next((f"It did not pass {titles}. {first.remedy}".strip() for first in self.objections), "")

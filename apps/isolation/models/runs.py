@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
+from apps.isolation.measurements import Measurement
 from apps.isolation.results import Result
 from tenancy_probe.verdict import Verdict
 
@@ -68,6 +69,10 @@ class PoolRun(models.Model):
     @cached_property
     def results(self) -> list[Result]:
         return msgspec.convert(self.findings, list[Result])
+
+    @cached_property
+    def measured(self) -> list[Measurement]:
+        return msgspec.convert(self.measurements, list[Measurement])
 
     @property
     def seconds(self) -> float:

@@ -1,10 +1,20 @@
 from collections.abc import Iterator
 
+from django.urls import reverse
+
 from apps.accounts.models import User
 from apps.isolation.models import CheckRun
+from apps.isolation.standing import proofs
 from apps.operations.attention.items import Item
 
 
 def unproven(user: User) -> Iterator[Item]:
-    for run in CheckRun.objects.standing_leaks().values():
-        yield Item(f"Pool {run.grant.pool}: its latest check found a leak", run.get_absolute_url())
+    failed = CheckRun.objects.standing_leaks()
+    for proof in proofs():
+        pool, url = proof.pool, reverse("proof", args=[proof.pool.slug])
+        if pool.pk in failed:
+            yield Item(f"Pool {pool}: a check failed, and no pass has cleared it", failed[pool.pk].get_absolute_url())
+        elif proof.unproven:
+            yield Item(f"Pool {pool}: tenants are live on an inconclusive check", url)
+        elif proof.changed or proof.overdue:
+            yield Item(f"Pool {pool}: its proof is stale. {proof.why_stale}", url)

@@ -9,7 +9,7 @@ from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn
 from apps.common.views import Page
 from apps.gateways import delivery
 from apps.isolation.models import CheckRun
-from apps.isolation.services import why_not_acceptable
+from apps.isolation.services.accepting import why_not_acceptable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.operations.inventory import TenantFilter, inventory
@@ -109,7 +109,7 @@ class Isolation(OneTenant, Page):
             deadline=deadline,
             overdue=deadline and deadline < timezone.now(),
             versions=versions_of(tenant)[:20],
-            checks=checks.defer("evidence")[:20],
+            checks=checks[:20],
             job=jobs.filter(kind__in=[JobKind.ROTATE_SALT, JobKind.CHECK_TENANT]).first(),
             working=jobs.filter(state__in=UNFINISHED).exists(),
             groups=[sharer.group for sharer in tenant.sharing.filter(left_at=None).select_related("group")],

@@ -1,8 +1,9 @@
-from apps.isolation.services import record_check
-from apps.tenants.models import Grant
+from apps.catalog.models import Pool
+from tests.support.runs import make_run
 
 SEEN_BY = {}
 
 
 def make(people):
-    return {"check": record_check(Grant.objects.get(tenant__slug="alpha"), [], occasion="Test", salt_version=1).pk}
+    run = make_run(Pool.objects.get(slug="shared"))
+    return {"pool_run": run.pk, "check": run.checks.get(grant__tenant__slug="alpha").pk}

@@ -14,8 +14,10 @@ from apps.catalog.services.engines import set_endpoints
 from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey
 from apps.gateways.services.keys import create_key
-from apps.isolation import services as isolation
 from apps.isolation.models import CheckRun
+from apps.isolation.services.accepting import accept
+from apps.isolation.services.gate import open_if_checked
+from apps.isolation.services.requesting import request_check
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
@@ -81,23 +83,23 @@ def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
     with pytest.raises(ValidationError, match="only while it is live"):
         create_key(tenant.owners[0], tenant, name="early")
     with pytest.raises(ValidationError, match="Only an inconclusive check"):
-        isolation.accept(security, run, "We are in a hurry.")
+        accept(security, run, "We are in a hurry.")
     with pytest.raises(IntegrityError, match="only_inconclusive_is_accepted"):
         CheckRun.objects.update(accepted_by=security)
 
 
 def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platform, security, operator):
-    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prompt-tokens-details").url)
+    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prefix-caching").url)
     owner = make_user("both@example.com", Role.SECURITY)
     tenant = platform.provision(pool=blind, owner=owner)
     run = CheckRun.objects.get()
     assert (tenant.state, run.verdict) == ("verifying", "inconclusive")
-    assert "--enable-prompt-tokens-details" in job_of(tenant).error
+    assert "--enable-prefix-caching" in job_of(tenant).error
     for actor in (operator, owner):
         with pytest.raises(PermissionDenied):
-            isolation.accept(actor, run, "Fine by me.")
+            accept(actor, run, "Fine by me.")
 
-    isolation.accept(security, run, "Only public data goes there.")
+    accept(security, run, "Only public data goes there.")
     run_jobs()
 
     assert (state_of(tenant), job_of(tenant).state, CheckRun.objects.count()) == ("live", "done", 1)
@@ -108,19 +110,20 @@ def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, securi
     port = free_port()
     with simulated_engine("--ignore-salt", port=port) as engine:
         tenant = platform.provision(pool=platform.add_pool("leaky", engine.url))
-    platform.start_engine("--ignore-salt", "--no-enable-prompt-tokens-details", port=port)
+    platform.start_engine("--ignore-salt", "--no-enable-prefix-caching", port=port)
     retry(security, job_of(tenant))
     run_jobs()
 
     with pytest.raises(ValidationError, match="only a pass can clear that"):
-        isolation.accept(security, CheckRun.objects.get(verdict="inconclusive"), "It looks fine now.")
+        accept(security, CheckRun.objects.get(verdict="inconclusive"), "It looks fine now.")
 
 
 def test_one_leaking_endpoint_fails_the_whole_pool(platform):
     pool = platform.add_pool("mixed", platform.start_engine().url, platform.start_engine("--ignore-salt").url)
 
     assert platform.provision(pool=pool).state == "verifying"
-    assert [each.report.verdict for each in CheckRun.objects.get().endpoints] == ["pass", "fail"]
+    failed = {result.endpoint for result in CheckRun.objects.get().results if result.verdict == "fail"}
+    assert failed == {pool.endpoints.last().url}
 
 
 def test_a_live_tenant_stays_on_its_pool_while_the_new_one_fails_its_check(platform):
@@ -150,9 +153,9 @@ def test_a_pass_does_not_count_for_an_engine_that_it_did_not_measure(platform, o
     run_jobs()
     set_endpoints(operator, platform.pool, urls=[platform.start_engine("--ignore-salt").url])
     ServedModel.objects.update(cleared_for=data_class("internal"))
-    assert "engines have changed" in isolation.open_if_checked(tenant.grants.get())
+    assert "the pool has changed" in open_if_checked(tenant.grants.get())
 
-    isolation.request_check(operator, tenant)
+    request_check(operator, tenant)
     run_jobs()
 
     assert (state_of(tenant), [run.verdict for run in CheckRun.objects.all()]) == ("verifying", ["fail", "pass"])
@@ -171,16 +174,16 @@ def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_revi
     assert [grant.state for grant in tenant.grants.all()] == ["live", "verifying"]
     assert state_of(neighbour) == "suspended"
     requesting.submit(tenant.owners[0], change := requesting.start_change(tenant.owners[0], tenant))
-    for url in ("/", reverse("request-review", args=[change.pk])):
-        assert "found a leak" in client_for(security).get(url).text
+    assert "a check failed" in client_for(security).get("/").text
+    assert "Its latest check" in client_for(security).get(reverse("request-review", args=[change.pk])).text
 
 
 def test_whoever_asked_for_a_grant_cannot_accept_its_check(platform, security):
-    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prompt-tokens-details").url)
+    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prefix-caching").url)
     platform.provision(pool=blind).grants.update(requester=security)
 
     with pytest.raises(PermissionDenied, match="asked for this grant"):
-        isolation.accept(security, CheckRun.objects.get(), "Fine by me.")
+        accept(security, CheckRun.objects.get(), "Fine by me.")
 
 
 def test_one_engine_cannot_be_two_pools_under_two_names(platform):
@@ -212,7 +215,7 @@ def test_an_unreachable_engine_shows_its_cause_and_the_job_resumes(platform, cli
     tenant = platform.provision(pool=pool)
 
     assert (job_of(tenant).state, CheckRun.objects.count()) == ("retrying", 0)
-    assert f"cannot reach the engine at {engine.url}" in client_for(operator).get(tenant.get_absolute_url()).text
+    assert f"Cannot use the engine at {engine.url}" in client_for(operator).get(tenant.get_absolute_url()).text
     for name in ("tenant", "tenant-isolation"):
         assert f":{port}" not in client_for(tenant.owners[0]).get(reverse(name, args=[tenant.slug])).text
 

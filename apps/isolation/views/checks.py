@@ -7,14 +7,15 @@ from django.shortcuts import get_object_or_404
 from apps.common.forms import ReasonForm
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, FormPage, Page
-from apps.isolation import services
+from apps.isolation.services import accepting, requesting
+from apps.isolation.results import summarise
 from apps.isolation.models import CheckRun
 from apps.tenants.views.base import OneTenant
 
 
 class OneCheck(OneTenant):
     @cached_property
-    def run(self) -> CheckRun:
+    def check(self) -> CheckRun:
         return get_object_or_404(CheckRun, grant__tenant=self.tenant, pk=self.kwargs["pk"])
 
     @property
@@ -30,10 +31,13 @@ class CheckDetail(OneCheck, Page):
 
     @property
     def title(self) -> str:
-        return str(self.run)
+        return str(self.check)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(run=self.run, acceptable=not services.why_not_acceptable(self.run))
+        check = self.check
+        return super().get_context_data(
+            check=check, summaries=summarise(check.results), acceptable=not accepting.why_not_acceptable(check)
+        )
 
 
 class AcceptCheck(OneCheck, FormPage):
@@ -44,10 +48,10 @@ class AcceptCheck(OneCheck, FormPage):
 
     @property
     def intro(self) -> str:
-        return f"{self.run.grant} goes live on your word, without proof of isolation. {self.run.explanation}"
+        return f"{self.check.grant} goes live on your word, without proof of isolation. {self.check.explanation}"
 
     def perform(self, form: ReasonForm) -> HttpResponse:
-        services.accept(self.user, self.run, form.cleaned_data["reason"])
+        accepting.accept(self.user, self.check, form.cleaned_data["reason"])
         return self.done("Your acceptance is recorded.", self.tenant)
 
 
@@ -55,7 +59,7 @@ class RequestCheck(OneTenant, Button):
     permission = Permission.RETRY_JOBS
 
     def perform(self) -> str:
-        services.request_check(self.user, self.tenant)
+        requesting.request_check(self.user, self.tenant)
         return "The check has been started."
 
     def next_page(self) -> str:

@@ -7,7 +7,8 @@ from rest_framework.response import Response
 
 from apps.common.api import ReasonSerializer
 from apps.common.permissions import Permission, require
-from apps.isolation import services
+from apps.isolation.api.serializers import ResultSerializer
+from apps.isolation.services import accepting, requesting
 from apps.isolation.models import CheckRun
 from apps.jobs.api import JobSerializer
 from apps.tenants.api.base import TenantEndpoint
@@ -27,12 +28,14 @@ class CheckSerializer(serializers.ModelSerializer):
 
 
 class EvidenceSerializer(CheckSerializer):
+    results = ResultSerializer(many=True)
+
     class Meta(CheckSerializer.Meta):
-        fields = [*CheckSerializer.Meta.fields, "evidence"]
+        fields = [*CheckSerializer.Meta.fields, "run", "results"]
 
 
 class Checks(TenantEndpoint, viewsets.ReadOnlyModelViewSet):
-    """A tenant's members may list its verdicts. One check, with its raw samples, is for staff."""
+    """A tenant's members may list its verdicts. One check, with its reasons, is for staff."""
 
     queryset = CheckRun.objects.select_related("grant__model", "grant__pool", "accepted_by")
     serializer_class = CheckSerializer
@@ -47,12 +50,12 @@ class Checks(TenantEndpoint, viewsets.ReadOnlyModelViewSet):
 
     @extend_schema(request=None, responses={202: JobSerializer})
     def create(self, request: Request, slug: str) -> Response:
-        job = services.request_check(self.user, self.tenant)
+        job = requesting.request_check(self.user, self.tenant)
         return Response(JobSerializer(job).data, status.HTTP_202_ACCEPTED)
 
     @extend_schema(request=ReasonSerializer)
     @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
     def accept(self, request: Request, slug: str, pk: str) -> Response:
-        run = self.get_object()
-        services.accept(self.user, run, **self.parse(ReasonSerializer))
-        return Response(CheckSerializer(run).data)
+        check = self.get_object()
+        accepting.accept(self.user, check, **self.parse(ReasonSerializer))
+        return Response(CheckSerializer(check).data)

@@ -1,0 +1,1 @@
+"""Aims the probes at a pool, through the endpoint that its tenants use. Nothing here stores a verdict."""

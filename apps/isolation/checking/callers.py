@@ -1,0 +1,71 @@
+"""The callers of a cache check: a probe key in each party's own cache scope."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from django.views.decorators.debug import sensitive_variables
+
+from apps.gateways.services.probes import probe_keys
+from apps.isolation.checking.plan import Party, Plan
+from apps.salts.models import CANARY
+from apps.tenants.models import CacheMode
+from tenancy_gateway.routes import MESSAGES
+from tenancy_gateway.rules.headers import PINNED_ENDPOINT
+from tenancy_probe.caller import Answer, Caller
+
+CANARY_NAME = "the canary"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One row of the matrix. A tenant that keeps its keys or users apart has a second, which must miss the first's."""
+
+    party: Party
+    is_second: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.is_second:
+            return f"{self.party.name} (another {'key' if self.party.cache_mode == CacheMode.KEY else 'user'})"
+        return CANARY_NAME if self.party.name == CANARY else self.party.name
+
+    @property
+    def scope(self) -> str:
+        return self.name if self.is_second else self.party.scope
+
+    @property
+    def key_holder(self) -> "Seat":
+        """Two users of one key differ by nothing but the name that each request gives."""
+        return Seat(self.party) if self.party.cache_mode == CacheMode.END_USER else self
+
+
+@dataclass(frozen=True)
+class _EndUser(Caller):
+    def send(self, route: str, model: str, prompt: str, fields: Mapping[str, object]) -> Answer:
+        user = {"metadata": {"user_id": self.name}} if route == MESSAGES else {"user": self.name}
+        return super().send(route, model, prompt, {**user, **fields})
+
+
+def seats_of(parties: Sequence[Party], judged: Sequence[Party]) -> list[Seat]:
+    seconds = [Seat(party, is_second=True) for party in judged if party.cache_mode != CacheMode.TENANT]
+    return [*map(Seat, parties), *seconds]
+
+
+@contextmanager
+@sensitive_variables()
+def callers_for(plan: Plan, model: str, lifetime: timedelta) -> Iterator[dict[Seat, Caller]]:
+    seats = seats_of(list(plan.parties.values()), plan.judged(model))
+    holders = list(dict.fromkeys(seat.key_holder for seat in seats))
+    with probe_keys([seat.party.name for seat in holders], plan.pool, model, lifetime=lifetime) as secrets:
+        keys = dict(zip(holders, secrets, strict=True))
+        yield {seat: _kind_of(seat)(seat.name, plan.url, keys[seat.key_holder]) for seat in seats}
+
+
+def pinned(callers: Mapping[Seat, Caller], replica: int) -> dict[Seat, Caller]:
+    return {seat: replace(caller, headers={PINNED_ENDPOINT: str(replica)}) for seat, caller in callers.items()}
+
+
+def _kind_of(seat: Seat) -> type[Caller]:
+    return _EndUser if seat.party.cache_mode == CacheMode.END_USER else Caller

@@ -1,0 +1,94 @@
+"""What a run's verdict depends on. When any part changes, the verdict is about a system that no longer exists.
+
+A new tenant or a rotated salt changes none of it: each has a run of its own, and must not set off one for all.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from django.template.loader import get_template
+
+from apps.catalog.models import Endpoint, Pool
+from apps.salts.models import SaltState
+from apps.salts.store import SALT_BYTES
+from apps.tenants.models import Grant, Sharer
+from tenancy_gateway import routes
+
+Fingerprint = dict[str, str]
+PARTS = ("engine", "proxy config", "gateway policy", "salt scheme")
+
+
+def fingerprint(pool: Pool) -> Fingerprint:
+    """From the database as it is now, whenever `pool` was loaded."""
+    return fingerprints(Pool.objects.filter(pk=pool.pk).select_related("gateway").prefetch_related("endpoints"))[pool.pk]
+
+
+def fingerprints(pools: Iterable[Pool]) -> dict[int, Fingerprint]:
+    """By pool id. Load the pools with their gateways and endpoints."""
+    sharing: dict[int, set[tuple[int, int]]] = defaultdict(set)
+    sharers = Sharer.objects.active().filter(
+        group__scope__versions__state=SaltState.IN_USE, tenant__grants__in=Grant.objects.current()
+    )
+    for pool, group, tenant in sharers.values_list("tenant__grants__pool", "group", "tenant"):
+        sharing[pool].add((group, tenant))
+    return {
+        pool.pk: dict(zip(PARTS, [_engine(pool), _proxy(pool), _policy(pool), _salts(sharing[pool.pk])], strict=True))
+        for pool in pools
+    }
+
+
+def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
+    return [part for part in PARTS if before.get(part) != now.get(part)]
+
+
+def _engine(pool: Pool) -> str:
+    endpoints = list(pool.endpoints.all())
+    versions = " and ".join(sorted({endpoint.engine.version for endpoint in endpoints}))
+    count = f"{len(endpoints)} replica{'' if len(endpoints) == 1 else 's'}"
+    return f"vLLM {versions}, {count}, {_digest(*map(_settings, endpoints))}"
+
+
+def _settings(endpoint: Endpoint) -> tuple[object, ...]:
+    facts = endpoint.engine
+    models = sorted(model.name for model in facts.models)
+    return endpoint.url, facts.version, facts.block_size, facts.prefix_caching, models, sorted(facts.routes)
+
+
+def _proxy(pool: Pool) -> str:
+    if gateway := pool.gateway:
+        config = _digest(_allowlist(), routes.ALLOWED, gateway.url, gateway.internal_url, gateway.proxies)
+        return f"Allowlist of {gateway.name}, {config}"
+    return f"Built-in allowlist, {_digest(_source('tenancy_admin', 'stack/nginx.conf.template'), routes.ALLOWED)}"
+
+
+def _policy(pool: Pool) -> str:
+    rules = [_source("tenancy_gateway", "rules/*.py", "routes.py", "access.py"), pool.shared, sorted(pool.extra_fields)]
+    if gateway := pool.gateway:
+        rules += [_source("tenancy_gateway", "litellm/*.py"), gateway.observe_only, gateway.unadopted]
+    return f"{'LiteLLM plug-in' if gateway else 'Built-in gateway'}, {_digest(*rules)}"
+
+
+def _salts(sharing: set[tuple[int, int]]) -> str:
+    groups = len({group for group, _ in sharing})
+    scheme = _digest(_source("tenancy_gateway", "salting.py"), sorted(sharing))
+    return f"{SALT_BYTES * 8} bits a scope, {groups} sharing group{'' if groups == 1 else 's'}, {scheme}"
+
+
+@cache
+def _allowlist() -> bytes:
+    return Path(get_template("gateways/allowlist.nginx.conf").origin.name).read_bytes()  # type: ignore[attr-defined]
+
+
+@cache
+def _source(package: str, *patterns: str) -> str:
+    """The rules are code, so a release that changes them must count as a change."""
+    folder = Path(str(files(package)))
+    return _digest(*(path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))))
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""What pages and the API make of a stored run."""

@@ -1,0 +1,1 @@
+"""No grant goes live unchecked: `gate.open_if_checked` keeps that promise."""

@@ -1,0 +1,40 @@
+"""Counts for a route that reports none, on an engine that also serves completions: both write to one cache."""
+
+import secrets
+from functools import partial
+
+from tenancy_probe.caller import Caller
+from tenancy_probe.doubts import inconclusive
+from tenancy_probe.prompts import fresh_prompt
+from tenancy_probe.routes import COMPLETIONS
+from tenancy_probe.samples import Arm, Recorder, Step
+from tenancy_probe.verdict import CheckResult, Doubt, Verdict
+
+NAME = "Routes with no counts"
+REQUESTS = 2
+
+
+def check_crossing(recorder: Recorder, tenant: Caller, engine: Caller, route: str, words: int) -> CheckResult | None:
+    """The tenant sends a prompt on `route` with a salt of its choosing, and must find it by its own completion.
+
+    None where the two routes turn out not to meet in the cache, which leaves timing to decide.
+    """
+    prompt, decoy = fresh_prompt(words), {"cache_salt": f"decoy-{secrets.token_hex(8)}"}
+    send = partial(recorder.send, prompt=prompt, trial=1, route=COMPLETIONS, arm=Arm.DECOY_SALT)
+    where = f"for {tenant.name} on {route}"
+
+    first = send(tenant, route=route, step=Step.COLD, fields=decoy)
+    own = send(tenant, step=Step.REPEAT)
+    if refusal := first.refusal or own.refusal:
+        return inconclusive(NAME, {Doubt.REFUSED: f"{where}. The answer was {refusal}"})
+    if own.hit is None or own.wholly_cached:
+        return inconclusive(NAME, {Doubt.NO_COUNTS if own.hit is None else Doubt.ALL_CACHED: where})
+    if own.hit:
+        return CheckResult(NAME, Verdict.PASS, f"A prompt sent on {route} was cached under the tenant's own salt.")
+
+    for salt, arm, fields in ("no salt", Arm.LOST_SALT, {}), ("the client's salt", Arm.DECOY_SALT, decoy):
+        if send(engine, arm=arm, step=Step.TRY, fields=fields).hit:
+            reason = f"A prompt that {tenant.name} sent on {route} was cached under {salt}."
+            remedy = "Check that the gateway sets the salt on this route, and that this vLLM release honours it there."
+            return CheckResult(NAME, Verdict.FAIL, reason, remedy)
+    return None if send(tenant, step=Step.REPEAT).hit else inconclusive(NAME, {Doubt.CACHING_OFF: where})
