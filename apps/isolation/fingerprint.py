@@ -24,7 +24,9 @@ PARTS = ("engine", "proxy config", "gateway policy", "salt scheme")
 
 def fingerprint(pool: Pool) -> Fingerprint:
     """From the database as it is now, whenever `pool` was loaded."""
-    return fingerprints(Pool.objects.filter(pk=pool.pk).select_related("gateway").prefetch_related("endpoints"))[pool.pk]
+    return fingerprints(Pool.objects.filter(pk=pool.pk).select_related("gateway").prefetch_related("endpoints"))[
+        pool.pk
+    ]
 
 
 def fingerprints(pools: Iterable[Pool]) -> dict[int, Fingerprint]:

@@ -4,20 +4,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('gateways', '0001_initial'),
+        ("gateways", "0001_initial"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='probekey',
-            name='requests_per_minute',
+            model_name="probekey",
+            name="requests_per_minute",
             field=models.PositiveIntegerField(null=True),
         ),
         migrations.AddField(
-            model_name='probekey',
-            name='revoked',
+            model_name="probekey",
+            name="revoked",
             field=models.BooleanField(default=False),
         ),
     ]

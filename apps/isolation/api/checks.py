@@ -8,8 +8,8 @@ from rest_framework.response import Response
 from apps.common.api import ReasonSerializer
 from apps.common.permissions import Permission, require
 from apps.isolation.api.serializers import ResultSerializer
-from apps.isolation.services import accepting, requesting
 from apps.isolation.models import CheckRun
+from apps.isolation.services import accepting, requesting
 from apps.jobs.api import JobSerializer
 from apps.tenants.api.base import TenantEndpoint
 

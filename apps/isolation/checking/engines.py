@@ -49,7 +49,9 @@ def check_salt_versions(plan: Plan) -> list[Result]:
 def _version_in_vault(salt: SaltVersion) -> int:
     with vault() as kv:
         try:
-            return kv.read_secret_metadata(salt_path(str(salt.scope_id)), settings.VAULT_MOUNT)["data"]["current_version"]
+            return kv.read_secret_metadata(salt_path(str(salt.scope_id)), settings.VAULT_MOUNT)["data"][
+                "current_version"
+            ]
         except InvalidPath:
             return 0
 

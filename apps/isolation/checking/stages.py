@@ -16,9 +16,9 @@ from tenancy_probe.doubts import CONTROLS, no_room
 from tenancy_probe.matrix import APART
 from tenancy_probe.pairs import check_pairs, planned_pair_requests
 from tenancy_probe.prompts import prompt_words
-from tenancy_probe.routes import COUNTED_ROUTES
+from tenancy_probe.routes import COMPLETIONS, COUNTED_ROUTES
 from tenancy_probe.samples import Arm, Recorder, Sample
-from tenancy_probe.verdict import CheckResult, Doubt, Verdict
+from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 
 # Where there never are counts, a cache that is off shows as times that do not differ.
 _SIGNS_WITHOUT_COUNTS = {Doubt.CACHING_OFF, Doubt.NO_COUNTS, Doubt.TIMING_NO_GAP}
@@ -138,6 +138,9 @@ class Crossing:
             return bench.found(no_room(bench.sizes["max_model_len"]), route)
         result = crossing.check_crossing(recorder, bench.callers[seat], bench.engine, route, words)
         bench.keep(route, recorder.samples)
+        if result is None and overall(bench.results) is Verdict.FAIL:
+            reason = f"{route} is checked through {COMPLETIONS}, or by many timed requests, which a failed run spares."
+            result = CheckResult(crossing.NAME, Verdict.INCONCLUSIVE, reason, "Mend the failure, and check again.")
         return bench.found(result, route, [seat]) if result else replace(self.timed, arms=tuple(Arm)).run(bench)
 
 

@@ -35,7 +35,8 @@ class CheckRunQuerySet(models.QuerySet["CheckRun"]):
         last_of_pool = self.conclusive().order_by().values("grant__pool").annotate(last=models.Max("pk")).values("last")
         standing = Q(pk__in=last_of_pool) | Q(pk__in=self.conclusive().standing().values("pk"))
         failed = self.filter(standing, verdict=Verdict.FAIL).select_related("grant__pool", "grant__tenant")
-        return {check.grant.pool_id: check for check in failed.order_by("grant__pool", "-pk").distinct("grant__pool")}
+        latest = failed.order_by("grant__pool_id", "-pk").distinct("grant__pool_id")
+        return {check.grant.pool_id: check for check in latest}
 
 
 class CheckRun(models.Model):

@@ -54,7 +54,7 @@ def distributions(measurements: Iterable[Measurement]) -> list[Distribution]:
 
 
 def _is_crossing(measurement: Measurement) -> bool:
-    return measurement.samples[0].route != measurement.samples[-1].route
+    return any(sample.route != measurement.route for sample in measurement.samples[:2])
 
 
 def _arm_of(sample: Sample) -> str:

@@ -7,9 +7,9 @@ from django.shortcuts import get_object_or_404
 from apps.common.forms import ReasonForm
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, FormPage, Page
-from apps.isolation.services import accepting, requesting
-from apps.isolation.results import summarise
 from apps.isolation.models import CheckRun
+from apps.isolation.results import summarise
+from apps.isolation.services import accepting, requesting
 from apps.tenants.views.base import OneTenant
 
 

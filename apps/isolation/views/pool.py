@@ -9,22 +9,20 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
-from apps.common.forms import ReasonForm, service_fields
+from apps.common.forms import ReasonForm
 from apps.common.lists import BadgeColumn, ListPage, NumberColumn, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage, Titled
 from apps.isolation.checking.duration import estimates
+from apps.isolation.export import latest_run
 from apps.isolation.models import CheckRun, Depth, PoolRun, Schedule
 from apps.isolation.models.runs import VERDICTS
 from apps.isolation.services import accepting, requesting
-from apps.isolation.standing import Proof, proof_of, proofs
+from apps.isolation.standing import proof_of
+from apps.isolation.views.proofs import ProofList
 from apps.jobs.models import Job, JobState
 from tenancy_probe.verdict import Verdict
-
-from apps.isolation.export import latest_run
-from apps.isolation.views.proofs import ProofList
 
 MOST_GRANTS_SHOWN = 20
 

@@ -1,4 +1,3 @@
-from functools import cached_property
 from typing import Any
 
 import django_filters
@@ -6,24 +5,19 @@ import django_tables2 as tables
 from django import forms
 from django.db.models import QuerySet
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
-from apps.common.forms import ReasonForm, service_fields
-from apps.common.lists import BadgeColumn, ListPage, NumberColumn, Search
+from apps.common.forms import service_fields
+from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
-from apps.common.views import Crumb, FormPage, Titled
-from apps.isolation.checking.duration import estimates
-from apps.isolation.models import CheckRun, Depth, PoolRun, Schedule
-from apps.isolation.models.runs import VERDICTS
-from apps.isolation.services import accepting, requesting
-from apps.isolation.standing import Proof, proof_of, proofs
-from apps.jobs.models import Job, JobState
-from tenancy_probe.verdict import Verdict
-
 from apps.common.templatetags.ui import badge
+from apps.common.views import Crumb, FormPage
+from apps.isolation.models import Schedule
+from apps.isolation.services import requesting
+from apps.isolation.standing import Proof, proofs
+
 
 class ProofTable(tables.Table):
     pool = tables.Column(order_by="pool__name", linkify=lambda record: reverse("proof", args=[record.pool.slug]))
@@ -93,5 +87,3 @@ class EditSchedule(FormPage):
     def perform(self, form: ScheduleForm) -> HttpResponse:
         requesting.set_schedule(self.user, **form.cleaned_data)
         return self.done("The schedule is saved.", "proofs")
-
-

@@ -75,7 +75,9 @@ class Command(BaseCommand):
 
 def _line(run: PoolRun, summary: Summary) -> CheckResult:
     lead = summary.lead
-    return CheckResult(f"{run.pool.slug}: {lead.title}", lead.verdict, f"{lead.reason} {summary.extent}".strip(), lead.remedy)
+    return CheckResult(
+        f"{run.pool.slug}: {lead.title}", lead.verdict, f"{lead.reason} {summary.extent}".strip(), lead.remedy
+    )
 
 
 def _about(run: PoolRun, grants: list[Grant] | None) -> list[Result]:

@@ -1,0 +1,162 @@
+"""Each fault is planted beside the real gateway, and the run must find it and blame the right tenants."""
+
+import pytest
+
+from apps.gateways import wanted
+from apps.isolation.models import CheckRun, PoolRun
+from apps.isolation.reading.grid import grid_of
+from apps.jobs.models import Job
+from apps.salts import store
+from tenancy_gateway import routes
+from tenancy_gateway.snapshot import Derivation
+from tests.apps.isolation.reading import having, state_of, verdicts
+from tests.support.factories import run_jobs
+from tests.support.taps import drop_salt
+
+LOST, PAIRS = "Cache: no tenant's salt is lost", "Cache: every pair of tenants"
+
+
+def test_a_salt_dropped_everywhere_alerts_security_and_suspends_the_classes_that_say_so(site, security):
+    alpha, beta = site.add("alpha"), site.add("beta", sensitivity="confidential")
+    site.tap.meddle = drop_salt
+
+    run = site.run()
+
+    assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
+    assert having(run, "fail") >= {LOST, PAIRS}
+    assert (state_of(alpha), state_of(beta)) == ("live", "suspended")
+    assert security.notifications.filter(subject="Shared failed its isolation check").count() == 1
+
+
+def test_a_salt_dropped_on_any_one_route_is_found_on_that_route(site):
+    site.add("alpha")
+
+    for route in routes.SALTED_FROM:
+        site.tap.meddle = lambda path, body, route=route: path == route and drop_salt(path, body)
+        assert having(site.run(), "fail", "route") == {route}
+
+
+def test_a_salt_dropped_for_one_tenant_fails_that_tenant_alone(site):
+    alpha, beta = (site.add(slug, sensitivity="confidential") for slug in ("alpha", "beta"))
+    salt = site.platform.salt(beta.own_scope)
+    site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and drop_salt(path, body)
+
+    run = site.run()
+
+    assert verdicts(run) == {"alpha": "pass", "beta": "fail"}
+    assert (state_of(alpha), state_of(beta)) == ("live", "suspended")
+    assert CheckRun.objects.standing_leaks()[site.pool.pk].grant.tenant == beta
+
+
+def test_a_salt_dropped_on_the_way_to_one_replica_is_found_on_that_replica(site):
+    sound = site.platform.start_engine()
+    site.pool.endpoints.create(url=sound.url, facts=site.pool.endpoints.get().facts)
+    site.add("alpha")
+    site.tap.meddle = drop_salt
+
+    run = site.run()
+
+    assert having(run, "fail", "endpoint") == {site.tap.url}
+    assert {result.verdict for result in run.results if result.endpoint == sound.url} == {"pass"}
+
+
+def test_one_salt_for_two_tenants_keeps_the_newcomer_off_and_names_no_neighbour_to_it(site, client_for, api_for):
+    rival, _ = site.add("rival"), site.add("bystander")
+    Job.objects.all().delete()
+    new = site.add("new", live=False)
+    theirs, ours = site.platform.salt(rival.own_scope), site.platform.salt(new.own_scope)
+    site.tap.meddle = lambda path, body: body.get("cache_salt") == ours and body.update(cache_salt=theirs)
+
+    run_jobs()
+
+    whole, gate = PoolRun.objects.all()
+    assert (state_of(new), verdicts(gate)) == ("verifying", {"new": "fail", "rival": "fail"})
+    assert verdicts(whole) == {"new": "fail", "rival": "fail", "bystander": "pass"}
+    rows = {row.name: row.relations for row in grid_of(whole.measured).rows}
+    assert rows["new"] == ["apart", None, "leak", "apart"]
+    owner = new.owners[0]
+    seen = [client_for(owner).get(url).text for url in ("/", "/tenants/new/", "/tenants/new/isolation/")]
+    seen += [api_for(owner).get(url).text for url in ("/api/v1/tenants/new/", "/api/v1/tenants/new/checks/")]
+    assert PAIRS in seen[2]
+    assert not any("rival" in text.lower() for text in seen)
+
+
+def test_a_clients_salt_that_is_honoured_fails_every_tenant(site):
+    site.add("alpha"), site.add("beta")
+    front, sent = site.tap_the_front(), {}
+
+    def remember(path, body):
+        sent.update({name: body[name] for name in body.keys() & {"cache_salt"}})
+
+    def put_back(path, body):
+        body.update(sent)
+        sent.clear()
+
+    front.meddle, site.tap.meddle = remember, put_back
+
+    run = site.run()
+
+    assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
+    assert having(run, "fail") == {"Cache: a salt sent by the client", "Cache: routes with no counts"}
+
+
+@pytest.mark.parametrize(
+    ("flag", "doubt"), [("--no-enable-prompt-tokens-details", "no_counts"), ("--report-all-cached", "all_cached")]
+)
+def test_counts_that_could_not_show_a_leak_are_no_pass(site, flag, doubt):
+    pool = site.platform.add_pool("blind", site.platform.start_engine(flag).url)
+    site.add("alpha", pool=pool)
+
+    run = site.run(pool)
+
+    assert verdicts(run) == {"alpha": "inconclusive"}
+    assert any(doubt in doubts for doubts in having(run, "inconclusive", "doubts"))
+    assert having(run, "inconclusive", "caching_off") == {False}
+
+
+def test_exposed_routes_fail_and_are_never_sent_what_could_stop_the_engine(site):
+    site.add("alpha")
+    front = site.tap_the_front()
+    front.detours = dict.fromkeys(["/metrics", "/pause", "/invocations"], site.tap.url)
+
+    (reason,) = having(site.run(), "fail", "reason")
+
+    assert "GET /metrics (HTTP 200)" in reason
+    # The engine's own 404 is no denial.
+    assert "GET /pause (HTTP 404)" in reason
+    assert ("POST", "/pause") not in front.seen
+
+
+def test_a_route_that_goes_round_the_gateway_fails_each_access_check(site):
+    site.add("alpha")
+    site.tap_the_front().detours = {routes.COMPLETIONS: site.tap.url}
+
+    run = site.run()
+
+    assert having(run, "fail") >= {"Access: limits", "Access: no key", "Access: a revoked key"}
+    assert "Access: models" in having(run, "inconclusive")
+
+
+def test_keys_and_end_users_that_should_be_apart_are_measured_apart(site, monkeypatch):
+    site.add("by-key", cache_mode="key"), site.add("by-user", cache_mode="end_user"), site.add("plain")
+    assert set(verdicts(site.run()).values()) == {"pass"}
+
+    monkeypatch.setattr(wanted, "_DERIVATIONS", dict.fromkeys(wanted._DERIVATIONS, Derivation.NONE))
+
+    assert verdicts(site.run()) == {"by-key": "fail", "by-user": "fail", "plain": "pass"}
+
+
+def test_a_salt_written_to_vault_behind_our_back_fails_its_tenant(site):
+    alpha, _ = site.add("alpha"), site.add("beta")
+    store.write(alpha.own_scope.pk, alpha.own_scope.pk)
+
+    run = site.run()
+
+    assert (verdicts(run), having(run, "fail")) == ({"alpha": "fail", "beta": "pass"}, {"Engine: salt version"})
+
+
+def test_an_engine_under_the_floor_fails_a_shared_pool(site):
+    site.add("alpha")
+    site.tap.detours = {"/version": site.platform.start_engine("--engine-version=0.29.0").url}
+
+    assert having(site.run(), "fail") == {"Engine: fit for a shared pool"}

@@ -1,0 +1,160 @@
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError, call_command
+from django.db import connections
+from django.utils import timezone
+
+from apps.accounts.roles import Role
+from apps.audit.models import Entry
+from apps.catalog.boundaries import Boundary
+from apps.catalog.models import Pool
+from apps.common.errors import Unavailable
+from apps.gateways import reconciler
+from apps.isolation import export
+from apps.isolation.checking.duration import estimates
+from apps.isolation.models import CheckRun, Depth, PoolRun
+from apps.isolation.services import accepting, running
+from apps.salts import services as salts
+from apps.tenants.services import sharing
+from tests.apps.isolation.reading import having, state_of
+from tests.stack.test_nginx import nginx_before
+from tests.support.factories import make_pool, make_user, run_jobs
+from tests.support.installation import eventually
+from tests.support.taps import drop_salt
+
+
+def verify(capsys, *arguments):
+    try:
+        call_command("verify", "--json", *arguments)
+    except SystemExit as stop:
+        return stop.code, json.loads(capsys.readouterr().out)
+    return 0, json.loads(capsys.readouterr().out)
+
+
+def test_verify_passes_a_sound_pool_at_the_cost_it_announced_and_stores_no_secret(site, capsys):
+    tenant = site.add("alpha", requests_per_minute=1)
+    key = site.platform.key(tenant)
+    salts.ensure_salt(salts.scope_for())
+    expected = estimates(site.pool)[0].requests
+
+    code, report = verify(capsys)
+
+    run = PoolRun.objects.get()
+    assert (code, report["verdict"], run.requests) == (0, "pass", expected)
+    assert {check["name"].split(": ")[1] for check in report["checks"]} == {"Cache", "Access", "Exposure", "Engine"}
+    # The check was throttled on every route, and the tenant's one request a minute is still there.
+    assert site.platform.call(key).status_code == 200
+    (document,) = export.runs_between(run.started_at, timezone.now())
+    assert site.platform.salt(tenant.own_scope) not in json.dumps(document)
+    assert "sk-" not in json.dumps(document)
+
+
+def test_verify_gives_one_tenants_verdict_and_its_exit_code(site, capsys):
+    site.add("alpha")
+    salt = site.platform.salt(site.add("beta").own_scope)
+    site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and drop_salt(path, body)
+
+    assert [verify(capsys, "--tenant", slug)[0] for slug in ("alpha", "beta")] == [0, 1]
+
+
+def test_verify_does_not_pass_for_having_nothing_to_check(db, capsys):
+    assert verify(capsys)[0] == 3
+    with pytest.raises(CommandError, match="No tenant has the short name") as raised:
+        verify(capsys, "--tenant", "nobody")
+    assert raised.value.returncode == 2
+
+
+def test_a_sharing_group_must_share_and_nobody_else_may(site, security):
+    alpha, beta, _ = (site.add(slug, sensitivity="public") for slug in ("alpha", "beta", "gamma"))
+    group = sharing.propose(alpha.owners[0], name="Pair", purpose="One prompt.", tenants=["alpha", "beta"])
+    sharing.consent(beta.owners[0], group, beta)
+    sharing.approve(security, group)
+    salts.ensure_salt(salts.scope_for(group=group))
+
+    run = site.run()
+
+    assert run.verdict == "pass"
+    assert "Cache: sharing groups" in having(run, "pass")
+
+
+def test_a_dedicated_pool_is_throttled_on_its_audio_routes_too(site):
+    Pool.objects.update(boundary=Boundary.OWN_GPU)
+    site.pool.refresh_from_db()
+    site.add("alpha")
+
+    run = site.run()
+
+    assert run.verdict == "pass"
+    assert "With a key over its limit, every request was refused, on 9 routes." in having(run, "pass", "reason")
+
+
+def test_our_nginx_denies_the_engines_routes_and_still_does_after_a_reload(site, tmp_path, settings):
+    site.add("alpha")
+    with nginx_before([site.platform.gateway.url.removeprefix("http://")], tmp_path) as nginx:
+        settings.INTERNAL_GATEWAY_URL = f"http://{nginx.layout.internal_listen}/v1"
+        master = psutil.Process(int((tmp_path / "nginx/nginx.pid").read_text()))
+        before, workers = site.run(), set(master.children())
+        master.send_signal(signal.SIGHUP)
+        eventually(lambda: (now := set(master.children())) and now.isdisjoint(workers))
+        after = site.run()
+
+    assert (before.verdict, after.verdict) == ("pass", "pass")
+    assert "Exposure: routes that we do not allow" in having(after, "pass")
+
+
+def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(site, security, client_for):
+    platform = site.platform
+    pool = platform.add_pool("cold", platform.start_engine("--no-enable-prefix-caching").url)
+    waiting = platform.provision(pool=pool)
+    assert "Prefix caching is probably off" in CheckRun.objects.get().explanation
+    with pytest.raises(ValidationError, match="nothing to accept"):
+        accepting.accept_pool(security, site.pool, "It caches.")
+
+    client_for(security).post("/proof/pools/cold/accept/", {"reason": "Off on purpose."})
+    run_jobs()
+
+    assert (state_of(waiting), platform.provision("later", pool=pool).state) == ("live", "live")
+    assert Entry.objects.get(action="check.pool_accepted").details == {"reason": "Off on purpose."}
+    assert platform.provision("own", pool=pool, owner=security).state == "verifying"
+
+    front = site.tap_the_front()
+    front.detours = {"/metrics": pool.endpoints.get().url}
+    exposed = platform.provision("exposed", pool=pool)
+    assert exposed.state == "verifying"
+
+    # The cache check is as blind as before, but what had failed now passes.
+    front.mend()
+    site.run(pool)
+    assert (CheckRun.objects.standing_leaks(), exposed.grants.get().checks.first().opens_gate) == ({}, True)
+
+    accepting.withdraw_acceptance(make_user("other@example.com", Role.SECURITY), pool, "Caching goes on soon.")
+    assert not exposed.grants.get().checks.first().opens_gate
+
+
+def test_a_rotation_during_a_run_gives_no_verdict(site, security):
+    scope = site.add("alpha").own_scope
+    steps = iter(range(10_000))
+
+    def rotate_between_a_prompt_and_its_repeat():
+        if next(steps) == 7:
+            salt = salts.write_salt(salts.request_salt(security, scope, "Routine."))
+            reconciler.read_back(reconciler.push(), [salt])
+
+    with pytest.raises(Unavailable, match="changed during the check"):
+        running.run_checks(site.pool, "Test", Depth.GATE, progress=rotate_between_a_prompt_and_its_repeat)
+    assert not PoolRun.objects.exists()
+
+
+def test_a_second_run_sends_nothing_while_the_pool_has_one(db, monkeypatch):
+    pool = make_pool()
+    monkeypatch.setattr(running, "TURN_SECONDS", 0.01)
+    with ThreadPoolExecutor(1) as other_worker, running.turn_on(pool):
+        attempt = other_worker.submit(running.run_checks, pool, "Test", Depth.GATE)
+        other_worker.submit(connections.close_all)
+        with pytest.raises(running.PoolBusy):
+            attempt.result()
