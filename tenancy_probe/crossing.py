@@ -33,11 +33,11 @@ def check_crossing(recorder: Recorder, tenant: Caller, engine: Caller, route: st
         return CheckResult(NAME, Verdict.PASS, f"A prompt sent on {route} was cached under the tenant's own salt.")
 
     cached_at_all = send(tenant, step=Step.REPEAT).hit
-    # A fresh prompt, since the completion may be what lost its salt.
-    send = partial(send, prompt=fresh_prompt(words), trial=2)
-    send(tenant, route=route, step=Step.COLD, fields=decoy)
     for salt, arm, fields in ("no salt", Arm.LOST_SALT, {}), ("the client's salt", Arm.DECOY_SALT, decoy):
-        if send(engine, arm=arm, step=Step.TRY, fields=fields).hit:
+        # A fresh prompt each time, since an earlier completion may be what lost its salt.
+        send = partial(send, prompt=fresh_prompt(words), trial=2, arm=arm)
+        send(tenant, route=route, step=Step.COLD, fields=decoy)
+        if send(engine, step=Step.TRY, fields=fields).hit:
             reason = f"A prompt that {tenant.name} sent on {route} was cached under {salt}."
             remedy = "Check that the gateway sets the salt on this route, and that this vLLM release honours it there."
             return CheckResult(NAME, Verdict.FAIL, reason, remedy)
