@@ -107,7 +107,7 @@ class StartRunSerializer(serializers.Serializer):
 class RunEstimateSerializer(serializers.Serializer):
     depth = CharField()
     requests = IntegerField()
-    seconds = FloatField(source="duration.total_seconds")
+    seconds = FloatField()
 
 
 class PoolAcceptanceSerializer(serializers.ModelSerializer):

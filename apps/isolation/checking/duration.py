@@ -22,6 +22,10 @@ class Estimate:
     duration: timedelta
 
     @property
+    def seconds(self) -> int:
+        return round(self.duration.total_seconds())
+
+    @property
     def in_words(self) -> str:
         minutes = round(self.duration / timedelta(minutes=1))
         return f"about {minutes:,} minute{'' if minutes == 1 else 's'}" if minutes else "under a minute"

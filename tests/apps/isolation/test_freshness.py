@@ -11,6 +11,7 @@ from apps.isolation.services import renewing, requesting
 from apps.isolation.standing import proof_of
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.operations.attention.isolation import unproven
 from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs
 from tests.support.runs import make_run
 
@@ -50,14 +51,14 @@ def test_a_proof_goes_stale_by_the_parts_that_changed(pool, change, parts):
     assert proof_of(pool).changed == parts
 
 
-def test_a_change_starts_one_run_at_once_and_further_changes_wait_for_a_rest(pool, security, client_for):
+def test_a_change_starts_one_run_at_once_and_further_changes_wait_for_a_rest(pool, security):
     shut_the_window(security)
     make_run(pool)
     assert started() == []
 
     upgrade(pool)
     assert started() == started() == ["Its engine changed"]
-    assert "its proof is stale. Its engine changed." in client_for(security).get("/").text
+    assert [item.text for item in unproven(security)] == ["Pool Shared: its proof is stale. Its engine changed."]
 
     Job.objects.update(state="done", finished_at=timezone.now())
     upgrade(pool, "0.34.0")

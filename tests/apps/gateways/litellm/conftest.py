@@ -16,6 +16,7 @@ from apps.gateways.services.keys import apply_now, create_key
 from tenancy_gateway import routes
 from tenancy_gateway.litellm import bundle
 from tests.gateway.rig import local_session
+from tests.stack.test_nginx import nginx_before
 from tests.support.factories import data_class, make_tenant, run_jobs
 from tests.support.installation import eventually
 from tests.support.litellm import litellm_proxy
@@ -34,6 +35,9 @@ class Deployment:
         self.postgres = cleanup.enter_context(own_postgres(folder))
         self.redis = cleanup.enter_context(own_redis(folder))
         self.proxies = [cleanup.enter_context(self.start(name)) for name in ("first", "second")]
+        # Checks go through an allowlist, as tenants should.
+        nginx = cleanup.enter_context(nginx_before([self.proxies[0].url.removeprefix("http://")], folder))
+        self.allowlist_url = f"http://{nginx.layout.internal_listen}/v1"
 
     def start(self, name, *, plugin=True):
         """As someone would run it before they knew us, with the fragment added."""
@@ -73,6 +77,7 @@ class Edge:
             proxies=[proxy.url for proxy in self.proxies],
             master_key=MASTER_KEY,
             url=self.proxies[0].url,
+            internal_url=deployment.allowlist_url,
             unadopted="salt",
         )
         self.pool = register_pool(
