@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime
+from functools import cache
 
 from django.db import connection
 
@@ -15,12 +16,19 @@ from apps.usage.totals import ANSWERED, COUNTS
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
 
-ROLL_UPS: tuple[type[RollUp], ...] = (HourlyUsage, DailyUsage, HourlyFleetUsage, DailyFleetUsage)
+_MADE_FROM: dict[type[RollUp], type[RollUp]] = {
+    DailyUsage: HourlyUsage,
+    HourlyFleetUsage: HourlyUsage,
+    DailyFleetUsage: HourlyFleetUsage,
+}
+ROLL_UPS = (HourlyUsage, *_MADE_FROM)
 # Histograms grow by being appended to. One that passes this size has its repeated buckets added up.
 LOOSE_BYTES = 1600
 # An index entry has room for no more.
 CAUSE_LENGTH = 60
 
+# A temporary table has no statistics, so the planner would group by sorting, which is slower.
+_PLAN_WITH_HASHES = "SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
 # The rules of `Totals.add`. A model listing is in no count, but it is a use of its key.
 _CELLS = """
     SELECT
@@ -97,38 +105,56 @@ def _add(source: str, spans: list[tuple[datetime, datetime]]) -> None:
         "smallest": SMALLEST_MS,
         "log_growth": math.log(GROWTH),
     }
-    tables = [model._meta.db_table for model in ROLL_UPS]
-    upserts = ", ".join(f"{table}_added AS ({_upsert(model)})" for table, model in zip(tables, ROLL_UPS, strict=True))
+    with connection.cursor() as cursor:
+        cursor.execute(_PLAN_WITH_HASHES)
+        cursor.execute(_statement(source), values)
+        loose = cursor.fetchall()
+        cursor.execute("SET LOCAL enable_sort TO DEFAULT")
+    _compact(loose)
+
+
+@cache
+def _statement(source: str) -> str:
+    parts = [f"numbered AS ({_CELLS.format(source=source)})", f"{_table(HourlyUsage)}_new AS ({_NAMED_CELLS})"]
+    parts += [f"{_table(model)}_new AS ({_summed(model, finer)})" for model, finer in _MADE_FROM.items()]
+    parts += [f"{_table(model)}_added AS ({_upsert(model)})" for model in ROLL_UPS]
     # Reading each in turn is also what makes them run in this order, in every consumer.
     loose = " UNION ALL ".join(
-        f"SELECT '{table}', ctid, ttft FROM {table}_added WHERE length(ttft) > {LOOSE_BYTES}" for table in tables
+        f"SELECT '{table}', ctid, ttft FROM {table}_added WHERE length(ttft) > {LOOSE_BYTES}"
+        for table in map(_table, ROLL_UPS)
     )
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"WITH numbered AS ({_CELLS.format(source=source)}), cells AS ({_NAMED_CELLS}), {upserts} {loose}", values
-        )
-        _compact(cursor.fetchall())
+    return f"WITH {', '.join(parts)} {loose}"
+
+
+def _summed(model: type[RollUp], finer: type[RollUp]) -> str:
+    sums = ", ".join(f"sum({name})::bigint AS {name}" for name in COUNTS)
+    return f"""
+        SELECT {_key(model)}, {sums}, string_agg(ttft, '') AS ttft, max(last_at) AS last_at
+        FROM {_table(finer)}_new GROUP BY {_key(model)}
+    """
 
 
 def _upsert(model: type[RollUp]) -> str:
-    key = ", ".join(field.name for field in model._meta.pk_fields)
-    if model is HourlyUsage:
-        figures, grouping = [*COUNTS, "ttft", "last_at"], ""
-    else:
-        figures = [*(f"sum({name})" for name in COUNTS), "string_agg(ttft, '')", "max(last_at)"]
-        grouping = f"GROUP BY {key}"
-    *counts, ttft, last_at = figures
+    table, key = _table(model), _key(model)
     # In key order, so that two consumers lock the same rows in the same order.
     return f"""
-        INSERT INTO {model._meta.db_table} AS stored ({key}, {", ".join(COUNTS)}, ttft, last_at)
-        SELECT {key}, {", ".join(f"coalesce({count}, 0)" for count in counts)}, coalesce({ttft}, ''), {last_at}
-        FROM cells {grouping} ORDER BY {key}
+        INSERT INTO {table} AS stored ({key}, {", ".join(COUNTS)}, ttft, last_at)
+        SELECT {key}, {", ".join(f"coalesce({name}, 0)" for name in COUNTS)}, coalesce(ttft, ''), last_at
+        FROM {table}_new ORDER BY {key}
         ON CONFLICT ({key}) DO UPDATE SET
             {", ".join(f"{name} = stored.{name} + excluded.{name}" for name in COUNTS)},
             ttft = stored.ttft || excluded.ttft,
             last_at = greatest(stored.last_at, excluded.last_at)
         RETURNING ctid, ttft
     """
+
+
+def _table(model: type[RollUp]) -> str:
+    return model._meta.db_table
+
+
+def _key(model: type[RollUp]) -> str:
+    return ", ".join(field.name for field in model._meta.pk_fields)
 
 
 def _compact(loose: list[tuple[str, str, bytes]]) -> None:
