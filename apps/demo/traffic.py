@@ -24,7 +24,7 @@ _SIZE_SPREAD = 0.6
 _REFUSED_SHARE = 0.015
 _REFUSALS = (
     (429, Outcome.THROTTLED, "requests_limit_exceeded"),
-    (400, Outcome.BAD_REQUEST, "invalid_request"),
+    (400, Outcome.BAD_REQUEST, "invalid_value"),
 )
 
 

@@ -4,7 +4,7 @@ Hours are counted from the day's midnight, not from UTC's, so that none straddle
 even in a zone whose offset is not a whole hour. Moments are returned in UTC, where arithmetic is exact.
 """
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from django.utils import timezone
 
@@ -12,16 +12,16 @@ HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
 
-def day_of(moment: datetime) -> date:
-    return moment.astimezone(timezone.get_default_timezone()).date()
+def day_of(moment: datetime, zone: tzinfo | None = None) -> date:
+    return moment.astimezone(zone or timezone.get_default_timezone()).date()
 
 
 def today() -> date:
     return day_of(timezone.now())
 
 
-def midnight(day: date) -> datetime:
-    return datetime.combine(day, time.min, timezone.get_default_timezone()).astimezone(UTC)
+def midnight(day: date, zone: tzinfo | None = None) -> datetime:
+    return datetime.combine(day, time.min, zone or timezone.get_default_timezone()).astimezone(UTC)
 
 
 def floor_day(moment: datetime) -> datetime:

@@ -1,29 +1,65 @@
 """The figures behind a tenant's Usage tab."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
 from django.utils import timezone
 
-from apps.catalog.prices import PriceList
 from apps.tenants.models import Tenant
-from apps.usage import clock, queries
-from apps.usage.costs import TenantCost
-from apps.usage.periods import Period, Window
+from apps.usage import clock, queries, slowness
+from apps.usage.events import Event, events
+from apps.usage.histogram import Histogram
+from apps.usage.models import CacheUse, PromptBand
+from apps.usage.periods import Window
+from apps.usage.problems import Problem, problems
+from apps.usage.reading import Reader, Selection, Steps
+from apps.usage.spend import Spend
 from apps.usage.totals import Summary
 
-# For each step of a window. None where there was no call.
-Steps = list[Summary | None]
+Group = TypeVar("Group")
 
 
-class Dashboard:
-    def __init__(self, tenant: Tenant, period: Period) -> None:
-        self.tenant = tenant
-        self.period = period
+@dataclass(frozen=True)
+class Step:
+    start: datetime
+    usage: Summary
+
+
+@dataclass(frozen=True)
+class Finding:
+    stretch: slowness.SlowStretch
+    reasons: list[str]
+
+
+class Board:
+    """Usage over time, of one tenant or of all."""
+
+    def __init__(self, selection: Selection, window: Window) -> None:
+        self.selection = selection
+        self.window = window
+        self.reader = Reader(selection)
         self.now = timezone.now()
-        self.window = period.window(self.now)
-        # A budget is for a month, whatever the period.
-        self.month = self.window if period is Period.LAST_MONTH else Period.THIS_MONTH.window(self.now)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return self.reader.series(self.window)
+
+    @property
+    def series(self) -> list[Step]:
+        return [Step(start, usage) for start, usage in zip(self.window.steps, self.steps, strict=True) if usage]
+
+    @cached_property
+    def total(self) -> Summary:
+        return Summary.of(*filter(None, self.steps))
+
+
+class Dashboard(Board):
+    def __init__(self, tenant: Tenant, selection: Selection, window: Window) -> None:
+        super().__init__(selection, window)
+        self.tenant = tenant
         # Read before the figures, so that a call that lands in between is picked up by the next poll.
         self.calls_ever = queries.calls_ever(tenant.slug)
 
@@ -32,42 +68,65 @@ class Dashboard:
         """Changes with each call, and each hour as the window moves on."""
         return f"{self.calls_ever}-{clock.floor_hour(self.now):%Y%m%d%H}"
 
-    @cached_property
-    def steps(self) -> Steps:
-        return self._read(self.window)
-
-    @cached_property
-    def month_steps(self) -> Steps:
-        return self.steps if self.month == self.window else self._read(self.month)
-
-    @cached_property
-    def total(self) -> Summary:
-        return Summary.of(*filter(None, self.steps))
-
-    @cached_property
-    def month_total(self) -> Summary:
-        return Summary.of(*filter(None, self.month_steps))
-
-    @cached_property
-    def spend(self) -> TenantCost:
-        top_ups = self.tenant.top_ups.in_month(clock.day_of(self.month.start))
-        return TenantCost(self.tenant, self.month_total, top_ups.get(self.tenant.slug))
-
     @property
     def misses_objective(self) -> bool:
         objective, p95 = self.tenant.ttft_objective_ms, self.total.ttft.p95
         return objective is not None and p95 is not None and p95 > objective
 
     @cached_property
-    def _prices(self) -> PriceList:
-        return PriceList.load()
+    def spend(self) -> Spend:
+        """Of this month, or of the one in which an earlier period ended."""
+        if self.window.end > self.now:
+            return Spend(self.tenant, clock.day_of(self.now), self.now)
+        return Spend(self.tenant, self.window.last_day, self.now)
 
-    def _read(self, window: Window) -> Steps:
-        slug = self.tenant.slug
-        found: dict[datetime, Summary]
-        if window.hourly:
-            found = queries.by_hour(slug, window.start, window.end, self._prices)
-        else:
-            days = queries.by_day(slug, clock.day_of(window.start), clock.day_of(window.end), self._prices)
-            found = {clock.midnight(day): usage for day, usage in days.items()}
-        return [usage if (usage := found.get(step)) and usage.calls else None for step in window.steps]
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return problems(self.selection, self.window)
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for event in self._events if event.time >= self.window.start]
+
+    @cached_property
+    def by_size_and_cache(self) -> dict[tuple[PromptBand, CacheUse], Histogram]:
+        """TTFT where there is any, the smallest prompts first."""
+        cells = self.reader.details(self.window.start, self.window.end, "prompt_band", "cache")
+        timed = sorted(cell for cell, usage in cells.items() if usage.ttft.samples)
+        return {(PromptBand(band), CacheUse(cache)): cells[band, cache].ttft for band, cache in timed}
+
+    @property
+    def by_size(self) -> dict[PromptBand, Histogram]:
+        return _merged((band, times) for (band, _), times in self.by_size_and_cache.items())
+
+    @property
+    def by_cache(self) -> dict[CacheUse, Histogram]:
+        return _merged((cache, times) for (_, cache), times in self.by_size_and_cache.items())
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The latest slow stretch, and the one with the most slow calls."""
+        objective = self.tenant.ttft_objective_ms
+        stretches = slowness.slow_stretches(self.window, self.steps, objective)
+        end = min(self.window.end, clock.next_hour(clock.floor_hour(self.now)))
+        if not self.window.hourly and self.window.start < end:
+            # A slow morning can vanish in its day's figure, so the last week is looked at by the hour.
+            week = Window.between(max(self.window.start, end - slowness.USUAL), end, self.window.zone)
+            hours = slowness.slow_stretches(week, self.reader.series(week), objective)
+            stretches = [each for each in stretches if not hours or each.window.end <= week.start] + hours
+        if not stretches:
+            return []
+        latest, worst = stretches[-1], max(reversed(stretches), key=lambda each: each.slow_calls)
+        chosen = [latest] if worst is latest else [latest, worst]
+        return [Finding(each, slowness.reasons(each, self.reader, self._events)) for each in chosen]
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        return events(self.tenant, self.window.start - slowness.WARM_UP, self.window.end, self.selection.model)
+
+
+def _merged(parts: Iterable[tuple[Group, Histogram]]) -> dict[Group, Histogram]:
+    found: dict[Group, Histogram] = {}
+    for group, times in parts:
+        found.setdefault(group, Histogram()).merge(times)
+    return found

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, tzinfo
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -22,13 +22,13 @@ def month(text: str) -> date:
     return date(int(match[1]), int(match[2]), 1)
 
 
-def moment(text: str, *, end_of_day: bool = False) -> datetime:
-    """A date stands for its start or its end. A time with no offset is in the billing time zone."""
+def moment(text: str, *, end_of_day: bool = False, zone: tzinfo | None = None) -> datetime:
+    """A date stands for its start or its end. A time with no offset is in `zone`, by default the billing one."""
     parsed = _date_or_time(_LOST_PLUS.sub(r"\1+", text.strip()))
     _check_year(parsed.year)
     if not isinstance(parsed, datetime):
-        return clock.midnight(parsed + clock.DAY if end_of_day else parsed)
-    zone = parsed.tzinfo or timezone.get_default_timezone()
+        return clock.midnight(parsed + clock.DAY if end_of_day else parsed, zone)
+    zone = parsed.tzinfo or zone or timezone.get_default_timezone()
     return parsed.replace(tzinfo=zone).astimezone(UTC)
 
 

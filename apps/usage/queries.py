@@ -17,6 +17,7 @@ from apps.usage.forecast import Forecast, first_day_needed, forecast
 from apps.usage.histogram import Histogram
 from apps.usage.horizon import Horizon
 from apps.usage.models import DailyUsage, HourlyUsage, Record
+from apps.usage.reading import Reader, Selection
 from apps.usage.totals import COUNTS, Summary, Totals
 from tenancy_gateway.record import UsageRecord
 
@@ -72,43 +73,31 @@ def by_hour(tenant_slug: str, start: datetime, end: datetime, prices: PriceList)
     return _series(rows, "hour", prices)
 
 
-def summary(tenant_slug: str, start: datetime, end: datetime) -> Summary:
+def summary(tenant_slug: str, start: datetime, end: datetime, *, model: str = "", key: str = "") -> Summary:
     """Exact for any span: whole days and whole hours come from roll-ups, and the rest from raw records."""
-    prices = PriceList.load()
-    first_hour, last_hour = _within(start, end, clock.ceil_hour(start), clock.floor_hour(end))
-    first_day, last_day = _within(first_hour, last_hour, clock.ceil_day(start), clock.floor_day(end))
-
-    days = by_day(tenant_slug, clock.day_of(first_day), clock.day_of(last_day), prices)
-    hours = HourlyUsage.objects.filter(_ends("hour", first_hour, first_day, last_day, last_hour), tenant=tenant_slug)
-    records = Record.objects.filter(_ends("time", start, first_hour, last_hour, end), tenant=tenant_slug, probe=False)
-    whole = Summary.of(*days.values(), *_series(hours, "day", prices).values())
-    for priceable, totals in _add_up(records).items():
-        whole.charge(totals, prices.rate(*priceable))
-    # After reading, so that a drop in between is seen.
-    _require_raw_records((start, first_hour), (last_hour, end))
+    reader = Reader(Selection(tenant_slug, key, model))
+    first, last = clock.ceil_hour(start), clock.floor_hour(end)
+    if first >= last:
+        first = last = min(first, end)
+    whole = Summary.of(*reader.totals(first, last).values())
+    if ends := [span for span in ((start, first), (last, end)) if span[0] < span[1]]:
+        within = Q(*(Q(time__gte=after, time__lt=before) for after, before in ends), _connector=Q.OR)
+        for priceable, totals in _add_up(Record.objects.filter(within, reader.selection.filter, probe=False)).items():
+            whole.charge(totals, reader.prices.rate(*priceable))
+        # After reading, so that a drop in between is seen.
+        _require_raw_records(ends)
     return whole
 
 
-def _require_raw_records(*spans: tuple[datetime, datetime]) -> None:
-    if needed := [(start, end) for start, end in spans if start < end]:
-        horizon = Horizon.load()
-        for start, end in needed:
-            if not horizon.is_whole(start, end):
-                hours = f"{clock.floor_hour(start).isoformat()} to {clock.ceil_hour(end).isoformat()}"
-                raise ValidationError(
-                    f"The request records around {start:%Y-%m-%d %H:%M} UTC were dropped, so only whole hours can be"
-                    f" counted there, such as {hours}."
-                )
-
-
-def _within(start: datetime, end: datetime, first: datetime, last: datetime) -> tuple[datetime, datetime]:
-    """The span from `first` to `last`, or an empty one at `end` if there is no such span inside."""
-    return (first, last) if start <= first < last else (end, end)
-
-
-def _ends(field: str, start: datetime, inner_start: datetime, inner_end: datetime, end: datetime) -> Q:
-    before = Q(**{f"{field}__gte": start, f"{field}__lt": inner_start})
-    return before | Q(**{f"{field}__gte": inner_end, f"{field}__lt": end})
+def _require_raw_records(spans: list[tuple[datetime, datetime]]) -> None:
+    horizon = Horizon.load()
+    for start, end in spans:
+        if not horizon.is_whole(start, end):
+            hours = f"{clock.floor_hour(start).isoformat()} to {clock.ceil_hour(end).isoformat()}"
+            raise ValidationError(
+                f"The request records around {start:%Y-%m-%d %H:%M} UTC were dropped, so only whole hours can be"
+                f" counted there, such as {hours}."
+            )
 
 
 def _add_up(records: QuerySet[Record]) -> dict[_Priceable, Totals]:

@@ -1,8 +1,10 @@
 """How long raw records are kept. Roll-ups, and so charts and bills, stay."""
 
-from datetime import date
+from dataclasses import dataclass
+from datetime import UTC, date
 
-from django.db.models import QuerySet
+from django.core.exceptions import ValidationError
+from django.db.models import Count, Max, QuerySet, Sum
 
 from apps.audit.actions import Action
 from apps.audit.services import record
@@ -13,27 +15,55 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
 from apps.usage import clock
 from apps.usage.horizon import first_day_kept
+from apps.usage.importing.models import WaitingRecord
 from apps.usage.models import DroppedDay, RejectedLine, Retention
 from apps.usage.storage import lock, partitions
+from apps.usage.templatetags.usage import counted
 
 JOB_SUBJECT = "request records"
 
 
+@dataclass(frozen=True)
+class Holdings:
+    """The setting, what is stored, and what has gone. Days are UTC days."""
+
+    days: int | None
+    oldest_day: date | None
+    stored_days: int
+    stored_bytes: int
+    dropped_days: int
+    dropped_records: int
+    last_dropped_day: date | None
+
+    @classmethod
+    def load(cls) -> "Holdings":
+        present = partitions.present()
+        dropped = DroppedDay.objects.aggregate(
+            dropped_days=Count("day"), dropped_records=Sum("records", default=0), last_dropped_day=Max("day")
+        )
+        return cls(Retention.current().days, min(present, default=None), len(present), partitions.size(), **dropped)
+
+
 @serial()
-def set_retention(actor: Actor, *, days: int | None, reason: str) -> Retention:
+def set_retention(actor: Actor, *, days: int | None, reason: str, drop_now: bool = False) -> Retention:
+    """A slip of the finger must not destroy a year of records, so what would go at once takes `drop_now`."""
     require(actor, Permission.SET_POLICY)
     reason = required(reason, "reason", "Say why the retention changes.")
     retention = Retention.objects.get_or_create()[0]
     if changes := save_changes(retention, {"days": days}):
+        if not drop_now and (past := days_past(days)):
+            span = f"{counted(len(past), 'day')}, from {past[0]} to {past[-1]}"
+            raise ValidationError({"drop_now": f"This would drop the records of {span}. Confirm that it should."})
         record(actor, Action.RETENTION_SET, retention, changes=changes, reason=reason)
         drop_if_due(actor)
     return retention
 
 
 def days_past(retention_days: int | None) -> list[date]:
-    """The stored days that this retention would not keep, the oldest first."""
+    """The days with records, counted or waiting, that this retention would not keep. The oldest first."""
     first = first_day_kept(retention_days)
-    return sorted(day for day in partitions.present() if day < first)
+    waiting = WaitingRecord.objects.filter(time__lt=clock.utc_midnight(first)).datetimes("time", "day", tzinfo=UTC)
+    return sorted({day for day in partitions.present() if day < first} | {moment.date() for moment in waiting})
 
 
 def drop_if_due(actor: Actor = SYSTEM) -> None:
@@ -55,11 +85,14 @@ def _drop_oldest() -> DroppedDay | None:
     """A day at a time, so that consumers hardly wait, and a retention that is lengthened meanwhile is obeyed."""
     if not (due := days_past(Retention.current().days)):
         return None
+    day = due[0]
     with lock.alone():
-        dropped = DroppedDay(day=due[0], records=partitions.drop(due[0]))
+        dropped = DroppedDay(day=day, records=partitions.drop(day) if day in partitions.present() else 0)
+        waiting, _ = WaitingRecord.objects.filter(time__lt=clock.utc_midnight(day + clock.DAY)).delete()
         if dropped.records:
             dropped.save(force_insert=True)
-            record(SYSTEM, Action.RECORDS_DROPPED, dropped, records=dropped.records)
+        if dropped.records or waiting:
+            record(SYSTEM, Action.RECORDS_DROPPED, dropped, records=dropped.records, never_assigned=waiting)
     return dropped
 
 

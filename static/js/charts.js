@@ -32,6 +32,7 @@ function draw(chart) {
     trace.marker = { ...trace.marker, color, line: { width: 0 } };
     trace.line = { ...trace.line, color };
   }
+  for (const shape of layout.shapes ?? []) shape.line.color = token(`chart-${shape.name}`);
   Plotly.react(chart.querySelector(".plot"), data, { ...layout, template: template() }, CONFIG);
 }
 
@@ -72,6 +73,18 @@ async function keepFresh(region) {
   }
 }
 
+// Only the browser knows the viewer's time zone. The page is loaded again the first time that it says.
+function tellZone() {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const cookie = `tenancy_zone=${encodeURIComponent(zone)}`;
+  const told = () => document.cookie.split("; ").includes(cookie);
+  if (told()) return;
+  document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
+  const shown = document.querySelector("[data-zone]")?.dataset.zone;
+  if (told() && shown && shown !== zone) location.reload();
+}
+
+tellZone();
 drawAll();
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
 document.querySelectorAll("[data-refresh]").forEach(keepFresh);

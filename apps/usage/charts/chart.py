@@ -27,6 +27,8 @@ class Colour(StrEnum):
 class Mark(StrEnum):
     BAR = auto()
     LINE = auto()
+    # For what is expected, and has not happened.
+    DOTTED = auto()
     # Figures that explain the others, and are not drawn.
     TABLE_ONLY = auto()
 

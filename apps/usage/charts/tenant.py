@@ -1,112 +1,106 @@
 """The charts of a tenant's Usage tab."""
 
-from collections.abc import Callable
-from decimal import Decimal
-from itertools import accumulate
-
 from django.conf import settings
-from django.utils import timezone
 
 from apps.common.templatetags.ui import money
-from apps.usage.charts.chart import Colour, Mark, Number, Series, Target
+from apps.usage.charts import usage
+from apps.usage.charts.chart import Chart, Colour, Mark, Series, Target
+from apps.usage.charts.columns import ColumnChart
 from apps.usage.charts.over_time import TimeChart
 from apps.usage.dashboard import Dashboard
+from apps.usage.histogram import Histogram
+from apps.usage.models import CacheUse
+from apps.usage.spend import Spend
 from apps.usage.templatetags.usage import count, counted, milliseconds
-from apps.usage.totals import Summary
+
+_CAUSE_COLOURS = (Colour.AMBER, Colour.RED, Colour.PURPLE, Colour.BLUE, Colour.TEAL)
+_CACHE_COLOURS = {CacheUse.HIT: Colour.TEAL, CacheUse.MISS: Colour.AMBER, CacheUse.UNKNOWN: Colour.GREY}
 
 
-def charts(board: Dashboard) -> list[TimeChart]:
-    return [chart(board) for chart in (_ttft, _cost, _spend, _requests, _tokens)]
-
-
-def _ttft(board: Dashboard) -> TimeChart:
-    objective = board.tenant.ttft_objective_ms
-
-    def percentile(percent: int, colour: Colour) -> Series:
-        values = _each(board, lambda usage: usage.ttft.percentile(percent))
-        return Series(f"p{percent}", values, milliseconds, Mark.LINE, colour)
-
-    return TimeChart(
-        id="ttft",
-        title="Time to first token",
-        note=f"{counted(board.total.ttft.samples, 'sample')}. Only streamed calls have a TTFT.",
-        value_title="TTFT (ms)",
-        window=board.window,
-        series=[
-            percentile(50, Colour.TEAL),
-            percentile(95, Colour.BLUE),
-            percentile(99, Colour.PURPLE),
-            Series("Samples", _each(board, lambda usage: usage.ttft.samples or None), count, Mark.TABLE_ONLY),
-        ],
-        target=Target(f"p95 objective, {objective:,} ms", objective) if objective else None,
-    )
-
-
-def _cost(board: Dashboard) -> TimeChart:
-    return TimeChart(
-        id="cost",
-        title="Cost",
-        note=counted(board.total.requests, "request"),
-        value_title=f"Cost ({settings.CURRENCY})",
-        window=board.window,
-        series=[
-            Series("Cost", _each(board, lambda usage: usage.known_cost), money),
-            Series("Requests", _each(board, lambda usage: usage.requests), count, Mark.TABLE_ONLY),
-        ],
-    )
-
-
-def _spend(board: Dashboard) -> TimeChart:
-    budget = board.spend.budget
-    known = board.month_total.known_cost is not None
-    running = accumulate(usage.cost if usage else Decimal(0) for usage in board.month_steps)
-    spent = [
-        amount if known and day <= board.now else None for day, amount in zip(board.month.steps, running, strict=True)
+def charts(board: Dashboard) -> list[Chart]:
+    return [
+        usage.ttft(board, board.tenant.ttft_objective_ms, board.events),
+        *([_by_size(board), _by_cache(board)] if board.total.ttft.samples else []),
+        usage.hit_ratio(board, board.events),
+        usage.tokens_a_second(board),
+        usage.requests(board),
+        *([_causes(board)] if board.problems else []),
+        usage.tokens(board),
+        usage.cost(board),
+        _spend(board.spend),
     ]
-    month = f"{timezone.localtime(board.month.start):%B}"
-    return TimeChart(
-        id="spend",
-        title=f"Spend against budget in {month}" if budget else f"Spend in {month}",
-        note=counted(board.month_total.requests, "request"),
-        value_title=f"Spent so far ({settings.CURRENCY})",
-        window=board.month,
-        series=[Series("Spent so far", spent, money, Mark.LINE)],
-        target=Target(f"Budget, {money(budget)}", budget) if budget else None,
+
+
+def _by_size(board: Dashboard) -> ColumnChart:
+    times = list(board.by_size.values())
+    return ColumnChart(
+        id="by-size",
+        title="TTFT by prompt size",
+        note=counted(board.total.ttft.samples, "sample"),
+        value_title="TTFT (ms)",
+        label_title="Input tokens",
+        names=[band.label for band in board.by_size],
+        series=[
+            *(
+                Series(f"p{percent}", [each.percentile(percent) for each in times], milliseconds, colour=colour)
+                for percent, colour in usage.PERCENTILES.items()
+            ),
+            Series("Samples", [each.samples for each in times], count, Mark.TABLE_ONLY),
+        ],
     )
 
 
-def _requests(board: Dashboard) -> TimeChart:
+def _by_cache(board: Dashboard) -> ColumnChart:
+    """Size by size, or a hit would look slow wherever it is the long prompts that are reused."""
+    bands, series = list(board.by_size), []
+    for cache, whole in sorted(board.by_cache.items()):
+        cells = [whole, *(board.by_size_and_cache.get((band, cache), Histogram()) for band in bands)]
+        series += [
+            Series(f"{cache.label}, p50", [each.p50 for each in cells], milliseconds, colour=_CACHE_COLOURS[cache]),
+            Series(f"{cache.label}, p95", [each.p95 for each in cells], milliseconds, Mark.TABLE_ONLY),
+            Series(f"{cache.label}, samples", [each.samples for each in cells], count, Mark.TABLE_ONLY),
+        ]
+    return ColumnChart(
+        id="by-cache",
+        title="TTFT by cache hit",
+        note=counted(board.total.ttft.samples, "sample"),
+        value_title="TTFT (ms)",
+        label_title="Input tokens",
+        names=["All", *(band.label for band in bands)],
+        series=series,
+    )
+
+
+def _causes(board: Dashboard) -> TimeChart:
+    series = [
+        Series(problem.code, problem.by_step(board.window), count, colour=colour)
+        for problem, colour in zip(board.problems, _CAUSE_COLOURS, strict=False)
+    ]
+    if rest := [problem.by_step(board.window) for problem in board.problems[len(series) :]]:
+        others = [sum(filter(None, step)) or None for step in zip(*rest, strict=True)]
+        series.append(Series("Others", others, count, colour=Colour.GREY))
     return TimeChart(
-        id="requests",
-        title="Requests",
-        note=counted(board.total.calls, "call"),
+        id="causes",
+        title="Errors and throttling by cause",
+        note=counted(sum(problem.calls for problem in board.problems), "call"),
         value_title="Calls",
         window=board.window,
-        series=[
-            Series("Answered", _each(board, lambda usage: usage.requests), count),
-            Series("Refused", _each(board, lambda usage: usage.refused), count, colour=Colour.AMBER),
-            Series("Failed", _each(board, lambda usage: usage.failed), count, colour=Colour.RED),
-        ],
+        series=series,
     )
 
 
-def _tokens(board: Dashboard) -> TimeChart:
-    def uncached(usage: Summary) -> int | None:
-        return None if usage.known_input is None else usage.input_tokens - usage.cached_tokens
-
+def _spend(spend: Spend) -> TimeChart:
+    series = [Series("Spent so far", spend.so_far, money, Mark.LINE)]
+    note = f"{counted(spend.total.requests, 'request')}, of every model and key."
+    if spend.forecast:
+        series.append(Series("Forecast", spend.expected, money, Mark.DOTTED, Colour.PURPLE))
+        note += f" Forecast from the last {counted(spend.forecast.basis_days, 'day')}."
     return TimeChart(
-        id="tokens",
-        title="Tokens",
-        note=counted(board.total.requests, "request"),
-        value_title="Tokens",
-        window=board.window,
-        series=[
-            Series("Uncached input", _each(board, uncached), count),
-            Series("Cached input", _each(board, lambda usage: usage.known_cached), count, colour=Colour.TEAL),
-            Series("Output", _each(board, lambda usage: usage.known_output), count, colour=Colour.PURPLE),
-        ],
+        id="spend",
+        title=f"Spend against budget in {spend.month:%B}" if spend.budget else f"Spend in {spend.month:%B}",
+        note=note,
+        value_title=f"Spent so far ({settings.CURRENCY})",
+        window=spend.window,
+        series=series,
+        target=Target(f"Budget, {money(spend.budget)}", spend.budget) if spend.budget else None,
     )
-
-
-def _each(board: Dashboard, figure: Callable[[Summary], Number | None]) -> list[Number | None]:
-    return [figure(usage) if usage else None for usage in board.steps]

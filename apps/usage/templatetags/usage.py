@@ -34,6 +34,18 @@ def milliseconds(time: float | None) -> str:
 
 
 @register.filter
+def ratio(percent: float | None) -> str:
+    return "—" if percent is None else f"{percent:.1f}%"
+
+
+@register.filter
+def speed(tokens_a_second: float | None) -> str:
+    if tokens_a_second is None:
+        return "—"
+    return f"{tokens_a_second:.2f}" if tokens_a_second < 10 else f"{tokens_a_second:,.0f}"
+
+
+@register.filter
 def percentage(percent: Decimal) -> str:
     """Rounded down, so that 100% is shown only once it is reached."""
     return "under 1%" if 0 < percent < 1 else f"{int(percent):,}%"

@@ -1,37 +1,41 @@
-from functools import cached_property
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
-from django.utils.decorators import method_decorator
 
-from apps.common.views import Page
 from apps.tenants.views.base import OneTenant
-from apps.usage.charts.assets import allow_plotly
 from apps.usage.charts.tenant import charts
 from apps.usage.dashboard import Dashboard
-from apps.usage.periods import Period
+from apps.usage.filters import TenantFilter
+from apps.usage.models import DailyUsage
+from apps.usage.views.base import FilteredPage, as_labels
 
 
-@method_decorator(allow_plotly, name="get")
-class TenantUsage(OneTenant, Page):
+class TenantUsage(OneTenant, FilteredPage):
     """An open page polls with `seen`, the version that it shows, and gets new content or nothing."""
 
     template_name = "usage/tenant.html"
+    filter_class = TenantFilter
 
     @property
     def title(self) -> str:
         return f"Usage of {self.tenant}"
 
-    @cached_property
-    def period(self) -> Period:
-        asked = self.request.GET.get("period")
-        return Period(asked) if asked in Period.values else Period.THIS_MONTH
-
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        board = Dashboard(self.tenant, self.period)
-        if seen := request.GET.get("seen"):
+        board = None
+        if self.filter.is_valid():
+            board = Dashboard(self.tenant, self.filter.selection(self.tenant.slug), self.filter.window)
+        if board and (seen := request.GET.get("seen")):
             if seen == board.version:
                 return HttpResponse(status=204)
             self.template_name = "usage/dashboard.html"
-        shown = charts(board) if board.total.calls else []
-        return self.render_to_response(self.get_context_data(board=board, charts=shown, periods=list(Period)))
+        else:
+            self._offer_what_was_used()
+        shown = charts(board) if board and board.total.calls else []
+        return self.render_to_response(self.get_context_data(board=board, charts=shown))
+
+    def _offer_what_was_used(self) -> None:
+        used = DailyUsage.objects.filter(tenant=self.tenant.slug).values_list("model", "key").distinct()
+        names = {key.pk: str(key) for key in self.tenant.keys.all()}
+        keys = {key: names.get(key, key) for _, key in used if key}
+        self.filter.offer("model", as_labels(sorted(model for model, _ in used)))
+        self.filter.offer("key", dict(sorted(keys.items(), key=lambda key: key[1])))

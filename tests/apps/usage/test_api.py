@@ -34,6 +34,8 @@ def test_usage_is_this_months_by_default(api_for, owner):
         "cached_unknown": 0,
         "estimated": 0,
         "unpriced": 0,
+        "hit_ratio_percent": 40,
+        "tokens_a_second": pytest.approx(99 / 0.7),
         "currency": "USD",
     }
 
@@ -137,11 +139,50 @@ def test_costs_need_the_permission(api_for, owner, security, auditor):
     assert [api_for(user).get(COSTS).status_code for user in (owner, security, auditor)] == [403, 403, 200]
 
 
-def test_the_schema_describes_both_routes_without_warnings():
+def test_the_schema_describes_every_route_without_warnings():
     reset_generator_stats()
 
     paths = SchemaGenerator(patterns=api_patterns).get_schema(public=True)["paths"]
 
     assert not GENERATOR_STATS
-    names = {path: {each["name"] for each in item["get"]["parameters"]} for path, item in paths.items()}
-    assert names == {"/tenants/{slug}/usage/": {"slug", "from", "to"}, "/costs/": {"month"}}
+    names = {each["name"] for each in paths["/tenants/{slug}/usage/dashboard/"]["get"]["parameters"]}
+    assert names == {"slug", "period", "from", "to", "model", "key", "zone"}
+
+
+def test_usage_is_filtered_by_model_and_key_in_part_hours_too(api_for, owner):
+    for time in (NOON - timedelta(minutes=5), NOON, NOON + timedelta(days=2)):
+        ingest([record(time=time), record(time=time, key="k2"), record(time=time, model="big")])
+
+    query = {"from": "2024-03-14T11:50Z", "key": "k1", "model": "smol"}
+    assert api_for(owner).get(USAGE, query).json()["requests"] == 3
+
+
+def test_the_dashboard_has_what_the_page_shows(api_for, owner):
+    ingest([*(record(ttft_ms=900) for _ in range(5)), record(cause="tokens_limit_exceeded", **REFUSED)])
+    ingest([record(tenant="beta")])
+
+    board = api_for(owner).get(f"{USAGE}dashboard/", {"period": "7d", "zone": "Asia/Tokyo"}).json()
+
+    (step,), (slow,), (problem,) = board["series"], board["slow"], board["problems"]
+    assert (board["step"], step["start"], step["usage"]) == ("hour", "2024-03-14T21:00:00+09:00", board["total"])
+    assert slow["text"].startswith("Slow on 14 Mar from 21:00 to 22:00")
+    assert (problem["code"], problem["by_hour"]) == ("tokens_limit_exceeded", {step["start"]: 1})
+    assert board["ttft_by_prompt_size"]["256"] == board["ttft_by_cache"]["hit"] == board["total"]["ttft_ms"]
+    assert [board["spend"][name] for name in ("spent", "budget", "forecast")] == ["0.0052", "100.00", "0.01"]
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ("zone=Mars/Olympus", "zone"),
+        ("period=never", "period"),
+        ("from=soon", "from"),
+        ("to=2024-03-01", "from"),
+        ("from=2024-03-02&to=2024-03-01", "from"),
+        ("from=1900-01-01", "from"),
+    ],
+)
+def test_a_bad_filter_is_explained(api_for, owner, query, field):
+    reply = api_for(owner).get(f"{USAGE}dashboard/?{query}")
+
+    assert (reply.status_code, list(reply.json())) == (400, [field])

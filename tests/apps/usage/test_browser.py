@@ -18,7 +18,7 @@ PATIENCE_MS = 60_000
 def page(live_server, client_for, finance, settings):
     cookie = client_for(finance).cookies[settings.SESSION_COOKIE_NAME]
     with watched_pages() as new_page:
-        page = new_page(live_server.url)
+        page = new_page(live_server.url, timezone_id="Asia/Tokyo")
         page.set_default_timeout(PATIENCE_MS)
         page.context.add_cookies([{"name": cookie.key, "value": cookie.value, "url": live_server.url}])
         yield page
@@ -34,6 +34,7 @@ def test_an_open_page_shows_new_calls_and_is_otherwise_left_alone(page, march):
     call()
     ttft = page.locator("#chart-ttft")
     expect(ttft.locator(".scatterlayer .point")).to_have_count(3, timeout=PATIENCE_MS)
+    expect(ttft.locator(".xtitle")).to_have_text("Day (Asia/Tokyo)")
     expect(page.locator("#chart-cost .barlayer .point path:visible")).to_have_count(1)
 
     ttft.get_by_text("Show as a table").click()
@@ -53,7 +54,7 @@ def test_a_tenants_name_is_drawn_as_text(page, march):
     Tenant.objects.update(name=name)
     ingest([record()])
 
-    page.goto("/costs/")
+    page.goto("/usage/")
 
-    expect(page.locator("#chart-costs .ytick")).to_have_text(name, timeout=PATIENCE_MS)
-    expect(page.locator("#chart-costs .plot a")).to_have_count(0)
+    expect(page.locator("#chart-busiest .ytick")).to_have_text(name, timeout=PATIENCE_MS)
+    expect(page.locator("#chart-busiest .plot a")).to_have_count(0)

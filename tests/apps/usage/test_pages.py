@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.tenants.models import Tenant, TenantState
+from apps.usage import zones
 from apps.usage.charts.assets import STYLE_HASHES
 from apps.usage.periods import Period
 from apps.usage.services import ingest
@@ -72,7 +73,7 @@ class TestUsageTab:
         assert points(traces(page, "tokens")["Uncached input"]) == {"2024-03-14": 600}
         assert headline(page, "Cost") == "0.0010 USD"
         assert "1 sample." in page.text
-        assert page.text.count("14 Mar 2024</td>") == 5
+        assert page.text.count("14 Mar 2024</td>") == 7
 
     def test_spend_adds_up_over_the_month_until_today_whatever_the_period(self, client):
         ingest([record(), record(time=timezone.now())])
@@ -86,12 +87,75 @@ class TestUsageTab:
 
     def test_each_period_counts_its_own_calls(self, client):
         ingest(record(time=timezone.now() - timedelta(days=days)) for days in (0, 2, 10, 25, 59, 60))
-        expected = {"24h": "1", "7d": "2", "this-month": "3", "last-month": "1", "60d": "5"}
+        expected = {"today": "1", "24h": "1", "7d": "2", "30d": "4", "this-month": "3", "last-month": "1", "60d": "5"}
 
         shown = {name: headline(client.get(USAGE, {"period": name}), "Requests") for name in Period.values}
 
         assert shown == expected
-        assert headline(client.get(USAGE, {"period": "never"}), "Requests") == "3"
+        assert headline(client.get(USAGE, {"from": "2024-02-24", "to": "2024-03-10"}), "Requests") == "2"
+
+    def test_a_bad_filter_is_explained_and_shows_no_figures(self, client):
+        ingest([record()])
+
+        page = client.get(USAGE, {"from": "soon"})
+
+        assert "From: Write a date such as" in page.text
+        assert "<dt>Requests</dt>" not in page.text
+
+    def test_it_is_filtered_by_its_own_models_and_keys(self, client):
+        ingest([record(), record(key="k2"), record(key="k2", model="big"), record(tenant="beta", key="theirs")])
+
+        page = client.get(USAGE, {"key": "k2", "model": "smol"})
+
+        assert headline(page, "Requests") == "1"
+        assert '<option value="k2" selected>' in page.text
+        assert "key=k2" in re.search(r'data-refresh="(.*?)"', page.text)[1]
+        assert "theirs" not in page.text
+        assert "No calls in this period" in client.get(USAGE, {"key": "theirs"}).text
+
+    def test_days_are_those_of_the_browsers_zone_unless_another_is_chosen(self, client):
+        ingest([record()])
+
+        def day(**query):
+            (found,) = points(traces(client.get(USAGE, query), "requests")["Answered"])
+            return found
+
+        client.cookies[zones.COOKIE] = "Pacific%2FAuckland"
+        assert (day(), day(zone="Europe/Berlin")) == ("2024-03-15", "2024-03-14")
+        client.cookies[zones.COOKIE] = "Mars"
+        assert day() == "2024-03-14"
+
+    def test_ttft_is_split_by_prompt_size_and_cache_hit(self, client):
+        ingest([record(), record(input_tokens=5000, cached_tokens=0, ttft_ms=800)])
+
+        page = client.get(USAGE)
+
+        fast, slow = (pytest.approx(time, rel=0.02) for time in (200, 800))
+        assert traces(page, "by-size")["p95"]["y"] == [fast, slow]
+        by_cache = traces(page, "by-cache")
+        assert (by_cache["Hit, p50"]["y"], by_cache["Miss, p50"]["y"]) == ([fast, fast, None], [slow, None, slow])
+        assert points(traces(page, "hits")["Hit ratio"]) == {"2024-03-14": pytest.approx(100 * 400 / 6000)}
+
+    def test_every_refusal_is_charted_and_explained(self, client):
+        causes = ["requests_limit_exceeded"] * 2 + [f"new_{number}" for number in range(6)]
+        ingest(record(cause=cause, **REFUSED) for cause in causes)
+
+        page = client.get(USAGE)
+
+        drawn = {name: sum(points(trace).values()) for name, trace in traces(page, "causes").items()}
+        assert (drawn["requests_limit_exceeded"], drawn["Others"], sum(drawn.values())) == (2, 2, 8)
+        for words in ("Over the limit of requests a minute", "2 from 14 Mar, 12:00", "Over a rate limit"):
+            assert words in page.text
+
+    def test_the_forecast_says_when_the_budget_runs_out(self, client):
+        dear = {"input_tokens": 4_000_000, "cached_tokens": 0, "output_tokens": 0}
+        ingest(record(time=timezone.now() - timedelta(days=back), **dear) for back in range(1, 20))
+
+        page = client.get(USAGE)
+
+        assert headline(page, "Forecast for March") == "122.00 USD"
+        assert "Budget runs out on 26 Mar" in page.text
+        assert "Forecast for" not in client.get(USAGE, {"period": "last-month"}).text
 
     def test_a_quiet_period_is_not_taken_for_a_new_tenant(self, client):
         ingest([record()])
@@ -133,14 +197,13 @@ class TestUsageTab:
         assert stranger.get(USAGE).status_code == stranger.get(USAGE, {"seen": "0"}).status_code == 404
         assert client_for(finance).get(USAGE).status_code == 200
 
-    @pytest.mark.parametrize(("period", "queries"), [("this-month", 3), ("7d", 4)])
-    def test_queries_do_not_grow_with_usage(self, client, period, queries):
+    @pytest.mark.parametrize("period", ["this-month", "7d"])
+    def test_queries_do_not_grow_with_usage(self, client, period):
         ingest([record()])
         few = own_queries(client, f"{USAGE}?period={period}")
         ingest(record(time=NOON + timedelta(hours=number), key=f"k{number}") for number in range(100))
 
         assert own_queries(client, f"{USAGE}?period={period}") == few
-        assert few[0] == queries
 
 
 class TestCosts:

@@ -1,19 +1,26 @@
 import math
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
+from django.db.models import Sum
 from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from apps.usage import queries
+from apps.usage import clock, queries
+from apps.usage.periods import Window
+from apps.usage.reading import Reader, Selection
 from apps.usage.services import ingest
-from apps.usage.totals import ANSWERED
+from apps.usage.storage.rollups import ROLL_UPS
+from apps.usage.totals import ANSWERED, Totals
+from benchmarks.usage import traces
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record, records
 from tests.support.factories import make_rate
+from tests.support.shared import shared
 
 pytestmark = pytest.mark.usefixtures("pool")
 
@@ -58,6 +65,46 @@ def test_no_moment_is_lost_or_counted_twice_across_a_half_hour_clock_change(sett
 
     for number, time in enumerate(times):
         assert queries.summary("alpha", time, times[-1]).requests == len(times) - 1 - number
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/Santiago", "Asia/Kathmandu"])
+@settings(derandomize=True, database=None, deadline=None, max_examples=8, suppress_health_check=list(HealthCheck))
+@given(sent=records(moments), tenant=st.sampled_from(["", "alpha"]), hourly=st.booleans())
+def test_each_step_of_a_series_matches_its_records_in_any_viewers_zone(undone, zone, sent, tenant, hourly):
+    zone = ZoneInfo(zone)
+    start, end = (clock.ceil_hour(clock.midnight(date(2024, 4, day), zone)) for day in (6, 9))
+    window = Window(start, end, hourly, zone)
+    expected = [Totals() for _ in window.steps]
+    for each in sent:
+        if start <= each.time < end and tenant in ("", each.tenant) and not each.probe:
+            expected[window.index(each.time)].add(each)
+
+    with undone():
+        ingest(sent)
+        found = [usage or Totals() for usage in Reader(Selection(tenant)).series(window)]
+
+    assert len(found) == ((end - start) / clock.HOUR if hourly else 3)
+    assert [(each.calls, each.input_tokens, each.ttft) for each in found] == [
+        (each.calls, each.input_tokens, each.ttft) for each in expected
+    ]
+
+
+@pytest.mark.shared_data
+@pytest.mark.parametrize(
+    ("trace", "sums"),
+    [(traces.azure, (19_366, 22_361_870, 4_088_665)), (traces.mooncake, (12_031, 144_793_823, 4_122_048))],
+)
+def test_a_public_trace_sent_twice_gives_its_published_sums_in_every_roll_up(trace, sums):
+    sent = [
+        record(time=NOON + timedelta(seconds=9 * number), input_tokens=prompt, output_tokens=output)
+        for number, (prompt, output) in enumerate(trace(shared("")))
+    ]
+    ingest(sent[::2])
+    ingest(sent)
+
+    for model in ROLL_UPS:
+        found = model.objects.aggregate(Sum("requests"), Sum("input_tokens"), Sum("output_tokens"))
+        assert tuple(found.values()) == sums
 
 
 def test_refusals_failures_and_model_listings_are_not_requests():

@@ -51,6 +51,15 @@ def test_a_day_rolled_up_in_another_time_zone_is_left_alone(settings):
     assert roll_ups() == sound
 
 
+def test_the_page_and_the_api_queue_the_same_job(client_for, api_for, operator):
+    days = {"first": "2024-03-01", "last": "2024-03-14"}
+
+    page = client_for(operator).post("/usage/retention/rebuild/", days)
+    reply = api_for(operator).post("/api/v1/usage/rebuild/", days)
+
+    assert (reply.status_code, page.url) == (202, f"/jobs/{reply.json()['id']}/")
+
+
 def test_it_takes_an_operator_and_a_sensible_span(operator, auditor):
     day = NOON.date()
     with pytest.raises(PermissionDenied):

@@ -14,6 +14,7 @@ from apps.common.permissions import SYSTEM
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.usage import queries, retention
+from apps.usage.importing.models import WaitingRecord
 from apps.usage.models import DailyUsage, DroppedDay, Record, RejectedLine, Retention
 from apps.usage.services import Ingested, ingest
 from apps.usage.storage import lock, partitions, rollups
@@ -28,7 +29,7 @@ KEPT = NOON - timedelta(days=1, hours=12)
 
 
 def keep(days):
-    retention.set_retention(SYSTEM, days=days, reason="Policy.")
+    retention.set_retention(SYSTEM, days=days, reason="Policy.", drop_now=True)
     run_jobs(JobKind.DROP_OLD_RECORDS)
 
 
@@ -49,7 +50,7 @@ def test_old_days_go_by_partition_and_their_totals_stay(pool):
     assert min(partitions.present()) == date(2024, 3, 13)
     assert queries.month_by_tenant(NOON.date()) == before
     entry = Entry.objects.get(action=Action.RECORDS_DROPPED)
-    assert (entry.target_id, entry.details) == ("2024-03-12", {"records": 2})
+    assert (entry.target_id, entry.details) == ("2024-03-12", {"records": 2, "never_assigned": 0})
 
 
 def test_the_schedule_drops_a_day_and_its_rejected_lines_once_they_are_old(monkeypatch):
@@ -63,6 +64,42 @@ def test_the_schedule_drops_a_day_and_its_rejected_lines_once_they_are_old(monke
     run_jobs(JobKind.DROP_OLD_RECORDS)
 
     assert (Record.objects.count(), RejectedLine.objects.count()) == (0, 0)
+
+
+def test_records_that_still_wait_for_a_tenant_go_too():
+    for time in (OLD, KEPT):
+        WaitingRecord.objects.create(id=record().id, time=time, team="who", tokens=1, packed=b"")
+
+    keep(7)
+
+    assert WaitingRecord.objects.get().time == KEPT
+    assert Entry.objects.get(action=Action.RECORDS_DROPPED).details == {"records": 0, "never_assigned": 1}
+
+
+def test_the_page_asks_before_it_drops_anything(client_for, security):
+    ingest([record(time=OLD), record()])
+    client, answers = client_for(security), {"days": 7, "reason": "Policy."}
+
+    assert "This would drop the records of" in client.post("/usage/retention/change/", answers).text
+    assert Retention.current().days is None
+
+    client.post("/usage/retention/change/", answers | {"drop_now": "on"})
+    run_jobs(JobKind.DROP_OLD_RECORDS)
+
+    assert "1 record of 1 day, up to 12 Mar 2024" in client.get("/usage/retention/").text
+
+
+def test_the_api_keeps_the_same_rules(api_for, security, tenant):
+    ingest([record(time=OLD)])
+    api, url, answers = api_for(security), "/api/v1/usage/retention/", {"days": 7, "reason": "Policy."}
+
+    assert list(api.put(url, answers).json()) == ["drop_now"]
+    assert list(api.put(url, answers | {"days": 10**9}).json()) == ["days"]
+    assert api.put(url, answers | {"drop_now": True}).json()["days"] == 7
+    run_jobs(JobKind.DROP_OLD_RECORDS)
+
+    assert api.get(url).json()["dropped_records"] == 1
+    assert api.get("/api/v1/tenants/alpha/usage/", {"from": "2024-03-12T12:30Z"}).status_code == 400
 
 
 def test_a_record_past_retention_is_refused_until_retention_is_lengthened():
@@ -101,7 +138,7 @@ def test_only_security_sets_it_and_within_bounds(operator, security):
     with pytest.raises(ValidationError, match="greater than or equal to 7"):
         retention.set_retention(security, days=0, reason="Disk.")
 
-    retention.set_retention(security, days=30, reason="Policy.")
+    retention.set_retention(security, days=30, reason="Policy.", drop_now=True)
 
     assert Entry.objects.get(action=Action.RETENTION_SET).details["changes"] == {"days": [None, 30]}
 

@@ -1,0 +1,112 @@
+"""Why a tenant was slow, in words."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.catalog.services import engines
+from apps.salts.models import CacheScope, SaltState
+from apps.usage.charts.tenant import charts
+from apps.usage.dashboard import Dashboard
+from apps.usage.periods import Period
+from apps.usage.reading import Selection
+from apps.usage.services import ingest
+from tests.apps.usage.records import NOON, record
+from tests.support.factories import engine_facts, make_pool, make_tenant
+
+pytestmark = pytest.mark.usefixtures("march")
+
+MORNING = NOON + timedelta(days=6, hours=-3)
+
+
+@pytest.fixture
+def board(tenant):
+    ingest(record(time=MORNING - timedelta(days=back)) for back in (1, 2) for _ in range(60))
+
+    def load(period=Period.TODAY):
+        return Dashboard(tenant, Selection("alpha"), period.window(timezone.now()))
+
+    return load
+
+
+def slow_morning(calls=5, time=MORNING, **fields):
+    ingest(record(time=time, ttft_ms=900, **fields) for _ in range(calls))
+
+
+def rotate(tenant, time):
+    scope = CacheScope.objects.get_or_create(tenant=tenant)[0]
+    scope.versions.create(number=2, state=SaltState.IN_USE, written_at=time)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, ["took 4.6 times as long as usual, so the engine itself was slower"]),
+        ({"cached_tokens": 0}, ["Less came from the cache: 0% of input tokens, against 40%"]),
+        (
+            {"input_tokens": 9000, "cached_tokens": 3600},
+            ["Prompts were longer: 9,000 tokens on average, against 1,000"],
+        ),
+        ({"calls": 120}, ["You sent more: 120 calls, against at most 60", "the engine itself"]),
+    ],
+)
+def test_only_the_reasons_that_hold_are_given(board, fields, expected):
+    slow_morning(**fields)
+
+    (finding,) = board().findings
+
+    assert finding.stretch.headline.startswith("Slow on 20 Mar from 09:00 to 10:00: p95 was 90")
+    assert [words in reason for words, reason in zip(expected, finding.reasons, strict=True)] == [True] * len(expected)
+
+
+def test_a_few_slow_calls_or_a_neighbours_are_no_finding(board):
+    slow_morning(calls=4)
+    slow_morning(tenant="beta")
+
+    assert board().findings == []
+
+
+def test_a_slow_hour_shows_on_a_page_by_the_day_whose_figure_hides_it(board):
+    slow_morning()
+    ingest(record(time=MORNING + timedelta(hours=1)) for _ in range(200))
+
+    month = board(Period.THIS_MONTH)
+
+    assert not month.misses_objective
+    assert [finding.stretch.window.start for finding in month.findings] == [MORNING]
+
+
+def test_the_latest_stretch_and_the_worst_are_told(board):
+    for hours, calls in ((0, 5), (2, 6), (4, 20), (6, 7)):
+        slow_morning(calls, MORNING - timedelta(hours=hours))
+
+    assert [finding.stretch.slow_calls for finding in board().findings] == [5, 20]
+
+
+def test_without_an_objective_slow_means_twice_the_usual(board, tenant):
+    tenant.ttft_objective_ms = None
+    slow_morning()
+
+    assert board(Period.WEEK).findings[0].stretch.headline.endswith("over twice the usual.")
+
+
+def test_its_own_rotations_and_upgrades_are_marked_and_given_as_reasons(board, tenant, pool, monkeypatch):
+    other = make_pool("other", models=("other",))
+    rotate(make_tenant("beta", pool=other), MORNING)
+    rotate(tenant, MORNING - timedelta(minutes=30))
+    tenant.grants.update(created_at=NOON)
+    monkeypatch.setattr(timezone, "now", lambda: MORNING + timedelta(minutes=10))
+    engines._update(pool.endpoints.get(), engine_facts(block_size=32))
+    engines._update(pool.endpoints.get(), engine_facts(version="0.33.0"))
+    engines._update(other.endpoints.get(), engine_facts(("other",), version="0.34.0"))
+    slow_morning(cached_tokens=0)
+
+    today = board()
+
+    assert today.findings[0].reasons[:2] == [
+        "Salt rotated on 20 Mar, 08:30, which empties your prefix cache.",
+        "Engine changed to 0.33.0 on 20 Mar, 09:10, and began with an empty cache.",
+    ]
+    marks = [(shape["name"], shape["x0"]) for shape in charts(today)[0].figure["layout"]["shapes"]]
+    assert marks == [("rotation", "2024-03-20 08:00"), ("upgrade", "2024-03-20 08:40")]
