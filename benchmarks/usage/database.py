@@ -29,18 +29,21 @@ class _Postgres(Postgres):
     role_options = "LOGIN CREATEDB"
 
 
-class _Portal(Service):
-    def __init__(self, folder: Path, database_url: str) -> None:
-        self.port = free_port()
-        self.name = f"portal-{self.port}"
+class _Program(Service):
+    """One of the product's own services."""
+
+    def __init__(self, folder: Path, database_url: str, *arguments: str) -> None:
+        self.name = f"{arguments[0]}-{secrets.token_hex(4)}"
         super().__init__(folder)
-        self.url = f"http://{LOOPBACK}:{self.port}"
-        self.health_url = f"{self.url}/healthz"
-        self.environment = os.environ | {f"{PREFIX}DATABASE_URL": database_url}
+        environment = os.environ | {f"{PREFIX}DATABASE_URL": database_url}
+        self.command = Command([sys.executable, "-m", "tenancy_admin", "run", *arguments], Path.cwd(), environment)
+        self.ready_file: Path | None = None
 
     def prepare(self) -> Command:
-        arguments = ["run", "portal", "--port", str(self.port), "--processes", "1"]
-        return Command([sys.executable, "-m", "tenancy_admin", *arguments], Path.cwd(), self.environment)
+        return self.command
+
+    def answers(self) -> bool:
+        return self.ready_file.exists() if self.ready_file else super().answers()
 
 
 @dataclass
@@ -63,8 +66,25 @@ class Servers:
     def start_portal(self) -> str:
         """The URL of a portal on the database in use."""
         call_command("collectstatic", verbosity=0, interactive=False)
+        port = free_port()
+        portal = self._program("portal", "--port", str(port), "--processes", "1")
+        portal.health_url = f"http://{LOOPBACK}:{port}/healthz"
+        self.stack.enter_context(running(portal))
+        return f"http://{LOOPBACK}:{port}"
+
+    @contextmanager
+    def consumer(self) -> Iterator[int]:
+        """The process id of a consumer that stores into the database in use."""
+        ready = self.folder / secrets.token_hex(4)
+        program = self._program("consumer", "--ready-file", str(ready))
+        program.ready_file = ready
+        with running(program):
+            assert program.process
+            yield program.process.pid
+
+    def _program(self, *arguments: str) -> _Program:
         url = self.postgres.url.removesuffix(OWNER) + connection.settings_dict["NAME"]
-        return self.stack.enter_context(running(_Portal(self.folder, url))).url
+        return _Program(self.folder, url, *arguments)
 
 
 @contextmanager

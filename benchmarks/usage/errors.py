@@ -1,0 +1,2 @@
+class BenchmarkError(Exception):
+    """A figure taken now would mean nothing."""
