@@ -46,8 +46,9 @@ def check_access(
     def on_every_route(who: Caller) -> list[Knock]:
         return [_call(who, path, model) for path in (MODELS, *open_paths)]
 
-    # First, while the minute is young.
-    results = [_judge("Limits", "a key over its limit", on_every_route(caller), lambda each: each.status == 429)]
+    # The minute may have ended meanwhile and allowed one more request. It cannot allow two.
+    over = [each if _is_throttled(each) else _call(caller, each.path, model) for each in on_every_route(caller)]
+    results = [_judge("Limits", "a key over its limit", over, _is_throttled)]
     foreign = [_call(caller, path, other) for other in (*other_models, MADE_UP_MODEL) for path in open_paths]
     results.append(_listed_too_many(listing, model) or _judge("Models", "another model", foreign, _is_ours))
     if closed_paths:
@@ -68,6 +69,10 @@ def _call(caller: Caller, path: str, model: str) -> Knock:
 def _is_ours(answer: Knock) -> bool:
     """vLLM too answers 404 for a model or a route that it lacks."""
     return answer.status in (401, 403, 404) and bool(answer.code)
+
+
+def _is_throttled(answer: Knock) -> bool:
+    return answer.status == 429
 
 
 def _is_unauthorised(answer: Knock) -> bool:

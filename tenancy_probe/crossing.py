@@ -30,7 +30,8 @@ def check_crossing(recorder: Recorder, tenant: Caller, engine: Caller, route: st
     if own.hit is None or own.wholly_cached:
         return inconclusive(NAME, {Doubt.NO_COUNTS if own.hit is None else Doubt.ALL_CACHED: where})
     if own.hit:
-        return CheckResult(NAME, Verdict.PASS, f"A prompt sent on {route} was cached under the tenant's own salt.")
+        reason = f"What {tenant.name} sent on {route} was cached under the salt of its completions."
+        return CheckResult(NAME, Verdict.PASS, reason)
 
     cached_at_all = send(tenant, step=Step.REPEAT).hit
     for salt, arm, fields in ("no salt", Arm.LOST_SALT, {}), ("the client's salt", Arm.DECOY_SALT, decoy):

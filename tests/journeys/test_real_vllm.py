@@ -1,17 +1,27 @@
 """`up --demo --vllm URL`, in front of real vLLM."""
 
 import pytest
+import requests
 
+from tenancy_probe.matrix import LOST
+from tenancy_probe.routes import COUNTED_ROUTES
 from tests.support.crawl import demo_session
 from tests.support.installation import Installation, eventually
 from tests.support.platform import fresh_prompt
+from tests.support.taps import drop_salt, tapped
 
 pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, real_vllm):
-    with Installation(tmp_path_factory.mktemp("demo"), "--demo", "--vllm", real_vllm.url) as installation:
+def tap(real_vllm):
+    with tapped(real_vllm.url) as tap:
+        yield tap
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, tap):
+    with Installation(tmp_path_factory.mktemp("demo"), "--demo", "--vllm", tap.url) as installation:
         yield installation
 
 
@@ -41,3 +51,25 @@ def test_the_call_after_a_rotation_is_cold_and_calls_are_metered(demo, bob):
 
 def test_the_banner_says_which_engine_is_real(demo):
     assert "The shared pool is your vLLM." in demo_session(demo.portal_url, "owner").get(demo.portal_url).text
+
+
+def test_the_sound_pool_passed_and_fails_once_the_salt_is_dropped_on_the_way(demo, tap, alice):
+    """It comes last, since the fail suspends tenants."""
+
+    def api(path):
+        headers = {"Authorization": f"Bearer {demo.demo['tokens']['auditor']}"}
+        return requests.get(f"{demo.portal_url}/api/v1/{path}", headers=headers, timeout=60).json()
+
+    # An earlier test's rotation may still be in its check.
+    eventually(lambda: all(job["state"] == "done" for job in api("jobs/")["results"]), 300)
+    assert {run["verdict"] for run in api("proofs/shared/runs/")["results"]} == {"pass"}
+
+    tap.meddle = drop_salt
+    # A rotation ends in the short run, which is all that this needs.
+    assert demo.cli("rotate-salt", alice.slug).returncode == 0
+
+    eventually(lambda: api("proofs/shared/")["verdict"] == "fail", 300)
+    run = api(f"proofs/shared/runs/{api('proofs/shared/runs/')['results'][0]['id']}/")
+    lost = {each["route"] for each in run["results"] if (each["name"], each["verdict"]) == (LOST, "fail")}
+    assert lost == set(COUNTED_ROUTES)
+    assert api(f"tenants/{alice.slug}/")["state"] == "suspended"

@@ -85,7 +85,7 @@ class RunDetailSerializer(RunSerializer):
         fields = [*RunSerializer.Meta.fields, "results", "leak_rate_bound", "arms", "matrix", "comparison"]
 
     def get_leak_rate_bound(self, run: PoolRun) -> float | None:
-        return times.leak_rate_bound(run.measured)
+        return times.leak_rate_bound(run)
 
     @extend_schema_field(ArmSerializer(many=True))
     def get_arms(self, run: PoolRun) -> Any:

@@ -42,7 +42,7 @@ def check_salt_versions(plan: Plan) -> list[Result]:
             remedy = "Find out from Vault's audit log who wrote or restored it, then rotate the salt."
             tenants = tuple(party.name for party in plan.parties.values() if party.salt == salt)
             results.append(Result(SALT_VERSION, Verdict.FAIL, reason, remedy, area=Area.ENGINE, tenants=tenants))
-    reason = f"Every gateway replica ({len(leases)}) serves the version that Vault holds of each salt ({len(salts)})."
+    reason = f"Every gateway replica serves the salt versions that Vault holds. Compared: {len(salts) * len(leases)}."
     return results or [Result(SALT_VERSION, Verdict.PASS, reason, area=Area.ENGINE)]
 
 

@@ -118,7 +118,10 @@ class Arms:
         return planned_requests(with_engine=True, counts=self.counts, **self._plan)
 
     def run(self, bench: Bench) -> None:
-        report = check_cache(bench.callers[self.sender], bench.callers[self.other], **self._plan, **bench.options)
+        # A second opinion could only confirm a fail, at a cost.
+        spared = {"timing_samples": 0} if self.counts and overall(bench.results) is Verdict.FAIL else {}
+        sender, other = bench.callers[self.sender], bench.callers[self.other]
+        report = check_cache(sender, other, **self._plan | spared, **bench.options)
         timings = [timing for timing in report.timings if timing.times.baseline]
         bench.keep(self.route, report.samples, timings=timings, leak_rate_bound=report.leak_rate_bound)
         for result in report.results:

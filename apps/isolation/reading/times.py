@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from apps.isolation.measurements import Measurement
+from apps.isolation.models import PoolRun
 from apps.usage.charts.chart import Chart, Colour, Json, Mark, Series, plain
 from tenancy_probe.samples import Arm, Sample, Step
+from tenancy_probe.verdict import Verdict
 
 FRESH, REPEAT = "A fresh prompt", "Its own repeat"
 _OF_ARM = {
     Arm.OTHER_TENANT: "Another tenant",
     Arm.DECOY_SALT: "The client's salt",
     Arm.NULL_SALT: "The client's salt",
-    Arm.LOST_SALT: "No salt",
+    Arm.LOST_SALT: "No salt, direct",
 }
 COLOURS = {FRESH: Colour.GREY, REPEAT: Colour.TEAL} | dict.fromkeys(_OF_ARM.values(), Colour.BLUE)
 # Beyond this many in an arm, only the outliers are drawn as points.
@@ -113,9 +115,11 @@ def _chart(name: str, arms: Sequence[Distribution]) -> ArmsChart:
     )
 
 
-def leak_rate_bound(measurements: Iterable[Measurement]) -> float | None:
-    """The loosest bound among the routes that have counts. None if any of them reached none."""
-    counted = [each for each in measurements if each.matrix is None and _has_counts(each)]
+def leak_rate_bound(run: PoolRun) -> float | None:
+    """The loosest bound among the routes that have counts. Only a run that passed has one."""
+    if run.verdict != Verdict.PASS:
+        return None
+    counted = [each for each in run.measured if each.matrix is None and _has_counts(each)]
     bounds = [each.leak_rate_bound for each in counted]
     return None if None in bounds else max(filter(None, bounds), default=None)
 

@@ -44,7 +44,7 @@ class OnePool(Titled):
 
 
 class RunTable(tables.Table):
-    finished_at = tables.DateTimeColumn("Finished", linkify=True)
+    finished_at = tables.DateTimeColumn(verbose_name="Finished", short=False, linkify=True)
     verdict = BadgeColumn()
     occasion = tables.Column()
     whole_pool = tables.Column("Judged")

@@ -23,7 +23,7 @@ class ProofTable(tables.Table):
     pool = tables.Column(order_by="pool__name", linkify=lambda record: reverse("proof", args=[record.pool.slug]))
     verdict = BadgeColumn(default="No tenant yet")
     freshness = BadgeColumn()
-    checked_at = tables.DateTimeColumn("Last checked")
+    checked_at = tables.DateTimeColumn(verbose_name="Last checked", short=False)
     grants = tables.Column(orderable=False, empty_values=())
     boundary = tables.Column(accessor="pool__get_boundary_display", order_by="pool__boundary")
 

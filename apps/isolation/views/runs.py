@@ -43,7 +43,7 @@ class RunDetail(OneRun, Page):
             checks=checks[:MOST_GRANTS_SHOWN],
             judged=checks.count(),
             charts=times.charts(times.distributions(run.measured)),
-            bound=times.leak_rate_bound(run.measured),
+            bound=times.leak_rate_bound(run),
             grid=grid_of(run.measured),
             legend=LEGEND.values(),
             comparison=compare(run),
