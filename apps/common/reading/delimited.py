@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 SEPARATORS = ",;\t|"
-LONGEST_CELL = 8_000_000
+LONGEST_CELL = 4_000_000
 
 _HINT = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n|\r|\n)', re.IGNORECASE)
 

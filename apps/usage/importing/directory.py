@@ -42,9 +42,10 @@ class Directory:
             if key_id:
                 self._keys[digest] = self._keys[hashlib.sha256(key_id.encode()).hexdigest()] = _Key(key_id, slug)
         self._grants: dict[str, list[_Grant]] = defaultdict(list)
-        grants = Grant.objects.exclude(live_at=None).order_by("live_at")
-        for slug, *grant in grants.values_list("tenant__slug", "model__name", "pool__slug", "live_at"):
-            self._grants[slug].append(_Grant(*grant))
+        grants = Grant.objects.order_by("live_at")
+        for slug, model, pool, since in grants.values_list("tenant__slug", "model__name", "pool__slug", "live_at"):
+            if since:
+                self._grants[slug].append(_Grant(model, pool, since))
         self._pools: dict[str, set[str]] = defaultdict(set)
         for model, pool in Pool.objects.values_list("served_models__name", "slug"):
             self._pools[model].add(pool)

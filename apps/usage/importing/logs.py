@@ -130,9 +130,6 @@ def _recognise(names: Sequence[str], asked: str) -> Format:
 
 def _check_columns(fields: FieldMap, names: Sequence[str]) -> None:
     for setting in _VITAL:
-        # The sample does not look into lists.
-        path = fields[setting]
-        listed = next((path[: path.index(f".{index}")] for index in range(10) if f".{index}" in path), path)
-        if path and path not in names and listed not in names:
+        if (path := fields[setting]) and path not in names:
             near = next((f" Is it `{name}`?" for name in names if heading_key(name) == heading_key(path)), "")
             raise Unreadable(f"The map takes `{setting}` from `{path}`, which the file's first records lack.{near}")

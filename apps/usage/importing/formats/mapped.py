@@ -16,9 +16,8 @@ _STATES = dict.fromkeys(["success", "succeeded", "ok"], 200) | dict.fromkeys(["f
 
 def read(row: Fields, clock: Clock, fields: FieldMap) -> tuple[Call, bool]:
     """The call, and whether the log gave it an id."""
-    found = dict.fromkeys(COLUMNS, ("", None)) | {
-        name: (path, pick(row, path)) for name, path in fields.columns.items()
-    }
+    found: dict[str, tuple[str, Any]] = dict.fromkeys(COLUMNS, ("", None))
+    found.update((name, (path, pick(row, path))) for name, path in fields.columns.items())
     time = clock.read(*found["time"])
     team = values.name(*found["tenant"]) or fields["default_tenant"]
     model = values.name(*found["model"], longest=200)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import IO, Any
 
 from apps.usage.importing.reading import csv_rows, json_rows
-from apps.usage.importing.reading.rows import BadValue, Row, Rows, Unreadable, parse_json
+from apps.usage.importing.reading.rows import BadValue, Row, Rows, Unreadable, parse_json, pick
 from apps.usage.importing.reading.text import Text
 
 SAMPLE_ROWS = 200
@@ -29,23 +29,28 @@ def rows_of(file: IO[bytes], expected: Collection[str], most_characters: int | N
 def field_names(file: IO[bytes], expected: Collection[str], most_characters: int | None = None) -> list[str] | None:
     """The paths of the fields in the first rows. None for a file with no rows at all."""
     names: dict[str, None] = {}
-    faults = []
+    faults, found = [], False
     try:
         for row in islice(rows_of(file, expected, most_characters), SAMPLE_ROWS):
             if not isinstance(row, Row):
                 faults.append(row)
             else:
-                # Top-level names always have room, since they tell the format.
-                names.update(dict.fromkeys(islice(filter(_NAME.fullmatch, row.fields), MOST_FIELDS)))
+                names.update(dict.fromkeys(path for path in expected if _has(row.fields, path)))
                 names.update(dict.fromkeys(islice(_paths(row.fields), max(MOST_FIELDS - len(names), 0))))
-                names.setdefault("", None)
+                found = True
     except Unreadable:
         # Damage further on is reported when it is reached.
-        if not names:
+        if not found:
             raise
-    if faults and not names:
+    if faults and not found:
         raise Unreadable(f"No record was found. Line {faults[0].number:,}: {faults[0].reason}")
-    return list(filter(None, names)) if names else None
+    return list(names) if found else None
+
+
+def _has(fields: dict[str, Any], path: str) -> bool:
+    with suppress(BadValue):
+        return path in fields or pick(fields, path) is not None
+    return False
 
 
 def _paths(fields: dict[str, Any], depth: int = 0) -> Iterator[str]:

@@ -8,6 +8,7 @@ import msgspec
 
 from apps.common.reading.delimited import LONGEST_CELL
 
+# One emoji makes every character of a line take four bytes, in each of its several copies.
 LONGEST_ROW = LONGEST_CELL
 # Parsed, a tiny JSON value takes some thirty times the room of its text.
 MOST_VALUES = 400_000

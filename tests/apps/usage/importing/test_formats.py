@@ -147,6 +147,10 @@ def test_the_decimal_mark_settles_a_number(mark, milliseconds):
     )
 
 
+def test_a_map_may_name_a_field_however_oddly_it_is_called():
+    assert one(foreign(**{"# in": 7}), **MAP | {"input_tokens": "# in"}).input_tokens == 7
+
+
 def test_a_misspelt_column_stops_the_import_before_it_begins():
     with pytest.raises(Unreadable, match=r"takes `model` from `Model`.* Is it `model`"):
         one(foreign(), **MAP | {"model": "Model"})
