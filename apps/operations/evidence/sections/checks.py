@@ -15,7 +15,14 @@ def section(period: Period) -> Section:
             "A check run measures a pool through the tenants' endpoint. It shows what held when it ran. Inconclusive "
             "means that it could not have seen a leak. An operator's statement is what they say, and is not measured."
         ],
-        [_runs(period), _by_tenant(period), _accepted(period), _accepted_pools(period), _probes(period), _statements(period)],
+        [
+            _runs(period),
+            _by_tenant(period),
+            _accepted(period),
+            _accepted_pools(period),
+            _probes(period),
+            _statements(period),
+        ],
         [
             Document.json_lines("checks/runs.jsonl", "Each run, with its fingerprint and raw samples", runs),
             Document.json("checks/surroundings.json", "Network probes, statements and load tests in full", around),
