@@ -14,6 +14,8 @@ from apps.audit.models import Entry
 from apps.catalog.models import Endpoint, Pool
 from apps.gateways.models import Key
 from apps.isolation.export import latest_run
+from apps.monitoring import feed
+from apps.monitoring.models import Alert
 from apps.operations.register import recertification
 from apps.operations.register.kinds import DutyKind
 from apps.operations.releases import queries as releases
@@ -24,6 +26,7 @@ from apps.tenants.models import Grant, Tenant
 from apps.usage import retention
 from apps.usage.models import Retention
 from apps.usage.storage import partitions
+from tenancy_gateway.routes import ALLOWED
 from tenancy_probe.verdict import Verdict
 
 SOON = timedelta(days=30)
@@ -78,13 +81,17 @@ def _release_review() -> Iterator[Fact]:
 def _allowlist_check() -> Iterator[Fact]:
     endpoints = list(Endpoint.objects.select_related("pool"))
     offered = {route for endpoint in endpoints for route in endpoint.engine.routes}
-    yield Fact("Routes on the allowlist", f"{len(ALLOWLIST)}", detail=", ".join(sorted(ALLOWLIST)))
+    yield Fact("Routes on the allowlist", f"{len(ALLOWED)}", detail=", ".join(path for _, path in ALLOWED))
     yield Fact("Other routes that the engines have", f"{len(offered - ALLOWLIST):,}")
     silent = dict.fromkeys(endpoint.pool for endpoint in endpoints if not endpoint.engine.routes)
     yield _count("Pools that do not list their routes", _links(silent))
 
 
 def _monitoring() -> Iterator[Fact]:
+    # Only counted: who may read an alert depends on whom it is about.
+    alerts = Alert.objects.waiting().count()
+    yield Fact("Alerts that nobody has acknowledged", f"{alerts:,}", alerts > 0)
+    yield _count("Log feeds that are behind or silent", (Link(each.gateway, reverse("load")) for each in feed.troubled()))
     yield _count("Pools that are not ready", _links(p for p in Pool.objects.with_engines() if p.readiness != "ready"))
 
 

@@ -67,8 +67,10 @@ GUIDES: dict[str, Guide] = {
         7,
         _EITHER,
         (
+            Instruction("Read each alert that is waiting, act on it, and acknowledge it.", "alerts"),
+            Instruction("See that every log feed flows, and that no pool is overloaded.", "load"),
             Instruction("Retry or explain each job that has failed.", "jobs"),
-            Instruction("See that every gateway replica is running, and every pool is ready.", "gateway"),
+            Instruction("See that every gateway replica is running.", "gateway"),
         ),
     ),
     DutyKind.SALT_ROTATION: Guide(
