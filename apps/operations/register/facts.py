@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import F, Max, QuerySet
+from django.db.models import F, Max, QuerySet, Value
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
@@ -91,7 +91,9 @@ def _monitoring() -> Iterator[Fact]:
     # Only counted: who may read an alert depends on whom it is about.
     alerts = Alert.objects.waiting().count()
     yield Fact("Alerts that nobody has acknowledged", f"{alerts:,}", alerts > 0)
-    yield _count("Log feeds that are behind or silent", (Link(each.gateway, reverse("load")) for each in feed.troubled()))
+    yield _count(
+        "Log feeds that are behind or silent", (Link(each.gateway, reverse("load")) for each in feed.troubled())
+    )
     yield _count("Pools that are not ready", _links(p for p in Pool.objects.with_engines() if p.readiness != "ready"))
 
 
@@ -112,7 +114,7 @@ def _key_rotation() -> Iterator[Fact]:
 
     active, now = Key.objects.active(), timezone.now()
     keys = active.filter(replaced_by=None)
-    too_old = keys.filter(created_at__lt=now - timedelta(days=1) * F("tenant__data_class__max_key_age_days"))
+    too_old = keys.filter(created_at__lt=now - F("tenant__data_class__max_key_age_days") * Value(timedelta(days=1)))
     yield Fact("Active keys", f"{active.count():,}")
     yield _count("Keys older than their data class allows", listed(too_old))
     yield _count(f"Keys that run out within {SOON.days} days", listed(keys.filter(expires_at__lt=now + SOON)))

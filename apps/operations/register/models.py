@@ -1,4 +1,4 @@
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -27,7 +27,7 @@ _TONES = {DutyState.UNOWNED: "bad", DutyState.OVERDUE: "warn", DutyState.DUE_SOO
 class DutyManager(models.Manager["Duty"]):
     def register(self) -> list["Duty"]:
         """Every task. One for which nobody was ever named has no row yet, and comes unsaved."""
-        rows = self.select_related("accountable").annotate(last_done_at=models.Max("completions__done_at")).in_bulk()
+        rows = self.select_related("accountable").annotate(latest=models.Max("completions__done_at")).in_bulk()
         return [rows.get(kind) or Duty(kind=kind, every_days=GUIDES[kind].every_days) for kind in DutyKind.values]
 
     def of_kind(self, kind: str) -> "Duty":
@@ -50,9 +50,6 @@ class Duty(models.Model):
     )
     reminded_on = models.DateField(null=True, blank=True)
 
-    # Added by `register`.
-    last_done_at = None
-
     objects = DutyManager()
 
     class Meta:
@@ -67,6 +64,11 @@ class Duty(models.Model):
     @property
     def guide(self) -> Guide:
         return GUIDES[self.kind]
+
+    @property
+    def last_done_at(self) -> datetime | None:
+        """Of a task that `register` gave."""
+        return getattr(self, "latest", None)
 
     def can_be_done_by(self, user: User) -> bool:
         return user.is_active and not set(user.roles).isdisjoint(self.guide.roles)

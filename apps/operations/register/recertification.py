@@ -15,7 +15,7 @@ from apps.operations.register.models import Completion, Recertification
 from apps.tenants.models import Tenant
 
 
-def this_round() -> QuerySet[Tenant]:
+def this_round() -> QuerySet:
     """Every tenant that is not offboarded. Adds `recertified`, and the latest `recertified_at` and `recertified_by`."""
     earlier = Recertification.objects.filter(tenant=OuterRef("pk"))
     last_round = Completion.objects.filter(duty=DutyKind.ACCESS_RECERTIFICATION).first()
@@ -27,7 +27,7 @@ def this_round() -> QuerySet[Tenant]:
 
 
 def waiting() -> QuerySet[Tenant]:
-    return this_round().filter(recertified=False)  # type: ignore[misc]
+    return this_round().filter(recertified=False)
 
 
 def next_for(user: User) -> Tenant | None:

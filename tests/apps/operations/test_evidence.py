@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from zipfile import ZipFile
 
@@ -10,6 +11,7 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.accounts.models import ApiToken
+from apps.accounts.roles import Role
 from apps.accounts.services.invitations import invite
 from apps.accounts.services.tokens import create_token
 from apps.audit.actions import Action
@@ -22,13 +24,14 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.operations.evidence import services
 from apps.operations.evidence.models import EvidencePack
+from apps.operations.evidence.sections import summary
 from apps.operations.register import services as register
 from apps.operations.releases import services as releases
 from apps.operations.releases.models import Release
 from apps.salts.models import CacheScope, SaltVersion
 from apps.tenants.models import Sharer, SharingGroup
 from tenancy_probe.evidence.verification import verify
-from tests.support.factories import make_litellm, make_pool, make_tenant, run_jobs
+from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, run_jobs
 
 
 class Pack:
@@ -225,3 +228,26 @@ def test_a_wrong_call_of_the_command_leaves_nothing_behind(db, tmp_path):
         )
 
     assert (raised.value.returncode, (tmp_path / "p").exists(), EvidencePack.objects.count()) == (2, False, 0)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_change_made_while_a_pack_is_built_is_in_none_of_its_files(security, monkeypatch):
+    first_section = summary.section
+
+    def add_someone():
+        make_user("latecomer@example.com", Role.SECURITY)
+        connection.close()
+
+    def section_then_change(period):
+        section = first_section(period)
+        with ThreadPoolExecutor() as elsewhere:
+            elsewhere.submit(add_someone).result()
+        return section
+
+    monkeypatch.setattr(summary, "section", section_then_change)
+
+    pack = Pack()
+
+    assert Entry.objects.filter(target="latecomer@example.com").exists()
+    assert [name for name, text in pack.files.items() if "latecomer" in text] == []
+    assert pack.result.intact

@@ -40,6 +40,7 @@ def _classes() -> Table:
         "name": "Class",
         "weakest_boundary": "Weakest boundary",
         "needs_tee": "Needs a TEE",
+        "needs_network_probe": "Needs a network probe",
         "may_share_cache": "May share a cache",
         "max_salt_age_days": "Salt age, days",
         "max_key_age_days": "Key age, days",

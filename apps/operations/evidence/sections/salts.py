@@ -85,7 +85,7 @@ def _lives() -> Iterator[tuple[SaltVersion, Spell]]:
     for salts in by_scope.values():
         for salt, following in zip_longest(salts, salts[1:]):
             if salt.written_at:
-                ends = (salt.destroyed_at, following and following.written_at)
+                ends = (salt.destroyed_at, following.written_at if following else None)
                 yield salt, Spell(salt.written_at, min(filter(None, ends), default=None))
 
 
