@@ -27,21 +27,22 @@ def first_steps(user: User) -> list[FirstStep]:
     def step(text: str, done: bool, url: str, needed: P | None = None) -> FirstStep:
         return FirstStep(text, done, url if not needed or user.can(needed) else "")
 
-    pool, grant = Pool.objects.first(), Grant.objects.current().select_related("tenant").first()
+    pool, grant = Pool.objects.exists(), Grant.objects.current().select_related("tenant").first()
     request = AccessRequest.objects.under_review().last()
     cleared = ServedModel.objects.exclude(cleared_for=None).exists()
     named = not any(duty.vacancy for duty in Duty.objects.register())
     # A second person is not enough if the only reviewer has sent the request.
     stuck = request is not None and not request.eligible_approvers()
     colleague = User.objects.filter(is_active=True).count() > 1 and not stuck
-    invitation = f"Invite a colleague{' in the security role' if stuck else ''}, since nobody approves their own request"
+    invitation = (
+        f"Invite a colleague{' in the security role' if stuck else ''}, since nobody approves their own request"
+    )
 
-    rates_url = reverse("rate-set", args=[pool.slug]) if pool else ""
     request_url = request.get_absolute_url() if request else ""
     tenant_url = grant.tenant.get_absolute_url() if grant else ""
     return [
-        step("An operator registers a pool", bool(pool), reverse("pool-register"), P.MANAGE_POOLS),
-        step("Finance sets its rates", Rate.objects.exists(), rates_url, P.SET_RATES),
+        step("An operator registers a pool", pool, reverse("pool-register"), P.MANAGE_POOLS),
+        step("Finance sets its rates", Rate.objects.exists(), reverse("pools") if pool else "", P.SET_RATES),
         step("Security clears its models for a data class", cleared, reverse("models") if pool else "", P.SET_POLICY),
         step(invitation, colleague, reverse("person-invite"), P.MANAGE_PEOPLE),
         step("Name who is accountable for each recurring task", named, reverse("duties-assign"), P.ASSIGN_DUTIES),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import F, Max, QuerySet, Value
+from django.db.models import F, Max, Q, QuerySet, Value
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
@@ -13,7 +13,9 @@ from apps.accounts.models import User
 from apps.audit.models import Entry
 from apps.catalog.models import Endpoint, Pool
 from apps.gateways.models import Key
-from apps.isolation.export import latest_run
+from apps.isolation.models import CheckRun
+from apps.isolation.results import Area
+from apps.isolation.standing import proofs
 from apps.monitoring import feed
 from apps.monitoring.models import Alert
 from apps.operations.register import recertification
@@ -71,6 +73,14 @@ def _tabs(tenants: Iterable[Tenant], page: str) -> Iterator[Link]:
     return (Link(str(tenant), reverse(page, args=[tenant.slug])) for tenant in tenants)
 
 
+def _proofs(pools: Iterable[Pool]) -> Iterator[Link]:
+    return (Link(str(pool), reverse("proof", args=[pool.slug])) for pool in pools)
+
+
+def _pools_in_use() -> QuerySet[Pool]:
+    return Pool.objects.filter(pk__in=Grant.objects.current().values("pool"))
+
+
 def _release_review() -> Iterator[Fact]:
     versions = sorted({endpoint.engine.version for endpoint in Endpoint.objects.all()})
     yield Fact("Versions in production", f"{len(versions)}", detail=", ".join(versions))
@@ -85,6 +95,10 @@ def _allowlist_check() -> Iterator[Fact]:
     yield Fact("Other routes that the engines have", f"{len(offered - ALLOWLIST):,}")
     silent = dict.fromkeys(endpoint.pool for endpoint in endpoints if not endpoint.engine.routes)
     yield _count("Pools that do not list their routes", _links(silent))
+    checks = CheckRun.objects.standing()
+    doubted = checks.filter(evidence__contains=[{"area": Area.EXPOSURE}]).values("grant__pool")
+    unproven = _pools_in_use().filter(Q(pk__in=doubted) | ~Q(pk__in=checks.values("grant__pool")))
+    yield _count("Pools where no check shows that the other routes are denied", _proofs(unproven))
 
 
 def _monitoring() -> Iterator[Fact]:
@@ -122,13 +136,12 @@ def _key_rotation() -> Iterator[Fact]:
 
 
 def _retest() -> Iterator[Fact]:
-    in_use = Pool.objects.filter(pk__in=Grant.objects.current().values("pool"))
-    runs, long_ago = {pool: latest_run(pool) for pool in in_use}, timezone.now() - SOON
-    yield Fact("Pools with tenants", f"{len(runs):,}")
-    unproven = (pool for pool, run in runs.items() if run is None or run.verdict != Verdict.PASS)
-    yield _count("Pools whose latest run is missing, or not a pass", _links(unproven))
-    old = (pool for pool, run in runs.items() if run and run.finished_at < long_ago)
-    yield _count(f"Pools last checked over {SOON.days} days ago", _links(old))
+    found = proofs(_pools_in_use())
+    yield Fact("Pools with tenants", f"{len(found):,}")
+    yield _count(
+        "Pools whose proof is missing, or not a pass", _proofs(p.pool for p in found if p.verdict != Verdict.PASS)
+    )
+    yield _count("Pools whose proof is stale", _proofs(proof.pool for proof in found if proof.why_stale))
 
 
 def _log_retention() -> Iterator[Fact]:

@@ -57,9 +57,9 @@ GUIDES: dict[str, Guide] = {
         30,
         _EITHER,
         (
-            Instruction("See that each pool's latest check found the engine's other routes denied.", "pools"),
+            Instruction("See that each pool's latest check found the engine's other routes denied.", "proofs"),
             Instruction("See that each gateway has applied its config.", "gateway"),
-            Instruction("Run “tenancy-admin probe” from a tenant's network, to show that no engine can be reached."),
+            Instruction("On each pool's Network tab, see that a probe from the tenants' side has passed.", "pools"),
         ),
     ),
     DutyKind.MONITORING: Guide(
@@ -98,8 +98,8 @@ GUIDES: dict[str, Guide] = {
         30,
         _EITHER,
         (
-            Instruction("Check again each pool whose proof is missing, stale or not a pass.", "pools"),
-            Instruction("After a large change, run “tenancy-admin verify” with its thorough setting."),
+            Instruction("Check again each pool whose proof is missing, stale or not a pass.", "proofs"),
+            Instruction("After a large change, run “tenancy-admin verify --thorough”."),
         ),
     ),
     DutyKind.LOG_RETENTION: Guide(
@@ -107,7 +107,7 @@ GUIDES: dict[str, Guide] = {
         90,
         _EITHER,
         (
-            Instruction("Compare the age of the oldest request record with your retention policy."),
+            Instruction("See that request records are kept as long as your policy says, and no longer.", "retention"),
             Instruction("See that backups, and any copies of the gateway's logs, keep to the same limit."),
             Instruction("Run “tenancy-admin audit-verify”, and keep the head that it prints somewhere else."),
         ),

@@ -86,6 +86,8 @@ def test_a_pack_of_a_working_platform_has_its_proof_and_no_secret(platform, secu
     ]
     assert "return 404" in pack.files["configs/edge/tenancy.nginx.conf"]
     assert pack.rows("checks/tenants.csv", "Tenant", "Pool", "Verdict") == [("alpha", "keyed", "pass")]
+    assert pack.rows("checks/runs.csv", "Pool", "Verdict") == [("keyed", "pass")]
+    assert pack.lines("checks/runs.jsonl")[0]["measurements"]
 
 
 def test_an_auditor_builds_a_pack_in_the_portal_and_can_compare_its_digest(auditor, client_for, monkeypatch):

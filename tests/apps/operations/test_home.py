@@ -33,7 +33,7 @@ def test_an_empty_installation_leads_the_way_until_a_tenant_is_live(db, client_f
     assert next_page() == "/pools/new/"
     pool = make_pool()
     ServedModel.objects.update(cleared_for=None)
-    assert next_page() == "/pools/shared/rates/new/"
+    assert next_page() == "/pools/"
     make_rate(pool)
     assert next_page() == "/models/"
     ServedModel.objects.update(cleared_for=data_class("internal"))

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime, timedelta
 
+import msgspec
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.urls import reverse
@@ -11,6 +12,8 @@ from apps.audit.models import Entry
 from apps.common.permissions import SYSTEM
 from apps.gateways.models import Key
 from apps.gateways.services.keys import create_key
+from apps.isolation.models import CheckRun
+from apps.isolation.results import Area, Result
 from apps.operations.attention.duties import due
 from apps.operations.models import Completion, Duty
 from apps.operations.register import services
@@ -18,7 +21,8 @@ from apps.operations.register.facts import facts_of
 from apps.operations.register.kinds import DutyKind
 from apps.operations.register.reminders import remind
 from apps.salts.models import CacheScope, SaltVersion
-from tests.support.factories import make_tenant, make_user
+from tenancy_probe.verdict import Verdict
+from tests.support.factories import make_pool, make_tenant, make_user
 
 
 @pytest.fixture(autouse=True)
@@ -168,6 +172,22 @@ def test_facts_name_overdue_salts_and_old_keys(owner):
 
     assert flagged("salt-rotation") == {"Salts overdue": ["Alpha"]}
     assert flagged("key-rotation") == {"Keys older than their data class allows": ["Alpha: main"]}
+
+
+def test_facts_name_the_pools_whose_latest_checks_leave_a_doubt(db):
+    exposed = msgspec.to_builtins([Result("Routes", Verdict.FAIL, "/metrics answers.", area=Area.EXPOSURE)])
+    histories = {"sound": [[]], "mended": [exposed, []], "open": [[], exposed], "unchecked": []}
+    for slug, history in histories.items():
+        grant = make_tenant(slug, pool=make_pool(slug)).grants.get()
+        for objections in history:
+            verdict = Verdict.FAIL if objections else Verdict.PASS
+            grant.checks.create(verdict=verdict, salt_version=1, evidence=objections, created_at=timezone.now())
+    make_pool("empty")
+
+    assert list(flagged("allowlist-check").values()) == list(flagged("retest").values()) == [["Open", "Unchecked"]]
+
+    CheckRun.objects.filter(grant__pool__slug="sound").update(created_at=timezone.now() - timedelta(days=99))
+    assert flagged("retest")["Pools whose proof is stale"] == ["Sound"]
 
 
 @pytest.mark.parametrize("role", [Role.SECURITY, Role.OPERATOR])
