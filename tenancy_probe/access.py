@@ -35,6 +35,7 @@ def check_access(
     open_paths: Sequence[str],
     closed_paths: Sequence[str],
     revoke: Callable[[], None],
+    behind_litellm: bool = False,
 ) -> list[CheckResult]:
     """`caller` may use `model` alone, at `REQUESTS_PER_MINUTE`. `revoke` returns once every replica knows."""
     listing = knock(caller, MODELS)
@@ -53,7 +54,9 @@ def check_access(
     results.append(_listed_too_many(listing, model) or _judge("Models", "another model", foreign, _is_ours))
     if closed_paths:
         closed = [_call(caller, path, model) for path in closed_paths]
-        results.append(_judge("Paths", "a route that is closed for this pool", closed, _is_ours))
+        # LiteLLM lacks some routes altogether, and says so as an engine would.
+        is_refusal = _is_denial if behind_litellm else _is_ours
+        results.append(_judge("Paths", "a route that is closed for this pool", closed, is_refusal))
     results.append(_judge("No key", "no key", on_every_route(replace(caller, api_key=None)), _is_unauthorised))
     revoke()
     results.append(_judge("A revoked key", "a revoked key", on_every_route(caller), _is_unauthorised))
@@ -66,9 +69,13 @@ def _call(caller: Caller, path: str, model: str) -> Knock:
     return knock(caller, path, {"model": model, **_BODIES.get(path, {})}, as_form=path.startswith("/v1/audio/"))
 
 
+def _is_denial(answer: Knock) -> bool:
+    return answer.status in (401, 403, 404)
+
+
 def _is_ours(answer: Knock) -> bool:
     """vLLM too answers 404 for a model or a route that it lacks."""
-    return answer.status in (401, 403, 404) and bool(answer.code)
+    return _is_denial(answer) and bool(answer.code)
 
 
 def _is_throttled(answer: Knock) -> bool:

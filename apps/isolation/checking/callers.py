@@ -42,10 +42,17 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class _EndUser(Caller):
+class TenantCaller(Caller):
+    names_its_user: bool = False
+    through_litellm: bool = False
+
     def send(self, route: str, model: str, prompt: str, fields: Mapping[str, object]) -> Answer:
         user = {"metadata": {"user_id": self.name}} if route == MESSAGES else {"user": self.name}
-        return super().send(route, model, prompt, {**user, **fields})
+        answer = super().send(route, model, prompt, {**user, **fields} if self.names_its_user else fields)
+        if self.through_litellm and route == MESSAGES and answer.counts.cached_tokens is None:
+            # LiteLLM leaves a count of zero out here. A pass still needs the repeat to bring one.
+            return replace(answer, counts=answer.counts._replace(cached_tokens=0))
+        return answer
 
 
 def seats_of(parties: Sequence[Party], judged: Sequence[Party]) -> list[Seat]:
@@ -60,12 +67,17 @@ def callers_for(plan: Plan, model: str, lifetime: timedelta) -> Iterator[dict[Se
     holders = list(dict.fromkeys(seat.key_holder for seat in seats))
     with probe_keys([seat.party.name for seat in holders], plan.pool, model, lifetime=lifetime) as secrets:
         keys = dict(zip(holders, secrets, strict=True))
-        yield {seat: _kind_of(seat)(seat.name, plan.url, keys[seat.key_holder]) for seat in seats}
+        yield {
+            seat: TenantCaller(
+                seat.name,
+                plan.url,
+                keys[seat.key_holder],
+                names_its_user=seat.party.cache_mode == CacheMode.END_USER,
+                through_litellm=plan.behind_litellm,
+            )
+            for seat in seats
+        }
 
 
 def pinned(callers: Mapping[Seat, Caller], replica: int) -> dict[Seat, Caller]:
     return {seat: replace(caller, headers={PINNED_ENDPOINT: str(replica)}) for seat, caller in callers.items()}
-
-
-def _kind_of(seat: Seat) -> type[Caller]:
-    return _EndUser if seat.party.cache_mode == CacheMode.END_USER else Caller

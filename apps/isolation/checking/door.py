@@ -23,7 +23,7 @@ def check_door(plan: Plan) -> list[Result]:
             caller,
             engine_routes if all(endpoint.engine.routes for endpoint in plan.endpoints) else (),
             allowed={f"{method} {path}" for method, path in routes.ALLOWED},
-            behind_litellm=pool.gateway_id is not None,
+            behind_litellm=plan.behind_litellm,
         )
         refused = access.check_access(
             caller,
@@ -31,6 +31,7 @@ def check_door(plan: Plan) -> list[Result]:
             other_models=list(pool.served_models.exclude(name=model).values_list("name", flat=True)),
             open_paths=plan.open_paths,
             closed_paths=[path for method, path in routes.ALLOWED if method == "POST" and path not in plan.open_paths],
+            behind_litellm=plan.behind_litellm,
             revoke=partial(revoke_probe_key, key, pool),
         )
     return placed(Area.ACCESS, refused) + placed(Area.EXPOSURE, [exposed])

@@ -46,6 +46,10 @@ class Plan:
         return internal_endpoint_of(self.pool.gateway)
 
     @property
+    def behind_litellm(self) -> bool:
+        return self.pool.gateway_id is not None
+
+    @property
     def models(self) -> list[str]:
         return sorted({grant.model.name for grant in self.grants})
 
@@ -58,7 +62,7 @@ class Plan:
         """Those that take a POST."""
         config = PoolConfig((), self.pool.shared, self.pool.engine_version)
         paths = [path for path in routes.open_paths(config) if path != routes.MODELS]
-        return [path for path in paths if not self.pool.gateway_id or path in bundle.allowed_routes([config])]
+        return [path for path in paths if not self.behind_litellm or path in bundle.allowed_routes([config])]
 
 
 def make_plan(pool: Pool, depth: Depth, grants: Collection[Grant] | None = None) -> Plan:

@@ -38,7 +38,7 @@ def team_of(edge, tenant):
 
 def test_a_tenant_goes_live_and_its_key_works_on_every_proxy_until_it_is_revoked(edge, use_vault, vault, api_for):
     tenant = edge.provision()
-    assert (tenant.state, tenant.grants.get().checks.get().verdict) == ("live", "pass")
+    assert (tenant.state, tenant.grants.get().checks.get().evidence) == ("live", [])
     assert set(Job.objects.values_list("state", flat=True)) == {"done"}
     use_vault(vault, "portal")
     api = api_for(tenant.owners[0])
