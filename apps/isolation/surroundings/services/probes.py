@@ -19,13 +19,13 @@ from apps.audit.services import record
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
+from apps.isolation.services.gate import resume_provisioning
 from apps.isolation.surroundings.evidence import Standing, standing_of, unmet_demand
 from apps.isolation.surroundings.exposure import judge
 from apps.isolation.surroundings.models import NetworkProbe, ProbeToken
 from apps.isolation.surroundings.models.network import TOKEN_LIFETIME, VANTAGES, addresses_to_try
 from apps.jobs.kinds import JobKind
-from apps.jobs.models import Job, JobState
-from apps.jobs.services import enqueue, retry
+from apps.jobs.services import enqueue
 from tenancy_probe.network import AT_ONCE, Observation, Vantage
 from tenancy_probe.transport import CONNECT_SECONDS, TransportError, fetch
 from tenancy_probe.verdict import Verdict, overall
@@ -119,16 +119,10 @@ def _renew_verdicts(probe: NetworkProbe, before: Standing) -> None:
     else:
         changed = probe.verdict == Verdict.FAIL and not before.failed
     if changed and pool.grants.current().exists():
-        enqueue(JobKind.RECHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a network probe")
+        enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a network probe")
 
 
 def _resume_provisioning(pool: Pool) -> None:
     for tenant in {grant.tenant for grant in pool.grants.verifying().select_related("tenant__data_class")}:
-        job = Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
-        if job is None or unmet_demand(pool, tenant.data_class):
-            continue
-        if job.state == JobState.FAILED:
-            retry(SYSTEM, job)
-        elif job.state == JobState.RUNNING:
-            # It may have looked for the probe already.
-            enqueue(JobKind.PROVISION, tenant.job_subject, tenant=tenant.slug)
+        if not unmet_demand(pool, tenant.data_class):
+            resume_provisioning(SYSTEM, tenant)
