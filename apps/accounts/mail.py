@@ -68,9 +68,8 @@ def _send(email: Email, server: EmailBackend) -> bool:
     if (body := _claim(email)) is None:
         return False
     row = Email.objects.filter(pk=email.pk)
-    headers = {"Auto-Submitted": "auto-generated"}
     try:
-        server.send_messages([EmailMessage(_header(email.subject), body, to=[email.user.email], headers=headers)])
+        server.send_messages([_message(email, body)])
     except (OSError, ValueError) as error:
         logger.warning("E-mail %s was not sent, or not confirmed: %s", email.pk, error)
         code = _refusal_code(error)
@@ -85,11 +84,22 @@ def _send(email: Email, server: EmailBackend) -> bool:
     return True
 
 
+def _message(email: Email, body: str) -> EmailMessage:
+    headers = {"Auto-Submitted": "auto-generated"}
+    message = EmailMessage(_header(email.subject), body, to=[email.recipient], headers=headers)
+    if email.attachment_name:
+        message.attach(email.attachment_name, bytes(email.attachment))
+    return message
+
+
 @serial()
 def _claim(email: Email) -> str | None:
     """Returns the text to send, or None if another worker took the message or its link was voided."""
     if not _due().filter(pk=email.pk).update(state=EmailState.UNCONFIRMED):
         return None
+    if email.user is None:
+        # Someone with no account could not follow a link.
+        return f"{email.body}\n"
     if email.link_purpose:
         purpose = LinkPurpose(email.link_purpose)
         ending = f"This link works once, for {purpose.lifetime_in_words}:\n{issue_link(email.user, purpose)}"

@@ -1,4 +1,80 @@
-from django.urls import URLPattern
+from datetime import date
 
-urlpatterns: list[URLPattern] = []
-api_patterns: list[URLPattern] = []
+from django.urls import path, register_converter
+
+from apps.chargeback.api import adjustments as adjustments_api
+from apps.chargeback.api import months as months_api
+from apps.chargeback.api import setup as setup_api
+from apps.chargeback.api import tenant as tenant_api
+from apps.chargeback.views import adjustments, closing, months, pools, settings, tenant
+
+
+class MonthConverter:
+    """YYYY-MM, as its first day."""
+
+    regex = "2[01][0-9]{2}-[0-9]{2}"
+
+    def to_python(self, text: str) -> date:
+        return date.fromisoformat(f"{text}-01")
+
+    def to_url(self, day: date) -> str:
+        return f"{day:%Y-%m}"
+
+
+register_converter(MonthConverter, "billing_month")
+
+_MONTH = "billing/months/<billing_month:month>/"
+_POOL = "billing/pools/<slug:slug>/"
+_TENANT = "tenants/<slug:slug>/"
+_STATEMENT = _TENANT + "statements/<billing_month:month>/"
+
+urlpatterns = [
+    path("billing/months/", months.Months.as_view(), name="billing-months"),
+    path(_MONTH, months.MonthOverview.as_view(), name="billing-month"),
+    path(_MONTH + "statements/", months.MonthStatements.as_view(), name="month-statements"),
+    path(_MONTH + "exports/<slug:kind>/", months.MonthExport.as_view(), name="month-export"),
+    path(_MONTH + "close/", closing.Close.as_view(), name="month-close"),
+    path(_MONTH + "reopen/", closing.Reopen.as_view(), name="month-reopen"),
+    path(_MONTH + "issue/", closing.Issue.as_view(), name="month-issue"),
+    path(_MONTH + "showback/", closing.SetMode.as_view(showback=True), name="month-showback"),
+    path(_MONTH + "chargeback/", closing.SetMode.as_view(), name="month-chargeback"),
+    path("billing/pools/", pools.Pools.as_view(), name="billing-pools"),
+    path(_POOL, pools.PoolPage.as_view(), name="billing-pool"),
+    path(_POOL + "method/", pools.SetMethod.as_view(), name="pool-method"),
+    path(_POOL + "costs/new/", pools.SaveCost.as_view(), name="pool-cost-add"),
+    path(_POOL + "costs/<int:pk>/", pools.SaveCost.as_view(), name="pool-cost-edit"),
+    path(_POOL + "costs/<int:pk>/remove/", pools.RemoveCost.as_view(), name="pool-cost-remove"),
+    path("billing/adjustments/", adjustments.Adjustments.as_view(), name="adjustments"),
+    path("billing/adjustments/new/", adjustments.Adjust.as_view(), name="adjustment-add"),
+    path("billing/adjustments/<int:pk>/withdraw/", adjustments.Withdraw.as_view(), name="adjustment-withdraw"),
+    path("billing/settings/", settings.Settings.as_view(), name="billing-settings"),
+    path("billing/settings/edit/", settings.ChangeSettings.as_view(), name="billing-settings-edit"),
+    path(_TENANT + "statements/", tenant.Statements.as_view(), name="tenant-statements"),
+    path(_TENANT + "billing/", tenant.ChangeDetails.as_view(), name="tenant-billing"),
+    path(_TENANT + "cost-centre/", tenant.ChangeCostCentre.as_view(), name="tenant-cost-centre"),
+    path(_STATEMENT, tenant.StatementPage.as_view(), name="statement"),
+    path(_STATEMENT + "pdf/", tenant.StatementPdf.as_view(), name="statement-pdf"),
+    path(_STATEMENT + "send/", tenant.SendAgain.as_view(), name="statement-send"),
+]
+
+api_patterns = [
+    path("billing/months/", months_api.Months.as_view()),
+    path(_MONTH, months_api.OneMonth.as_view()),
+    path(_MONTH + "analysis/", months_api.Analysis.as_view()),
+    path(_MONTH + "exports/<slug:kind>/", months_api.Export.as_view()),
+    path(_MONTH + "close/", months_api.Close.as_view()),
+    path(_MONTH + "reopen/", months_api.Reopen.as_view()),
+    path(_MONTH + "issue/", months_api.Issue.as_view()),
+    path(_POOL + "methods/", setup_api.Methods.as_view()),
+    path(_POOL + "costs/", setup_api.Costs.as_view()),
+    path(_POOL + "costs/<int:pk>/", setup_api.Cost.as_view()),
+    path("billing/adjustments/", adjustments_api.Adjustments.as_view()),
+    path("billing/adjustments/<int:pk>/", adjustments_api.OneAdjustment.as_view()),
+    path("billing/settings/", setup_api.Settings.as_view()),
+    path(_TENANT + "statements/", tenant_api.Statements.as_view()),
+    path(_TENANT + "billing/", tenant_api.Details.as_view()),
+    path(_TENANT + "cost-centre/", tenant_api.CostCentre.as_view()),
+    path(_STATEMENT, tenant_api.OneStatement.as_view()),
+    path(_STATEMENT + "pdf/", tenant_api.StatementPdf.as_view()),
+    path(_STATEMENT + "send/", tenant_api.SendAgain.as_view()),
+]

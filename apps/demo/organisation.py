@@ -8,8 +8,10 @@ from apps.tenants.models import CacheMode, TenantKind
 
 SHARED_POOL = "shared"
 DEDICATED_POOL = "dedicated"
-SIMULATED_POOL_NAME = "Shared H100s"
+SIMULATED_POOL_NAME = "Shared L4"
 REAL_POOL_NAME = "Shared vLLM"
+# For a million input, cached input and output tokens.
+RATES = {SHARED_POOL: ("1.20", "0.15", "4.80"), DEDICATED_POOL: ("4", "0.5", "16")}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Person:
 PEOPLE = (
     Person("owner", "Olivia Reyes", errand="request access, get keys, watch TTFT and spend"),
     Person("security", "Samir Haddad", Role.SECURITY, "approve requests, read checks, rotate salts"),
-    Person("finance", "Fiona Clarke", Role.FINANCE, "set rates, see each tenant's cost"),
+    Person("finance", "Fiona Clarke", Role.FINANCE, "set rates and costs, close months, export"),
     Person("operator", "Omar Lindqvist", Role.OPERATOR, "register pools, watch jobs and the gateway"),
     Person("auditor", "Aiko Tanaka", Role.AUDITOR, "read and export everything"),
     Person("administrator", "Adaeze Okafor", Role.ADMINISTRATOR, "invite people, give roles"),
@@ -93,7 +95,7 @@ TEAMS = (
          "Policies, and what employees say of themselves.", "CC-6100", 55, 2800, 260, 30, 0.6,
          cache_mode=CacheMode.END_USER),
     Team("Legal review", "elif", "restricted", "Finds unusual clauses in contracts.",
-         "Contracts and privileged advice.", "CC-7100", 40, 22000, 700, 120, 0.3, pool=DEDICATED_POOL),
+         "Contracts and privileged advice.", "CC-7100", 40, 22000, 700, 220, 0.3, pool=DEDICATED_POOL),
     Team("Data platform", "ben", "internal", "Turns questions into SQL.",
          "Table schemas and analysts' questions.", "CC-2400", 110, 6000, 180, 70, 0.85),
     Team("Incident helper", "chen", "internal", "Summarises alerts for whoever is on call.",

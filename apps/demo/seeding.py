@@ -66,13 +66,11 @@ def add_people() -> None:
 
 def add_pools(shared: Engine, dedicated: Engine) -> None:
     name = sample.REAL_POOL_NAME if shared.real else sample.SIMULATED_POOL_NAME
-    _add_pool(sample.SHARED_POOL, name, Boundary.SHARED_PROCESS, shared, ("1.20", "0.15", "4.80"), "gpu-node-1")
-    _add_pool(sample.DEDICATED_POOL, "Dedicated H100s", Boundary.OWN_GPU, dedicated, ("4", "0.5", "16"), "gpu-node-2")
+    _add_pool(sample.SHARED_POOL, name, Boundary.SHARED_PROCESS, shared, "gpu-node-1")
+    _add_pool(sample.DEDICATED_POOL, "Dedicated L4", Boundary.OWN_GPU, dedicated, "gpu-node-2")
 
 
-def _add_pool(
-    slug: str, name: str, boundary: Boundary, engine: Engine, prices: tuple[str, str, str], node: str
-) -> None:
+def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: str) -> None:
     if pool := Pool.objects.filter(slug=slug).first():
         if (pool.name == sample.REAL_POOL_NAME) != engine.real:
             was = "without" if engine.real else "with"
@@ -82,7 +80,7 @@ def _add_pool(
             engines.set_endpoints(SYSTEM, pool, urls=[engine.url], api_key=engine.api_key)
     else:
         gpus = Accelerator.objects.filter(node=node).first() or pools.save_accelerator(
-            person("operator"), Accelerator(), name=f"{node} GPUs", node=node, gpu_model="H100", count=4, memory_gb=80
+            person("operator"), Accelerator(), name=f"{node} GPU", node=node, gpu_model="L4", count=1, memory_gb=24
         )
         pool = pools.register_pool(
             person("operator"),
@@ -96,14 +94,14 @@ def _add_pool(
         )
     if not pool.rates.exists():
         with serial():
-            _open_for_business(pool, prices)
+            _open_for_business(pool)
 
 
-def _open_for_business(pool: Pool, prices: tuple[str, str, str]) -> None:
+def _open_for_business(pool: Pool) -> None:
     restricted = DataClass.objects.get(slug="restricted")
     for model in pool.served_models.filter(cleared_for=None):
         policy.save_model(person("security"), model, cleared_for=restricted)
-    uncached, cached, output = map(Decimal, prices)
+    uncached, cached, output = map(Decimal, sample.RATES[pool.slug])
     starts_on = (timezone.localdate() - HISTORY).replace(day=1)
     rates.set_rate(person("finance"), pool, starts_on=starts_on, input=uncached, cached_input=cached, output=output)
 

@@ -37,12 +37,16 @@ class EmailState(models.TextChoices):
 class Email(models.Model):
     """The outbox. A row is written in the transaction of its event, and a worker sends it."""
 
-    user = models.ForeignKey(User, models.PROTECT, related_name="emails")
+    user = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="emails")
+    # In place of `user`, for someone who has no account.
+    address = models.EmailField(blank=True)
     subject = models.TextField()
     body = models.TextField(blank=True)
     link = models.CharField(max_length=300, blank=True)
     # In place of `link`: a one-time link, which is made as the e-mail is sent and so is never stored.
     link_purpose = models.CharField(max_length=10, choices=LinkPurpose, blank=True)
+    attachment_name = models.CharField(max_length=200, blank=True)
+    attachment = models.BinaryField(default=b"", blank=True)
     state = models.CharField(max_length=12, choices=EmailState, default=EmailState.WAITING)
     attempts = models.PositiveSmallIntegerField(default=0)
     error = models.TextField(blank=True)
@@ -52,6 +56,13 @@ class Email(models.Model):
     class Meta:
         ordering = ["pk"]
         indexes = [models.Index(fields=["state", "due_at"])]
+        constraints = [
+            models.CheckConstraint(name="one_recipient", condition=models.Q(user=None) ^ models.Q(address=""))
+        ]
 
     def __str__(self) -> str:
         return self.subject
+
+    @property
+    def recipient(self) -> str:
+        return self.user.email if self.user else self.address

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
@@ -9,13 +10,33 @@ from apps.accounts.models import Email, Notification, User
 from apps.common.permissions import Actor, Permission
 
 
-def notify(people: Iterable[User], subject: str, *, link: str, body: str = "") -> None:
+class Attachment(NamedTuple):
+    """For the e-mail only. Its name's ending gives its type."""
+
+    name: str = ""
+    content: bytes = b""
+
+
+NO_ATTACHMENT = Attachment()
+
+
+def notify(
+    people: Iterable[User], subject: str, *, link: str, body: str = "", attachment: Attachment = NO_ATTACHMENT
+) -> None:
     """Call it in the transaction of the event, so that nobody hears of what was rolled back."""
     readers = {user for user in people if user.is_active}
     content = {"subject": subject, "body": body, "link": link}
     Notification.objects.bulk_create(Notification(user=user, **content) for user in readers)
     if settings.MAIL_SERVER:
-        Email.objects.bulk_create(Email(user=user, **content) for user in readers)
+        attached = {"attachment_name": attachment.name, "attachment": attachment.content}
+        Email.objects.bulk_create(Email(user=user, **content, **attached) for user in readers)
+
+
+def write_to(address: str, subject: str, *, body: str, attachment: Attachment = NO_ATTACHMENT) -> None:
+    """An e-mail to someone who may have no account. Without a mail server it does nothing."""
+    if settings.MAIL_SERVER:
+        attached = {"attachment_name": attachment.name, "attachment": attachment.content}
+        Email.objects.create(address=address, subject=subject, body=body, **attached)
 
 
 def alert_security(actor: Actor, subject: str, *, link: str) -> None:

@@ -4,6 +4,7 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
+from apps.chargeback.months import billing_months
 from apps.operations.attention.items import Item
 
 
@@ -13,4 +14,6 @@ def unpriced(user: User) -> Iterator[Item]:
 
 
 def month_end(user: User) -> Iterator[Item]:
-    yield from ()
+    """Months are settled in order, so only the earliest is raised."""
+    if month := next((month for month in billing_months() if month.ended and not month.issued), None):
+        yield Item(f"Close {month}" if month.is_open else f"Issue the statements for {month}", month.get_absolute_url())

@@ -1,4 +1,5 @@
 from apps.tenants.models.budgets import TopUp
+from apps.tenants.models.cost_centres import CostCentres, FormerCostCentre
 from apps.tenants.models.grants import Grant, GrantState, Suspension
 from apps.tenants.models.policy import PolicyException, Separation, SeparationKind
 from apps.tenants.models.sharing import GroupState, Sharer, SharingGroup
@@ -8,6 +9,8 @@ from apps.tenants.models.terms import LIMIT_FIELDS, CacheMode, Limited, Profile,
 __all__ = [
     "LIMIT_FIELDS",
     "CacheMode",
+    "CostCentres",
+    "FormerCostCentre",
     "Grant",
     "GrantState",
     "GroupState",

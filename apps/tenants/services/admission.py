@@ -18,6 +18,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet, site_of_sharer
 from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, Terms
+from apps.tenants.services.cost_centres import keep_former
 from apps.tenants.services.grants import end_grant
 
 Placements = Mapping[ServedModel, Pool]
@@ -75,6 +76,8 @@ def admit(actor: User, admission: Admission) -> Tenant:
         record(actor, Action.TENANT_CREATED, tenant, tenant=tenant.slug, owner=admission.owner, **values)
     else:
         record(actor, Action.TENANT_CHANGED, tenant, tenant=tenant.slug, changes=changes)
+        if "cost_centre" in changes:
+            keep_former(tenant, changes["cost_centre"][0], replaced_on=timezone.localdate())
 
     _replace_grants(actor, tenant, admission)
     enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)

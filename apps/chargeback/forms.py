@@ -1,0 +1,97 @@
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.utils import timezone
+
+from apps.chargeback.kinds import Basis, Idle, Method
+from apps.chargeback.models import BillingDetails, BillingSettings, PoolCost, PoolMethod, Statement
+from apps.chargeback.models.fields import PLAUSIBLE_DAY
+from apps.common.forms import DateInput, service_fields
+from apps.tenants.models import Tenant
+
+_METHODS = {
+    Method.RATE_CARD: "Rate card: tokens at the pool's rates. The platform has the surplus or the shortfall.",
+    Method.COST_RECOVERY: "Cost recovery: the cost is split by weighted use, and the rates are provisional.",
+    Method.DEDICATED: "Dedicated: one tenant pays the whole cost, by the day.",
+}
+
+
+def _one_of(label: str, choices: Any, **options: Any) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, choices=choices, widget=forms.RadioSelect, **options)
+
+
+class SettingsForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields = service_fields(BillingSettings, *BillingSettings.EDITABLE)
+
+
+class CostForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields = service_fields(PoolCost, *PoolCost.EDITABLE)
+        self.fields["basis"] = _one_of("How is it paid?", Basis.choices)
+        self.fields["amount"].label = f"Amount, in {settings.CURRENCY}"
+
+
+class MethodForm(forms.Form):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields = service_fields(PoolMethod, "starts_on", *PoolMethod.EDITABLE)
+        self.fields["starts_on"].label = "From which day?"
+        self.fields["starts_on"].help_text = "A second method for one day replaces the first."
+        self.fields["method"] = _one_of("How is the pool charged?", _METHODS)
+        self.fields["idle"] = _one_of(
+            "Who pays for idle capacity?",
+            Idle.choices,
+            help_text="If it is kept, a tenant's bill does not depend on its neighbours, unless the pool is full.",
+        )
+        self.fields["tenant"] = forms.ModelChoiceField(
+            Tenant.objects.all(), label="Whose is it?", required=False, empty_label="Whoever holds its grants each day"
+        )
+
+
+class CloseForm(forms.Form):
+    accept_warnings = forms.BooleanField(label="Close it despite these warnings", required=False)
+
+
+class DetailsForm(forms.Form):
+    def __init__(self, *args: Any, for_finance: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields = service_fields(BillingDetails, "contact", "reference", *(["account"] if for_finance else []))
+
+
+class CostCentreForm(forms.Form):
+    cost_centre = forms.CharField(max_length=50, required=False)
+    starts_on = forms.DateField(
+        label="From which day?",
+        help_text="Earlier days stay where they were. A day in a closed month is moved by an adjustment.",
+        initial=timezone.localdate,
+        validators=PLAUSIBLE_DAY,
+        widget=DateInput,
+    )
+
+
+class AdjustmentForm(forms.Form):
+    tenant = forms.ModelChoiceField(Tenant.objects.all())
+    direction = _one_of("What is it?", {"credit": "A credit: the tenant pays less", "charge": "A further charge"})
+    amount = forms.DecimalField(min_value=0, max_digits=15, decimal_places=3)
+    reason = forms.CharField(
+        label="What is it for?",
+        help_text="The tenant reads this on its statement, so name no other tenant.",
+        max_length=500,
+        widget=forms.Textarea({"rows": 3}),
+    )
+    corrects = forms.ModelChoiceField(
+        Statement.objects.exclude(number=""),
+        label="Number of the statement that it corrects",
+        to_field_name="number",
+        required=False,
+        widget=forms.TextInput,
+        error_messages={"invalid_choice": "No statement has that number."},
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["amount"].label = f"Amount, in {settings.CURRENCY}"

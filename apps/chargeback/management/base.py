@@ -1,0 +1,31 @@
+from argparse import ArgumentTypeError
+from datetime import date
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.management import BaseCommand, CommandParser
+
+from apps.chargeback.books import Book
+from apps.chargeback.drafting import book_of
+from apps.chargeback.models import Month
+from apps.usage import clock, parsing
+
+
+def _month(text: str) -> date:
+    try:
+        return parsing.month(text)
+    except ValidationError as error:
+        raise ArgumentTypeError(error.messages[0]) from error
+
+
+class MonthCommand(BaseCommand):
+    """A month that is still open gives its estimate."""
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--month", type=_month, metavar="YYYY-MM", help="by default this month")
+
+    def book(self, options: dict[str, Any]) -> Book:
+        month = Month.objects.of(options["month"] or clock.today())
+        if not month.issued:
+            self.stderr.write(f"{month} is not issued, so these figures may still change.", style_func=str)
+        return book_of(month)

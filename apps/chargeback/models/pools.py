@@ -1,0 +1,156 @@
+"""What a pool costs and how it is charged, each with its dates."""
+
+from datetime import date
+from decimal import Decimal
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import F, Q
+
+from apps.catalog.models import Pool
+from apps.chargeback.allocation.facts import DAY, USUAL_WEIGHTS, Cost
+from apps.chargeback.kinds import Basis, Category, Idle, Method
+from apps.chargeback.models.fields import EARLIEST, PLAUSIBLE_DAY
+from apps.tenants.models import Tenant
+
+
+class PoolCost(models.Model):
+    EDITABLE = ("name", "category", "basis", "amount", "accelerators", "months", "starts_on", "ends_on")
+
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="costs")
+    name = models.CharField(
+        max_length=100, help_text="When a price changes, end the old cost and add one of the same name."
+    )
+    category = models.CharField(max_length=20, choices=Category)
+    basis = models.CharField("how it is paid", max_length=10, choices=Basis)
+    amount = models.DecimalField(
+        max_digits=16,
+        decimal_places=4,
+        validators=[MinValueValidator(Decimal(0), "A cost cannot be negative. To give money back, make a credit.")],
+        help_text="For one accelerator's hour, for a month, or in all.",
+    )
+    accelerators = models.PositiveSmallIntegerField(
+        "number of accelerators",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text="Only for a cost by the hour.",
+    )
+    months = models.PositiveSmallIntegerField(
+        "months to spread it over",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(120)],
+        help_text="Only for a one-time cost. The month of its first day is the first.",
+    )
+    starts_on = models.DateField("first day", validators=PLAUSIBLE_DAY)
+    ends_on = models.DateField(
+        "last day", null=True, blank=True, validators=PLAUSIBLE_DAY, help_text="Leave it empty while the cost goes on."
+    )
+
+    class Meta:
+        ordering = ["name", "starts_on", "pk"]
+        constraints = [
+            models.CheckConstraint(name="cost_is_not_negative", condition=Q(amount__gte=0)),
+            models.CheckConstraint(name="cost_ends_after_it_starts", condition=Q(ends_on__gte=F("starts_on"))),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} of {self.pool}"
+
+    def clean(self) -> None:
+        errors = {}
+        if (self.basis == Basis.HOURLY) != (self.accelerators is not None):
+            errors["accelerators"] = "Give the number of accelerators for a cost by the hour, and for no other."
+        if self.one_time != (self.months is not None):
+            errors["months"] = "Give the number of months for a one-time cost, and for no other."
+        if self.one_time and self.ends_on:
+            errors["ends_on"] = "A one-time cost ends with its last month, so leave this empty."
+        elif self.starts_on and self.ends_on and self.ends_on < self.starts_on:
+            errors["ends_on"] = "The last day cannot be before the first."
+        if errors:
+            raise ValidationError(errors)
+
+    @property
+    def one_time(self) -> bool:
+        return self.basis == Basis.ONE_TIME
+
+    @property
+    def last_day(self) -> date | None:
+        if self.months is None:
+            return self.ends_on
+        years, month = divmod(self.starts_on.month - 1 + self.months, 12)
+        return date(self.starts_on.year + years, month + 1, 1) - DAY
+
+    def as_fact(self) -> Cost:
+        return Cost(
+            name=self.name,
+            category=Category(self.category),
+            basis=Basis(self.basis),
+            amount=self.amount,
+            starts_on=self.starts_on,
+            ends_on=self.last_day,
+            accelerators=self.accelerators or 1,
+            months=self.months or 1,
+        )
+
+
+def _weight(label: str, default: Decimal) -> models.DecimalField:
+    return models.DecimalField(
+        f"weight of {label}", max_digits=7, decimal_places=3, default=default, validators=[MinValueValidator(0)]
+    )
+
+
+class PoolMethod(models.Model):
+    """How a pool is charged, until the next one starts."""
+
+    EDITABLE = ("method", "idle", "capacity", "input_weight", "cached_weight", "output_weight", "tenant")
+
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="methods")
+    starts_on = models.DateField("from", validators=PLAUSIBLE_DAY)
+    method = models.CharField(max_length=15, choices=Method)
+    idle = models.CharField("idle capacity is", max_length=10, choices=Idle, default=Idle.KEPT)
+    capacity = models.DecimalField(
+        "capacity, in millions of weighted tokens an hour",
+        max_digits=12,
+        decimal_places=3,
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(Decimal("0.001"))],
+        help_text="What the pool can serve, averaged over all hours. Whatever of it goes unused is idle.",
+    )
+    input_weight = _weight("an input token", USUAL_WEIGHTS[0])
+    cached_weight = _weight("a cached input token", USUAL_WEIGHTS[1])
+    output_weight = _weight("an output token", USUAL_WEIGHTS[2])
+    # None follows the grants.
+    tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, blank=True, related_name="+")
+
+    class Meta:
+        ordering = ["-starts_on"]
+        constraints = [models.UniqueConstraint(name="one_method_a_day", fields=["pool", "starts_on"])]
+
+    def __str__(self) -> str:
+        return f"Method of {self.pool} from {self.starts_on}"
+
+    def clean(self) -> None:
+        if self.method == Method.COST_RECOVERY and self.capacity is None:
+            raise ValidationError({"capacity": "Cost recovery needs the capacity, to tell how much stood idle."})
+        if self.method == Method.COST_RECOVERY and not any(self.weights):
+            raise ValidationError({"input_weight": "At least one weight must be above zero."})
+        if self.tenant_id and self.method != Method.DEDICATED:
+            raise ValidationError({"tenant": "Only a dedicated pool has a tenant."})
+
+    @property
+    def weights(self) -> tuple[Decimal, Decimal, Decimal]:
+        return self.input_weight, self.cached_weight, self.output_weight
+
+    @property
+    def from_the_start(self) -> bool:
+        return self.starts_on == EARLIEST
+
+    @classmethod
+    def default(cls, pool: Pool) -> "PoolMethod":
+        """For the days before finance has chosen."""
+        method = Method.RATE_CARD if pool.shared else Method.DEDICATED
+        return cls(pool=pool, starts_on=EARLIEST, method=method)

@@ -1,0 +1,46 @@
+"""Which months there are, and which one is next."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from django.conf import settings
+
+from apps.chargeback.models import BillingSettings, Month
+from apps.usage import clock
+
+
+def _first_days(start: date, end: date) -> Iterator[date]:
+    first = start.replace(day=1)
+    while first <= end:
+        yield first
+        first = clock.month_days(first)[1]
+
+
+def billing_months() -> list[Month]:
+    """From the start of billing to this month, the earliest first. Before billing starts, this month alone."""
+    today = clock.today()
+    stored = {month.first_day: month for month in Month.objects.all()}
+    start = min(BillingSettings.load().starts_on or today, today)
+    return [stored.get(day) or Month(first_day=day, currency=settings.CURRENCY) for day in _first_days(start, today)]
+
+
+def takes_adjustments(month: Month) -> bool:
+    """They land in the first open month that will be booked."""
+    first = next((each for each in billing_months() if each.is_open and not each.showback), None)
+    return first is not None and first.first_day == month.first_day
+
+
+def objection_to_closing(month: Month) -> str:
+    """Why it cannot be closed, or nothing."""
+    starts_on = BillingSettings.load().starts_on
+    if not month.is_open:
+        return f"{month} is already {month.state}. What has changed since becomes an adjustment in the next open month."
+    if starts_on is None:
+        return "Billing has not started. Set its first day in the billing settings."
+    if month.last_day < starts_on:
+        return f"Billing starts on {starts_on:%-d %B %Y}, after {month}."
+    if not month.ended:
+        return f"{month} has not ended yet."
+    if earlier := next((m for m in billing_months() if m.first_day < month.first_day and not m.issued), None):
+        return f"Months are settled in order. {'Close' if earlier.is_open else 'Issue'} {earlier} first."
+    return ""

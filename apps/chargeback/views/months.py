@@ -1,0 +1,115 @@
+"""What finance reads."""
+
+from functools import cached_property
+from typing import Any
+
+import django_filters
+import django_tables2 as tables
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.decorators import method_decorator
+
+from apps.chargeback import analysis, charts
+from apps.chargeback.cautions import warnings_of
+from apps.chargeback.drafting import draft
+from apps.chargeback.exports.files import MONTH_FILES
+from apps.chargeback.months import billing_months, objection_to_closing
+from apps.chargeback.outlook import outlook
+from apps.chargeback.sources import Sources
+from apps.chargeback.totals import MonthTotals, settled_totals
+from apps.chargeback.views.base import OneMonth
+from apps.chargeback.views.columns import AmountColumn
+from apps.common.lists import ListPage, NamesColumn, Search
+from apps.common.permissions import Permission
+from apps.common.views import Crumb, Page
+from apps.tenants.models import Tenant
+from apps.usage.charts.assets import allow_plotly
+
+# Each open month has to be worked out, so a long backlog shows figures for its latest only.
+ESTIMATED_MONTHS = 3
+
+
+@method_decorator(allow_plotly, name="get")
+class Months(Page):
+    title = "Months"
+    intro = "In each month, the statements and what is unallocated add up to the pools' costs."
+    template_name = "chargeback/months.html"
+    permission = Permission.VIEW_COSTS
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        sources, months = Sources(), billing_months()
+        totals, ahead = settled_totals(months), None
+        for place in range(len(months))[-ESTIMATED_MONTHS:]:
+            if months[place].is_open:
+                book = draft(months[place], sources)
+                totals[place], ahead = MonthTotals(book.month, book.pool_cost, book.unallocated), outlook(book, sources)
+        trend = charts.trend(totals, ahead)
+        return super().get_context_data(totals=totals[::-1], trend=trend, started=sources.settings.starts_on)
+
+
+class MonthTab(OneMonth):
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return super().crumbs[:1]
+
+    @cached_property
+    def objection(self) -> str:
+        return objection_to_closing(self.month)
+
+
+@method_decorator(allow_plotly, name="get")
+class MonthOverview(MonthTab, Page):
+    template_name = "chargeback/month.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        book = self.book
+        pools, ahead = analysis.pool_results(book), outlook(book, self.sources)
+        return super().get_context_data(
+            book=book,
+            pools=pools,
+            suggestions=[pool for pool in pools if pool.break_even],
+            adjusted=analysis.adjusted(book),
+            outlook=ahead,
+            warnings=warnings_of(book, self.sources),
+            charts=charts.month_charts(book, pools, ahead),
+        )
+
+
+class StatementTable(tables.Table):
+    tenant_name = tables.Column("Tenant", linkify=True)
+    number = tables.Column()
+    cost_centres = NamesColumn("Cost centres")
+    adjusted = AmountColumn("Adjustments", default="")
+    total = AmountColumn()
+    budget = AmountColumn()
+
+
+class StatementFilter(django_filters.FilterSet):
+    q = Search("name", "slug", "cost_centre", "former_cost_centres__code", "statements__number")
+
+
+class MonthStatements(MonthTab, ListPage):
+    template_name = "chargeback/month_statements.html"
+    filterset_class = StatementFilter
+    empty = "No tenant has anything to pay in this month."
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return Tenant.objects.all()
+
+    def get_table(self) -> StatementTable:
+        found = set(self.filterset.qs.values_list("pk", flat=True))
+        return StatementTable([each for each in self.book.statements if each.tenant_id in found])
+
+
+class MonthExport(OneMonth):
+    def get(self, request: HttpRequest, kind: str, **kwargs: Any) -> HttpResponse:
+        if kind not in MONTH_FILES:
+            raise Http404
+        try:
+            return MONTH_FILES[kind](self.book).response()
+        except ValidationError as error:
+            messages.error(request, " ".join(error.messages))
+            return redirect(self.month)

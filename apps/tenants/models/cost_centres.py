@@ -1,0 +1,40 @@
+from collections import defaultdict
+from datetime import date
+
+from django.db import models
+
+from apps.tenants.models.tenants import Tenant
+
+
+class FormerCostCentre(models.Model):
+    """Where a tenant's cost was booked before a day. From the last of these on, it is `Tenant.cost_centre`."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="former_cost_centres")
+    code = models.CharField(max_length=50, blank=True)
+    replaced_on = models.DateField()
+
+    class Meta:
+        ordering = ["replaced_on"]
+        constraints = [models.UniqueConstraint(name="one_cost_centre_a_day", fields=["tenant", "replaced_on"])]
+
+    def __str__(self) -> str:
+        return f"{self.code} until {self.replaced_on}"
+
+
+class CostCentres:
+    """Every tenant's cost centre on any day, from two queries."""
+
+    def __init__(self) -> None:
+        self._current = dict(Tenant.objects.values_list("slug", "cost_centre"))
+        self._former: dict[str, list[tuple[date, str]]] = defaultdict(list)
+        for slug, until, code in FormerCostCentre.objects.values_list("tenant__slug", "replaced_on", "code"):
+            self._former[slug].append((until, code))
+
+    def __contains__(self, slug: str) -> bool:
+        return slug in self._current
+
+    def on(self, slug: str, day: date) -> str:
+        for until, code in self._former.get(slug, ()):
+            if day < until:
+                return code
+        return self._current.get(slug, "")

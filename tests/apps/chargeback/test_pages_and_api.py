@@ -1,0 +1,75 @@
+from decimal import Decimal
+
+import pytest
+
+from apps.chargeback.models import Adjustment, PoolCost
+from tests.apps.chargeback.books import APRIL, JUNE, MARCH, book, settle, totals, use
+
+pytestmark = pytest.mark.usefixtures("pool")
+BILLING = "/api/v1/billing"
+
+
+def test_finance_runs_a_month_through_the_api(finance, api_for):
+    api, month = api_for(finance), f"{BILLING}/months/2024-04"
+    use("alpha", APRIL, 100)
+    cost = {"name": "Set-up", "category": "staff", "basis": "one_time", "amount": "600", "starts_on": "2024-04-01"}
+    method = {"starts_on": "2024-04-01", "method": "cost_recovery", "idle": "spread"}
+
+    assert api.patch(f"{BILLING}/settings/", {"starts_on": "2024-04-01", "number_prefix": "AI"}).status_code == 200
+    assert "months" in api.post(f"{BILLING}/pools/shared/costs/", cost).json()
+    pk = api.post(f"{BILLING}/pools/shared/costs/", cost | {"months": 2}).json()["id"]
+    assert api.patch(f"{BILLING}/pools/shared/costs/{pk}/", {"months": 3}).json()["months"] == 3
+    assert "capacity" in api.post(f"{BILLING}/pools/shared/methods/", method).json()
+    assert api.post(f"{BILLING}/pools/shared/methods/", method | {"capacity": "1"}).status_code == 201
+    api.post("/api/v1/tenants/alpha/cost-centre/", {"cost_centre": "CC-5", "starts_on": "2024-04-01"})
+    credit = api.post(f"{BILLING}/adjustments/", {"tenant": "alpha", "amount": "-20", "reason": "Outage."}).json()
+    assert api.post(f"{month}/close/").json()["state"] == "closed"
+    assert "already closed" in api.post(f"{month}/close/").json()["non_field_errors"][0]
+    (statement,) = api.post(f"{month}/issue/").json()["statements"]
+
+    assert (statement["number"], statement["total"]) == ("AI-1-000001", "1180.00")
+    analysis = api.get(f"{month}/analysis/").json()
+    assert (analysis["by_cost_centre"], analysis["pools"][0]["one_time"]) == ({"CC-5": "1180.00"}, "200.00")
+    assert api.get(f"{BILLING}/adjustments/{credit['id']}/").json()["landed_in"] == "2024-04"
+    assert [each["charged"] for each in api.get(f"{BILLING}/months/").json()] == ["1180.00", None, None]
+
+
+def test_finance_enters_costs_a_method_and_a_credit_on_forms(finance, client_for, pool):
+    page = client_for(finance)
+    use("alpha", MARCH, 100)
+    cost = {"name": "GPUs", "category": "accelerators", "basis": "monthly", "amount": "50", "starts_on": "2024-03-01"}
+    weights = {"input_weight": "1", "cached_weight": "0.1", "output_weight": "4"}
+    method = {"starts_on": "2024-03-01", "method": "cost_recovery", "idle": "spread", "capacity": "1"} | weights
+
+    assert "overlap" in page.post("/billing/pools/shared/costs/new/", cost).text
+    assert "cannot be negative" in page.post("/billing/pools/shared/costs/new/", cost | {"amount": "-1"}).text
+    page.post(f"/billing/pools/shared/costs/{PoolCost.objects.get().pk}/", cost)
+    page.post("/billing/pools/shared/method/", method)
+    (statement,) = settle(MARCH).statements
+    credit = {"tenant": statement.tenant_id, "direction": "credit", "amount": "5", "reason": "Outage."}
+    listed = page.post("/billing/adjustments/new/", credit | {"corrects": statement.number}, follow=True).text
+
+    assert (statement.total, Adjustment.objects.get().amount) == (50, Decimal(-5))
+    assert "The next open month" in listed
+    assert totals(settle(APRIL)) == {"alpha": "-5.00"}
+    assert "April 2024" in page.get("/billing/adjustments/?export=csv").text
+    assert "adjusts this one" in page.get("/tenants/alpha/statements/2024-03/").text
+    assert page.get("/billing/pools/shared/costs/0/remove/").status_code == 404
+
+
+def test_a_running_month_shows_its_forecast_charts_and_statements(finance, client_for):
+    page = client_for(finance)
+    for day in range(1, 20):
+        use("alpha", JUNE.replace(day=day), 10)
+    use("beta", JUNE, 1)
+
+    overview = page.get("/billing/months/2024-06/")
+
+    charts = {chart.id: chart for chart in overview.context["charts"]}
+    assert list(charts) == ["tenant", "cost_centre", "model", "pool", "budgets", "recovery"]
+    assert {sum(charts[name].series[0].values) for name in list(charts)[:4]} == {book(JUNE).charged}
+    assert charts["budgets"].rows == [("Alpha", ["500.00 USD", "190.00 USD", "295.00 USD"])]
+    assert page.get("/billing/months/").context["trend"].labels[-1] == "Jun 2024, forecast"
+    found = page.get("/billing/months/2024-06/statements/?q=CC-2&sort=-total&export=csv").text
+    assert found.splitlines()[1:] == ["Beta,,CC-2,,1.00,"]
+    assert page.get("/billing/months/2024-13/").status_code == 404
