@@ -11,6 +11,7 @@ from django.db.models import Count, Sum
 from apps.approvals.models import AccessRequest
 from apps.catalog.models import Pool
 from apps.demo.organisation import SHARED_POOL
+from apps.monitoring.engines import scraping
 from apps.monitoring.models import PoolHour
 from apps.monitoring.watching import budgets, probing
 from apps.tenants.models import Tenant
@@ -27,7 +28,7 @@ KV_TOKENS = 60_000
 
 
 def add_monitoring() -> None:
-    """Only the first start adds anything. The same records come each time, so one cut short counts nothing twice."""
+    """Only the first start adds history. The same records come each time, so one cut short counts nothing twice."""
     end = AccessRequest.objects.earliest("pk").created_at
     if not PoolHour.objects.filter(hour__lt=clock.floor_hour(end)).exists():
         # Last month may have been billed already.
@@ -35,6 +36,8 @@ def add_monitoring() -> None:
         ingest(each for each in (*_crowding(end), *_probe(end)) if each.time >= month_start)
         probing.learn_habits(afresh=True)
         _add_readings(end)
+    # The schedules' first turn came before there were any pools.
+    scraping.scrape()
     probing.watch()
     budgets.watch()
 

@@ -29,7 +29,7 @@ def charts(load: PoolLoad) -> list[TimeChart]:
     percent, mean = "{:.0f}%".format, "{:,.2f}".format
     against_logs = [
         series("Engines", lambda each: each.account.engine, count),
-        series("Logs, with checks", lambda each: each.account.logged + each.account.probes, count, Colour.TEAL),
+        series("Logs", lambda each: each.account.recorded, count, Colour.TEAL, Mark.BAR),
         series("Difference", lambda each: each.account.difference, count, mark=Mark.TABLE_ONLY),
         series("Allowance", lambda each: each.account.allowance, count, mark=Mark.TABLE_ONLY),
     ]

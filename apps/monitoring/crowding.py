@@ -76,7 +76,9 @@ def _coincidence(tenant: str, activities: Activities, pool_work: Mapping[datetim
         return fmean(each.work if (each := activities[neighbour].get(hour)) else 0 for hour in hours)
 
     all_usual, all_slow = (max(fmean(pool_work[hour] for hour in hours), 1) for hours in (usual, slow))
-    works = {name: (work(name, usual), work(name, slow)) for name in activities if name != tenant}
+    busy = {name: work(name, slow) for name in activities if name != tenant}
+    # Only a few can have a large enough share, however many tenants there are.
+    works = {name: (work(name, usual), during) for name, during in busy.items() if during >= SHARE_RISE * all_slow}
     shares = [
         (during / all_slow - before / all_usual, name, before / all_usual, during / all_slow)
         for name, (before, during) in works.items()

@@ -84,7 +84,7 @@ class PoolLoad:
     @property
     def logged_tokens(self) -> int | None:
         """In the hours that have readings, checks included."""
-        return sum(each.account.logged + each.account.probes for each in self.hours) if self.hours else None
+        return sum(each.account.recorded for each in self.hours) if self.hours else None
 
     @property
     def unexplained_tokens(self) -> int | None:

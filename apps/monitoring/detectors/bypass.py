@@ -12,7 +12,7 @@ def detect(hours: Mapping[datetime, Account]) -> Finding | None:
     evidence = [
         (
             f"From {when(hour)}",
-            f"The engines read {account.engine:,} input tokens and the logs hold {account.logged + account.probes:,}. "
+            f"The engines read {account.engine:,} input tokens and the logs hold {account.recorded:,}. "
             f"Checks, open calls and inexact counts explain at most {account.allowance:,} of the difference.",
         )
         for hour, account in unexplained.items()

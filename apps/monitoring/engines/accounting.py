@@ -28,8 +28,12 @@ class Account:
     longest_prompt: int
 
     @property
+    def recorded(self) -> int:
+        return self.logged + self.probes
+
+    @property
     def difference(self) -> int:
-        return self.engine - self.logged - self.probes
+        return self.engine - self.recorded
 
     @property
     def allowance(self) -> int:

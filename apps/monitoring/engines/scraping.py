@@ -19,7 +19,8 @@ from tenancy_probe.transport import TransportError, fetch
 
 PATIENCE_SECONDS = 5
 AT_ONCE = 16
-KEEP_SAMPLES = timedelta(hours=3)
+# Long enough for a feed that fell silent on Friday to show as such on Monday.
+KEEP_SAMPLES = timedelta(days=4)
 KEEP_HOURS = timedelta(days=90)
 
 

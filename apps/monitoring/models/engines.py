@@ -37,7 +37,7 @@ class EngineState(models.Model):
 
 
 class Sample(models.Model):
-    """What one endpoint did between two readings. Only the last hours' are kept."""
+    """What one endpoint did between two readings. Only the last days' are kept."""
 
     endpoint = models.ForeignKey(Endpoint, models.CASCADE, related_name="+")
     at = models.DateTimeField(db_index=True)

@@ -85,9 +85,8 @@ class AlertDetail(OneAlert, Page):
         if alert.tenant and alert.kind == AlertKind.PROBING and self.user.can(Permission.VIEW_REQUEST_LOG):
             span = {"since": alert.raised_at - WINDOW, "until": alert.last_seen_at + WINDOW}
             query = {name: f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" for name, moment in span.items()}
-            links.append(
-                ("These calls", f"{reverse('request-log')}?{urlencode(query | {'tenant': alert.tenant.slug})}")
-            )
+            query |= {"tenant": alert.tenant.slug, "only": "not-check"}
+            links.append(("These calls", f"{reverse('request-log')}?{urlencode(query)}"))
         if alert.pool:
             links.append((f"Load of {alert.pool}", reverse("pool-load", args=[alert.pool.slug])))
         elif alert.kind != AlertKind.BUDGET and self.user.can(Permission.VIEW_INFRASTRUCTURE):

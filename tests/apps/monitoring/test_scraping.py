@@ -75,7 +75,7 @@ def test_two_schedulers_count_the_work_once_in_whatever_order_they_store_it(endp
 
 
 def test_old_readings_are_forgotten(endpoint, now):
-    for age in timedelta(days=91), timedelta(days=1), 5 * MINUTE:
+    for age in timedelta(days=91), timedelta(days=5), 5 * MINUTE:
         engine_works(endpoint, now - age, [1])
 
     scraping.forget_old()
