@@ -15,8 +15,8 @@ from apps.chargeback.money import MILLION, rounded, total
 
 DIMENSIONS: dict[str, Callable[[Line], str]] = {
     "cost_centre": lambda line: line.cost_centre or "No cost centre",
-    "model": lambda line: line.model or ("Dedicated pools" if line.pool else "Credits and corrections"),
-    "pool": lambda line: line.pool_name or "Credits and corrections",
+    "model": lambda line: line.model or ("Dedicated pools" if line.pool else "Manual adjustments"),
+    "pool": lambda line: line.pool_name or "Manual adjustments",
 }
 
 

@@ -1,13 +1,15 @@
 """Rounding, and sharing an amount out so that nothing is lost."""
 
 from collections.abc import Iterable, Mapping
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from typing import Any, TypeVar
 
 Key = TypeVar("Key", bound=Any)
 
 MILLION = 10**6
+# A large cost over a few tokens makes a rate with more digits than the default context allows.
+_ROOMY = Context(prec=60)
 
 # The currencies of ISO 4217 that do not have two decimal places.
 _PLACES = {
@@ -24,7 +26,7 @@ def unit_of(currency: str) -> Decimal:
 
 def rounded(amount: Decimal, unit: Decimal, rounding: str = ROUND_HALF_UP) -> Decimal:
     # Adding zero turns -0.00 into 0.00.
-    return amount.quantize(unit, rounding) + 0
+    return amount.quantize(unit, rounding, _ROOMY) + 0
 
 
 def total(amounts: Iterable[Decimal], unit: Decimal) -> Decimal:

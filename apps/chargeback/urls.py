@@ -12,7 +12,7 @@ from apps.chargeback.views import adjustments, closing, months, pools, settings,
 class MonthConverter:
     """YYYY-MM, as its first day."""
 
-    regex = "2[01][0-9]{2}-[0-9]{2}"
+    regex = "[123][0-9]{3}-[0-9]{2}"
 
     def to_python(self, text: str) -> date:
         return date.fromisoformat(f"{text}-01")

@@ -23,6 +23,10 @@ COLUMNS = (
     *("ListUnitPrice", "PricingCategory", "PricingQuantity", "PricingUnit", "ProviderName", "PublisherName"),
     *("ResourceId", "ResourceName", "ResourceType", "ServiceCategory", "ServiceName", "ServiceSubcategory"),
     *("SkuId", "SkuMeter", "SkuPriceId", "SubAccountId", "SubAccountName", "SubAccountType", "Tags"),
+    *("PricingCurrency", "PricingCurrencyContractedUnitPrice", "PricingCurrencyEffectiveCost"),
+    *("PricingCurrencyListUnitPrice", "SkuPriceDetails"),
+    # Always null, but the rules for ConsumedQuantity refer to it.
+    "CommitmentDiscountStatus",
     *("x_CostCentre", "x_Model", "x_Method", "x_Mode", "x_CorrectedInvoiceId"),
 )
 _Row = dict[str, Any]
@@ -48,6 +52,7 @@ def _of_month(month: Month) -> _Row:
         "BillingAccountType": "Platform",
         **dict.fromkeys(("BillingAccountName", "InvoiceIssuerName", "ProviderName", "PublisherName"), month.issuer),
         "BillingCurrency": month.currency,
+        "PricingCurrency": month.currency,
         "BillingPeriodStart": _midnight(month, month.first_day),
         "BillingPeriodEnd": _midnight(month, month.last_day + clock.DAY),
         "ServiceCategory": "AI and Machine Learning",
@@ -101,6 +106,8 @@ def _of_usage(line: Line) -> _Row:
     return row | {
         "SkuPriceId": f"{sku}@{price.normalize():f}",
         **dict.fromkeys(("ListUnitPrice", "ContractedUnitPrice"), price),
+        **dict.fromkeys(("PricingCurrencyListUnitPrice", "PricingCurrencyContractedUnitPrice"), price),
+        "SkuPriceDetails": json.dumps({"x_Method": line.method}),
         **dict.fromkeys(("ListCost", "ContractedCost"), price * quantity),
     }
 
@@ -108,13 +115,16 @@ def _of_usage(line: Line) -> _Row:
 def _of_pool_line(month: Month, line: PoolLine) -> _Row:
     first, following = clock.month_days(line.for_month)
     description = ", ".join(filter(None, (f"Unallocated: {line.label.lower()}", line.pool_name)))
-    return _of_amount(month, line, first, following - clock.DAY) | {"ChargeDescription": description}
+    # They are the platform's own bill for the month, which is final when the tenants' are.
+    own = {"ChargeDescription": description, "InvoiceId": f"unallocated-{month.name}" if month.issued else None}
+    return _of_amount(month, line, first, following - clock.DAY) | own
 
 
 def _of_amount(month: Month, line: Line | PoolLine, first: date, last: date) -> _Row:
     resource = {"ResourceId": line.pool, "ResourceName": line.pool_name, "ResourceType": "Pool"} if line.pool else {}
     return resource | {
         **dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), line.amount),
+        "PricingCurrencyEffectiveCost": line.amount,
         "ChargeCategory": "Adjustment",
         "ChargeClass": "Correction" if line.for_month != month.first_day else None,
         "ChargeFrequency": "One-Time",

@@ -80,6 +80,7 @@ def _lines(statement: Statement) -> Table:
     style = [
         *_FLUSH,
         ("RIGHTPADDING", (-1, 0), (-1, -1), 0),
+        ("RIGHTPADDING", (3, -1), (-1, -1), 0),
         ("LINEBELOW", (0, 0), (-1, -2), 0.5, _RULE),
         ("LINEABOVE", (0, -1), (-1, -1), 1, _MUTED),
         ("SPAN", (3, -1), (-1, -1)),

@@ -25,6 +25,8 @@ def adjust(
         raise ValidationError({"amount": f"Give an amount other than zero, in steps of {unit} {settings.CURRENCY}."})
     if corrects and (corrects.tenant_id != tenant.pk or not corrects.number):
         raise ValidationError({"corrects": f"That is not a statement that was issued to {tenant}."})
+    if corrects and corrects.month.showback:
+        raise ValidationError({"corrects": f"{corrects} is showback, so nothing of it was charged."})
     amount = rounded(amount, unit)
     adjustment = Adjustment(tenant=tenant, corrects=corrects, amount=amount, reason=reason, made_by=str(actor))
     adjustment.full_clean()

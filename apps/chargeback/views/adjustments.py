@@ -21,7 +21,7 @@ class AdjustmentTable(tables.Table):
     tenant = tables.Column(order_by="tenant__name", linkify=("tenant-statements", [tables.A("tenant__slug")]))
     amount = AmountColumn()
     reason = tables.Column(orderable=False, attrs={"td": {"class": "sentence"}})
-    corrects = tables.Column(accessor="corrects__number", verbose_name="Corrects")
+    corrects = tables.Column(accessor="corrects__number", verbose_name="Corrects", attrs={"td": {"class": "nowrap"}})
     made_by = tables.Column("By")
     landed_on = tables.Column("Lands on", linkify=True, orderable=False, default="The next open month")
     actions = tables.TemplateColumn(
@@ -35,9 +35,15 @@ class AdjustmentTable(tables.Table):
         return str(value.month)
 
 
+def _flag(choice: str) -> bool:
+    return choice == "1"
+
+
 class AdjustmentFilter(django_filters.FilterSet):
     q = Search("tenant__name", "reason", "corrects__number")
-    waiting = django_filters.BooleanFilter("line", "isnull", label="Waiting")
+    waiting = django_filters.TypedChoiceFilter(
+        "line", "isnull", label="State", choices=[("", "All"), (1, "Waiting"), (0, "Landed")], coerce=_flag
+    )
 
 
 class Adjustments(ListPage):

@@ -68,7 +68,7 @@ class CostFilter(django_filters.FilterSet):
 @method_decorator(allow_plotly, name="get")
 class Costs(ListPage):
     title = "Costs"
-    intro = "Each tenant's tokens at its pool's rates. A backdated rate changes these figures."
+    intro = "Each tenant's tokens at its pool's rates, as budgets count them. A backdated rate changes these figures."
     template_name = "usage/costs.html"
     permission = Permission.VIEW_COSTS
     empty = "There are no tenants yet. Each appears here once security approves its request."

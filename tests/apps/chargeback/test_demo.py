@@ -15,6 +15,14 @@ from tests.support.shared import shared
 
 pytestmark = pytest.mark.usefixtures("db", "redis_client")
 
+# Without these, the validator skips its rules for the optional columns that the export has.
+FEATURES = (
+    *("ACCOUNT_NAMING", "MULTIPLE_PRICING_CATEGORIES", "MULTIPLE_SUB_ACCOUNT_TYPES", "MULTIPLE_BILLING_ACCOUNT_TYPES"),
+    *("NEGOTIATED_PRICING", "PUBLIC_PRICE_LIST", "USAGE_MEASUREMENT", "UNIT_PRICING", "SUB_ACCOUNT", "TAGGING"),
+    *("BILLING_BASED_ON_PROVISIONED_RESOURCES", "RESOURCE_TYPE_ASSIGNMENT"),
+)
+CRITERIA = ["--applicability-criteria", ",".join(f"{feature}_SUPPORTED" for feature in FEATURES)]
+
 
 @pytest.mark.parametrize("now", [datetime(2024, 3, 1, 0, 5, tzinfo=UTC), datetime(2024, 8, 31, 23, tzinfo=UTC)])
 def test_the_demo_has_last_month_issued_and_this_one_running_however_often_it_starts(monkeypatch, now):
@@ -35,14 +43,15 @@ def test_the_demo_has_last_month_issued_and_this_one_running_however_often_it_st
 
 
 @pytest.mark.shared_data
-def test_the_focus_validator_finds_no_fault_in_the_demos_export(june, tmp_path):
-    seed_organisation()
+def test_the_focus_validator_fails_the_demos_export_only_on_one_of_two_opposite_rules(june, tmp_path):
+    seed_organisation(thinned=5)
     add_billing()
 
-    for month in billing_months()[-2:]:
+    for month, at_fault in zip(billing_months()[-2:], ("InvoiceId-C-004-C", "InvoiceId-C-005-C"), strict=True):
         file = tmp_path / f"{month.name}.csv"
         file.write_bytes(focus_file(book(month.first_day)).content)
-        report = subprocess.run([shared("tools/focus-validator"), file], capture_output=True, text=True, check=True)
+        command = [shared("tools/focus-validator"), file, *CRITERIA]
+        report = subprocess.run(command, capture_output=True, text=True, check=True)
 
-        passed, failed = re.search(r"Total:.*Pass: (\d+).*Fail: (\d+)", report.stdout).groups()
-        assert (int(passed) > 100, failed) == (True, "0"), report.stdout[-4000:]
+        assert re.findall(r"(\S+): FAIL", report.stdout) == [at_fault], report.stdout.partition("Failures")[2]
+        assert "InvoiceId-C-003-C: PASS" in report.stdout

@@ -53,6 +53,7 @@ def test_finance_enters_costs_a_method_and_a_credit_on_forms(finance, client_for
     assert "The next open month" in listed
     assert totals(settle(APRIL)) == {"alpha": "-5.00"}
     assert "April 2024" in page.get("/billing/adjustments/?export=csv").text
+    assert [len(page.get(f"/billing/adjustments/?waiting={n}").context["table"].rows) for n in ("", 0, 1)] == [1, 1, 0]
     assert "adjusts this one" in page.get("/tenants/alpha/statements/2024-03/").text
     assert page.get("/billing/pools/shared/costs/0/remove/").status_code == 404
 
@@ -73,3 +74,14 @@ def test_a_running_month_shows_its_forecast_charts_and_statements(finance, clien
     found = page.get("/billing/months/2024-06/statements/?q=CC-2&sort=-total&export=csv").text
     assert found.splitlines()[1:] == ["Beta,,CC-2,,1.00,"]
     assert page.get("/billing/months/2024-13/").status_code == 404
+
+
+@pytest.mark.parametrize("month", ["2024-02", "2024-07"])
+def test_a_month_before_billing_or_still_to_come_is_empty(finance, client_for, month):
+    page = client_for(finance)
+
+    assert "No cost and no use" in page.get(f"/billing/months/{month}/").text
+    assert "Nothing to pay" in page.get(f"/tenants/alpha/statements/{month}/").text
+    assert "Close month</button>" not in page.get(f"/billing/months/{month}/close/").text
+    assert len(page.get(f"/billing/months/{month}/exports/focus/").text.splitlines()) == 1
+    assert page.get(f"/billing/months/{month}/exports/xlsx/").status_code == 200
