@@ -74,7 +74,7 @@ def reasons(stretch: SlowStretch, reader: Reader, events: Sequence[Event]) -> li
     found += _own_traffic(stretch, usual, reader)
     if (ratio := _like_for_like(then, before)) >= NOTABLE_RATIO:
         found.append(
-            f"Calls of the same model, size and cache use took {ratio:.1f} times as long as usual, so the engine"
+            f"Calls of the same model, size and cache use took about {ratio:.1f} times as long as usual, so the engine"
             " itself was slower. An operator can see what it was doing."
         )
     return found or [
@@ -111,8 +111,14 @@ def _like_for_like(then: Groups, before: Groups) -> float:
     """Median TTFT over the usual one, averaged over kinds of call. 0 where there is too little to compare."""
     ratios, samples = [], []
     for kind, usage in then.items():
-        usual = before.get(kind, Summary()).ttft
-        if usage.ttft.p50 and usual.p50 and usual.samples >= FEWEST_SAMPLES:
-            ratios.append(usage.ttft.p50 / usual.p50)
+        usual = before.get(kind, Summary())
+        if usage.ttft.p50 and usual.ttft.p50 and usual.ttft.samples >= FEWEST_SAMPLES:
+            # A band of sizes is wide, and the engine is not to blame for more work within it.
+            more_work = max(_uncached_a_call(usage) / _uncached_a_call(usual), 1)
+            ratios.append(usage.ttft.p50 / usual.ttft.p50 / more_work)
             samples.append(usage.ttft.samples)
     return fmean(ratios, samples) if sum(samples) >= FEWEST_SAMPLES else 0
+
+
+def _uncached_a_call(usage: Summary) -> float:
+    return max((usage.input_tokens - usage.cached_tokens) / max(usage.requests, 1), 1)

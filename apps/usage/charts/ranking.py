@@ -13,6 +13,8 @@ class RankingChart(Chart):
     """A bar for each name, the first on top."""
 
     names: Sequence[str]
+    # It grows with its names.
+    own_height = True
 
     @property
     def labels(self) -> Sequence[str]:

@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.html import format_html
 
 from apps.common import spreadsheets
-from apps.common.lists import PAGE_SIZE, MoneyColumn, NumberColumn
+from apps.common.lists import MoneyColumn, NumberColumn
 from apps.common.permissions import Permission
 from apps.usage.charts.fleet import charts
 from apps.usage.filters import FleetFilter
@@ -15,6 +15,8 @@ from apps.usage.models import DailyFleetUsage
 from apps.usage.templatetags.usage import UNKNOWN, milliseconds, ratio
 from apps.usage.views.base import FilteredPage, as_labels
 
+# Few enough that the charts below are not lost.
+PAGE_SIZE = 20
 # In the export, where there is room for them.
 _EXPORTED_ONLY = ("slug", "cached", "p99", "samples", "estimated", "unmetered", "unpriced")
 

@@ -31,7 +31,7 @@ def board(tenant):
 
 
 def slow_morning(calls=5, time=MORNING, **fields):
-    ingest(record(time=time, ttft_ms=900, **fields) for _ in range(calls))
+    ingest(record(**{"time": time, "ttft_ms": 900} | fields) for _ in range(calls))
 
 
 def rotate(tenant, time):
@@ -42,21 +42,24 @@ def rotate(tenant, time):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({}, ["took 4.6 times as long as usual, so the engine itself was slower"]),
+        ({}, ["took about 4.6 times as long as usual, so the engine itself was slower"]),
         ({"cached_tokens": 0}, ["Less came from the cache: 0% of input tokens, against 40%"]),
         (
             {"input_tokens": 9000, "cached_tokens": 3600},
             ["Prompts were longer: 9,000 tokens on average, against 1,000"],
         ),
+        # In the usual band and still a hit, but with more to compute.
+        ({"cached_tokens": 16, "ttft_ms": 320}, ["Less came from the cache: 2%"]),
         ({"calls": 120}, ["You sent more: 120 calls, against at most 60", "the engine itself"]),
     ],
 )
-def test_only_the_reasons_that_hold_are_given(board, fields, expected):
+def test_only_the_reasons_that_hold_are_given(board, tenant, fields, expected):
+    tenant.ttft_objective_ms = 300
     slow_morning(**fields)
 
     (finding,) = board().findings
 
-    assert finding.stretch.headline.startswith("Slow on 20 Mar from 09:00 to 10:00: p95 was 90")
+    assert finding.stretch.headline.startswith("Slow on 20 Mar from 09:00 to 10:00: p95 was")
     assert [words in reason for words, reason in zip(expected, finding.reasons, strict=True)] == [True] * len(expected)
 
 
