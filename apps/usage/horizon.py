@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import cached_property
 
 from django.utils import timezone
 
@@ -26,6 +27,8 @@ class Horizon:
 
     def objection(self, time: datetime) -> str:
         """Why a record of this time can no longer be taken, or nothing."""
+        if time >= self._open_from:
+            return ""
         day = clock.utc_day(time)
         if day in self.dropped:
             return (
@@ -43,6 +46,11 @@ class Horizon:
         """Whether every record that was counted in the span is still there."""
         first, last = clock.utc_day(start), clock.utc_day(end - timedelta.resolution)
         return start >= end or not any(first <= day <= last for day in self.dropped)
+
+    @cached_property
+    def _open_from(self) -> datetime:
+        """Nearly every record is later than this, which one comparison tells."""
+        return clock.utc_midnight(max([self.first_day, *(day + clock.DAY for day in self.dropped)]))
 
 
 def first_day_kept(retention_days: int | None) -> date:

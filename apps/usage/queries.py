@@ -16,7 +16,7 @@ from apps.usage import clock
 from apps.usage.forecast import Forecast, first_day_needed, forecast
 from apps.usage.histogram import Histogram
 from apps.usage.horizon import Horizon
-from apps.usage.models import DailyUsage, HourlyUsage, Record
+from apps.usage.models import DailyUsage, Record
 from apps.usage.reading import Reader, Selection
 from apps.usage.totals import COUNTS, Summary, Totals
 from tenancy_gateway.record import UsageRecord
@@ -65,12 +65,11 @@ def calls_ever(tenant_slug: str) -> int:
 
 def by_day(tenant_slug: str, start: date, end: date, prices: PriceList) -> dict[date, Summary]:
     rows = DailyUsage.objects.filter(tenant=tenant_slug, day__gte=start, day__lt=end)
-    return _series(rows, "day", prices)
-
-
-def by_hour(tenant_slug: str, start: datetime, end: datetime, prices: PriceList) -> dict[datetime, Summary]:
-    rows = HourlyUsage.objects.filter(tenant=tenant_slug, hour__gte=start, hour__lt=end)
-    return _series(rows, "hour", prices)
+    days: dict[date, Summary] = defaultdict(Summary)
+    for row in rows.values(*_PRICED_BY, *COUNTS, "ttft", "last_at"):
+        totals = Totals(**{name: row[name] for name in COUNTS}, ttft=Histogram(row["ttft"]), last_at=row["last_at"])
+        days[row["day"]].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
+    return dict(days)
 
 
 def summary(tenant_slug: str, start: datetime, end: datetime, *, model: str = "", key: str = "") -> Summary:
@@ -106,15 +105,6 @@ def _add_up(records: QuerySet[Record]) -> dict[_Priceable, Totals]:
         record = UsageRecord(**values)
         groups[record.pool, record.model, clock.day_of(record.time)].add(record)
     return groups
-
-
-def _series(rows: QuerySet[Any], step: str, prices: PriceList) -> dict[Any, Summary]:
-    series: dict[Any, Summary] = defaultdict(Summary)
-    for row in rows.values(*dict.fromkeys([step, *_PRICED_BY]), *COUNTS, "ttft", "last_at"):
-        counts = {name: row[name] for name in COUNTS}
-        totals = Totals(**counts, ttft=Histogram.from_json(row["ttft"]), last_at=row["last_at"])
-        series[row[step]].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
-    return dict(series)
 
 
 def _month(month: date, *groups: str) -> dict[tuple[str, ...], Summary]:

@@ -61,12 +61,11 @@ class Bench:
             self.add(f"{name}_ms", after)
             self.add(f"{name}_growth", after / before)
 
-        by_day = partial(reading.exact_by, large, "date_bin('1 day', time, %(from)s)")
         exact = {}
-        (raw_ms,) = reading.median_ms([lambda: exact.update(by_day())], rounds=3)
+        (raw_ms,) = reading.median_ms([lambda: exact.update(reading.exact_by_day(large))], rounds=3)
         self.add("raw_sql_ms", raw_ms)
         self.add("dashboard_vs_raw_sql", raw_ms / self.figures["dashboard_ms"])
-        self.add("percentile_error", reading.worst_error(large, exact, reading.exact_by(large, "tenant")))
+        self.add("percentile_error", reading.worst_error(large, exact, reading.exact_by_tenant(large)))
 
 
 def main() -> None:

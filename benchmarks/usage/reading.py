@@ -19,6 +19,7 @@ RANDOM_RANGES = 200
 _PERCENTILES = ("p50", "p95", "p99")
 _EXACT = "count(*), percentile_disc(ARRAY[0.5, 0.95, 0.99]) WITHIN GROUP (ORDER BY ttft_ms)"
 _TIMED = "FROM usage_record WHERE time >= %(from)s AND time < %(to)s AND ttft_ms IS NOT NULL AND NOT probe"
+_ON_DAY = "time >= day AND time < day + interval '1 day'"
 
 # How many samples there are, and their three percentiles.
 Exact = tuple[int, Sequence[float] | None]
@@ -53,11 +54,21 @@ def median_ms(actions: Sequence[Callable[[], object]], rounds: int) -> list[floa
     return [median(taken[1:]) for taken in times]
 
 
-def exact_by(portal: Portal, expression: str) -> dict[Any, Exact]:
+def exact_by_day(portal: Portal) -> dict[datetime, Exact]:
+    """A subquery for each day reads one partition, and spares the sort that GROUP BY would need."""
+    days = "generate_series(%(from)s, %(to)s - interval '1 day', '1 day') AS day"
+    return _exact(portal, f"SELECT * FROM {days}, LATERAL (SELECT {_EXACT} {_TIMED} AND {_ON_DAY}) AS exact")
+
+
+def exact_by_tenant(portal: Portal) -> dict[str, Exact]:
+    return _exact(portal, f"SELECT tenant, {_EXACT} {_TIMED} GROUP BY tenant")
+
+
+def _exact(portal: Portal, query: str) -> dict[Any, Exact]:
     with connection.cursor() as cursor:
-        # Enough to sort in memory, which is this query at its best.
+        # Enough to sort in memory, which is such a query at its best.
         cursor.execute("SET work_mem = '1GB'")
-        cursor.execute(f"SELECT {expression}, {_EXACT} {_TIMED} GROUP BY 1", portal.month)
+        cursor.execute(query, portal.month)
         return {group: (samples, times) for group, samples, times in cursor.fetchall()}
 
 

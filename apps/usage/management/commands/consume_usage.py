@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -17,4 +18,6 @@ class Command(BaseCommand):
         stop = Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
+        # Or each large batch would have the collector walk all of Django again.
+        gc.freeze()
         consume(f"{socket.gethostname()}:{os.getpid()}", stop)
