@@ -92,7 +92,7 @@ class Reader:
         groups = rows.filter(self.selection.filter).values(
             *dict.fromkeys([*by, "pool", "model"]), rates=_place("day", changes)
         )
-        return iter(groups.annotate(*map(Sum, COUNTS), Min("day"), Max("last_at"), times=Merged("ttft")))
+        return iter(groups.annotate(*(Sum(name) for name in COUNTS), Min("day"), Max("last_at"), times=Merged("ttft")))
 
 
 def _hours(start: datetime, end: datetime) -> Q:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, datetime
 from functools import cache
+from typing import Any
 
 from django.db import connection
 
@@ -21,7 +22,7 @@ _MADE_FROM: dict[type[RollUp], type[RollUp]] = {
     HourlyFleetUsage: HourlyUsage,
     DailyFleetUsage: HourlyFleetUsage,
 }
-ROLL_UPS = (HourlyUsage, *_MADE_FROM)
+ROLL_UPS: tuple[type[RollUp], ...] = (HourlyUsage, *_MADE_FROM)
 # Histograms grow by being appended to. One that passes this size has its repeated buckets added up.
 LOOSE_BYTES = 1600
 # An index entry has room for no more.
@@ -92,7 +93,7 @@ def rebuild(day: date) -> None:
 def _add(source: str, spans: list[tuple[datetime, datetime]]) -> None:
     # Worked out here, so that `clock` alone decides where an hour and a day begin.
     hours = sorted({hour for span in spans for hour in clock.hours(*span)})
-    values = {
+    values: dict[str, Any] = {
         "start": spans[0][0],
         "end": spans[-1][1],
         "hours": hours,
