@@ -59,7 +59,7 @@ def _text(result: "Result", compared: bool) -> str:
     if not result.intact:
         return "\n".join(["This pack does NOT verify.", *(f"- {problem}" for problem in result.problems)])
     summary = (
-        "The pack for {from} to {to} is intact: {files:,} files and {audit_entries:,} audit entries.\n"
+        "The pack for {from} to {to} is intact. Files: {files:,}. Audit entries: {audit_entries:,}.\n"
         "Digest: {digest}\nAudit head: {audit_head}\n"
     ).format_map(_document(result, compared))
     if compared:

@@ -149,10 +149,9 @@ def _log_retention() -> Iterator[Fact]:
     past = len(retention.days_past(days))
     yield Fact("Request records are kept", f"{days:,} days" if days else "For ever")
     yield Fact("Oldest day of request records", date_format(oldest) if oldest else "None")
-    yield Fact("Days that are past that, and not yet dropped", f"{past:,}", past > 0)
-    yield Fact(
-        "Audit log, which is never cut", f"{Entry.objects.aggregate(last=Max('number', default=0))['last']:,} entries"
-    )
+    yield Fact("Days kept past the retention", f"{past:,}", past > 0)
+    entries = Entry.objects.aggregate(last=Max("number", default=0))["last"]
+    yield Fact("Entries in the audit log, which is never cut", f"{entries:,}")
 
 
 def _access_recertification() -> Iterator[Fact]:
