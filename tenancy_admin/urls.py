@@ -22,6 +22,7 @@ _APPS = (
     "monitoring",
     "chargeback",
     "operations",
+    "recovery",
     "demo",
 )
 _modules = [import_module(f"apps.{app}.urls") for app in _APPS]

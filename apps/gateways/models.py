@@ -179,3 +179,18 @@ class ProbeKey(models.Model):
 
     def __str__(self) -> str:
         return f"Probe key of {self.tenant}"
+
+
+class KeyHold(models.Model):
+    """After a restore no key is served, since some may have been revoked after the backup was made."""
+
+    backup_made_at = models.DateTimeField()
+    restored_at = models.DateTimeField(default=timezone.now)
+    confirmed_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"Restore of the backup of {self.backup_made_at:%Y-%m-%d %H:%M} UTC"
+
+    @classmethod
+    def in_force(cls) -> "KeyHold | None":
+        return cls.objects.filter(confirmed_at=None).last()

@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import msgspec
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, Q, QuerySet
 from django.utils import timezone
 
 from apps.catalog.models import Pool
 from apps.catalog.prices import PriceList
-from apps.gateways.models import BUILTIN, Key, LiteLLM, ProbeKey, Unadopted
+from apps.gateways.models import BUILTIN, Key, KeyHold, LiteLLM, ProbeKey, Unadopted
 from apps.salts.models import CANARY, UNADOPTED, SaltVersion
 from apps.salts.queries import salts_in_use
 from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
@@ -108,7 +108,8 @@ def _limits(tenant: Tenant, top_up: Decimal) -> config.Limits:
 
 
 def _keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
-    keys = Key.objects.filter(revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
+    on_hold = Exists(KeyHold.objects.filter(confirmed_at=None))
+    keys = Key.objects.filter(~on_hold, revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
     rows = (
         keys.filter(gateway=gateway, pending=False)
         .order_by()

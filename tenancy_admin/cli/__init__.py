@@ -13,8 +13,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tenancy_admin.cli import (
+    backup,
     management,
     probe,
+    restore,
     rotate_credential,
     run,
     scan,
@@ -72,6 +74,8 @@ def _parser() -> argparse.ArgumentParser:
         "up": up,
         "status": status,
         "run": run,
+        "backup": backup,
+        "restore": restore,
         "vault-policies": vault_policies,
         "scan": scan,
         "probe": probe,

@@ -58,6 +58,7 @@ INSTALLED_APPS = [
     "apps.monitoring",
     "apps.chargeback",
     "apps.operations",
+    "apps.recovery",
     "apps.demo",
     "django.contrib.auth",
     "django.contrib.contenttypes",

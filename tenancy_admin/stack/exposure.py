@@ -47,6 +47,11 @@ class Exposure:
         return ipaddress.ip_address(self.listen).is_loopback
 
     @classmethod
+    def unused(cls) -> "Exposure":
+        """For a command that starts only the stores. The next `up` writes the real addresses."""
+        return cls(LOOPBACK, DEFAULT_PORT, None, f"http://{LOOPBACK}", f"http://{LOOPBACK}/v1")
+
+    @classmethod
     def resolve(cls, **flags: str | None) -> "Exposure":
         """Each of SETTINGS comes from its flag, else from its variable."""
         given = {name: flags.get(name) or environment.read(name) or "" for name in SETTINGS}

@@ -43,6 +43,11 @@ class DataFolder:
         return self / "run"
 
     @property
+    def restoring(self) -> Path:
+        """The unpacked backup. While it is there, the restore has not finished."""
+        return self / "restoring"
+
+    @property
     def gateway_secret_id(self) -> Path:
         """A copy of what `installation` holds, which the gateway follows while it runs."""
         return self.run / "gateway-secret-id"
@@ -71,11 +76,12 @@ class DataFolder:
     def hand_gateway(self, secret_id: str) -> None:
         write_private(self.gateway_secret_id, secret_id)
 
-    def update_settings(self, values: Mapping[str, object]) -> None:
-        """Settings that a person added to the file, such as the currency, stay."""
+    def read_settings(self) -> dict[str, object]:
         try:
-            kept = json.loads(self.settings.read_text()) if self.settings.exists() else {}
-            merged = {**kept, **values}
+            return {**json.loads(self.settings.read_text())} if self.settings.exists() else {}
         except (ValueError, TypeError) as error:
             raise StackError(f"{self.settings} is not a JSON object: {error}. Mend or delete it.") from error
-        write_private(self.settings, json.dumps(merged, indent=2) + "\n")
+
+    def update_settings(self, values: Mapping[str, object]) -> None:
+        """Settings that a person added to the file, such as the currency, stay."""
+        write_private(self.settings, json.dumps({**self.read_settings(), **values}, indent=2) + "\n")

@@ -56,8 +56,11 @@ class Supervisor:
         self._stop_requested = False
 
     @contextlib.contextmanager
-    def in_charge(self) -> Iterator[None]:
-        """Within this block a signal ends the block, and however it ends, nothing is left running."""
+    def in_charge(self, *, for_a_task: bool = False) -> Iterator[None]:
+        """Within this block a signal ends the block, and however it ends, nothing is left running.
+
+        A signal is how `up` ends. A task that it cuts short has failed.
+        """
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
             numbers.append(signal.SIGHUP)
@@ -66,6 +69,8 @@ class Supervisor:
             yield
         except _StopRequested:
             say("Stopping")
+            if for_a_task:
+                raise KeyboardInterrupt from None
         finally:
             self._stop_all()
             for number, handler in previous.items():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tenancy_admin import config, variables
 from tenancy_admin.stack import litellm
 from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
+from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import SETTINGS as SETTLED
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -77,12 +78,23 @@ def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
 
 
 def _plan(folder: DataFolder, exposure: Exposure, demo: bool, with_litellm: bool) -> Plan:
+    if folder.restoring.exists():
+        raise StackError(f"A restore into {folder.path} did not finish. Run `restore` again.")
     installation = Installation.load(folder.installation, demo=demo)
     installation.choose_gateway(folder.installation, litellm=with_litellm)
-    if orphans := stop_orphans(folder):
-        say(f"Stopped what the last run left behind: {', '.join(orphans)}")
+    _stop_orphans(folder)
     require_free(exposure.listen, exposure.port, "the portal")
     require_free(exposure.listen, exposure.gateway_port, "the tenants' endpoint")
+    return make_plan(folder, installation, exposure)
+
+
+def _stop_orphans(folder: DataFolder) -> None:
+    if orphans := stop_orphans(folder):
+        say(f"Stopped what the last run left behind: {', '.join(orphans)}")
+
+
+def make_plan(folder: DataFolder, installation: Installation, exposure: Exposure) -> Plan:
+    """Settles the ports and writes the settings. The folder must be claimed, with nothing of it running."""
     programs = install_servers()
     installation.choose_ports(PORTS, reserved=(exposure.port, exposure.gateway_port))
     installation.save(folder.installation)

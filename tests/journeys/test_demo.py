@@ -1,21 +1,26 @@
 """`up --demo`, as people and scripts use it, and with its services failing."""
 
 import base64
+import json
 import os
 import re
+import shutil
 import signal
 import stat
 import subprocess
+import tarfile
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import openai
 import psutil
 import pytest
 import redis
 import requests
 
 from tenancy_admin.stack.packages import install_servers
+from tests.journeys.conftest import Caller
 from tests.support.crawl import crawl, demo_session
 from tests.support.installation import Installation, eventually
 from tests.support.load import under_load
@@ -189,3 +194,48 @@ def test_a_restart_keeps_the_demo_and_its_keys(demo, alice):
     assert demo.demo == before
     assert alice.usage()["requests"] == history["requests"]
     assert alice.cached(fresh_prompt()) == 0
+
+
+# Last, since it stops the demo.
+def test_a_backup_holds_no_salt_and_restores_with_new_ones_and_its_keys_on_hold(demo, alice, bob, tmp_path):
+    file, old_salts, history = tmp_path / "backup", demo.salts(), alice.usage()
+    assert demo.cli("backup", file).returncode == 0
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    with tarfile.open(file) as archive:
+        dump = archive.extractfile("database.dump").read()
+    plain = file.read_bytes() + subprocess.check_output([install_servers() / "bin/pg_restore", "-f-"], input=dump)
+    assert alice.slug.encode() in plain
+    assert not [salt for salt in old_salts.values() if salt.encode() in plain]
+    demo.stop()
+
+    restored = Installation(tmp_path, "--demo")
+    result = restored.cli("restore", file, "--json")
+    assert result.returncode == 0, result.stderr
+    assert "is not empty" in restored.cli("restore", file).stderr
+    # So that the demo goes on with the keys and tokens from before.
+    shutil.copy(demo.data_dir / "demo.json", restored.data_dir)
+
+    with restored:
+        alice, bob = Caller(restored, 0), Caller(restored, 1)
+        assert alice.usage()["requests"] == history["requests"]
+        assert restored.salts().keys() == old_salts.keys()
+        assert not set(restored.salts().values()) & set(old_salts.values())
+        assert json.loads(result.stdout)["new_salts"] == len(old_salts)
+        with pytest.raises(openai.AuthenticationError):
+            alice.cached("Hello")
+
+        held = staff_get(restored, "restore/", "operator").json()["keys"]
+        operator = demo_session(restored.portal_url, "operator")
+        assert "/restore/" in operator.get(restored.portal_url).text
+        form = {"revoke": [key["id"] for key in held if key["tenant"] == bob.slug]}
+        headers = {"X-CSRFToken": operator.cookies["tenancy_csrf"]}
+        assert "served again" in operator.post(f"{restored.portal_url}/restore/", form, headers=headers).text
+
+        models = f"{restored.gateway_url}/models"
+        eventually(lambda: requests.get(models, headers={"Authorization": f"Bearer {alice.entry['key']}"}).ok)
+        assert alice.cached(fresh_prompt()) == 0
+        with pytest.raises(openai.AuthenticationError):
+            bob.cached("Hello")
+        assert staff_get(restored, "audit/?action=installation.restored").json()["results"]
+        assert restored.cli("audit-verify").returncode == 0
+    assert restored.cli("backup", tmp_path / "while stopped").returncode == 0

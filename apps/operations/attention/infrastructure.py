@@ -5,7 +5,9 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
+from apps.common.permissions import Permission
 from apps.gateways import delivery
+from apps.gateways.models import KeyHold
 from apps.gateways.status import gateway_status
 from apps.jobs.models import Job, JobState
 from apps.operations.attention.items import Item
@@ -29,3 +31,9 @@ def broken(user: User) -> Iterator[Item]:
         tenant__in=Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug"), state=JobState.FAILED
     ):
         yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
+
+
+def keys_on_hold(user: User) -> Iterator[Item]:
+    if KeyHold.in_force():
+        page = "restore" if user.can(Permission.CONFIRM_RESTORE) else "tenants"
+        yield Item("No key is served until an operator has confirmed the list of keys", reverse(page))

@@ -1,0 +1,1 @@
+"""`backup` and `restore`, for an installation that `up` runs."""

@@ -1,0 +1,74 @@
+"""The backup file: a tar archive of parts, with a manifest that gives each one's hash."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from tenancy_admin.stack.errors import StackError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+DATABASE = "database.dump"
+LITELLM_DATABASE = "litellm.dump"
+AUDIT_HEAD = "audit-head"
+UNSTORED_USAGE = "usage.jsonl"
+INSTALLATION = "installation.json"
+SETTINGS = "settings.json"
+VAULT = "vault.json"
+REQUIRED = (DATABASE, UNSTORED_USAGE, INSTALLATION, SETTINGS, VAULT)
+PARTS = (*REQUIRED, LITELLM_DATABASE, AUDIT_HEAD)
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class Manifest(_Header):
+    release: str
+    made_at: datetime
+    sha256: dict[str, str]
+
+
+def pack(parts: Path, file: Path, *, release: str, made_at: datetime) -> None:
+    hashes = {name: _hash(parts / name) for name in PARTS if (parts / name).exists()}
+    (parts / MANIFEST).write_bytes(msgspec.json.encode(Manifest(FORMAT, release, made_at, hashes)))
+    # Made aside and renamed, so that a file of that name is always a whole backup.
+    draft = parts / "draft"
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
+        with tarfile.open(fileobj=stream, mode="w") as archive:
+            for name in (MANIFEST, *hashes):
+                archive.add(parts / name, name)
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(file)
+
+
+def unpack(file: Path, parts: Path) -> Manifest:
+    try:
+        with tarfile.open(file) as archive:
+            for member in archive:
+                # By our own names, so that nothing in the archive chooses where it lands.
+                if member.name in (MANIFEST, *PARTS) and member.isfile() and (source := archive.extractfile(member)):
+                    with (parts / member.name).open("wb") as copy:
+                        shutil.copyfileobj(source, copy)
+        text = (parts / MANIFEST).read_bytes()
+        if msgspec.json.decode(text, type=_Header).format > FORMAT:
+            raise StackError(f"{file} was made by a newer release. Upgrade Tenancy Admin, and restore it then.")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (tarfile.TarError, msgspec.DecodeError, FileNotFoundError, EOFError):
+        raise StackError(f"{file} is not a backup of Tenancy Admin, or is cut short.") from None
+    for name in PARTS:
+        found = _hash(parts / name) if (parts / name).exists() else None
+        if found != manifest.sha256.get(name) or (found is None and name in REQUIRED):
+            raise StackError(f"{file} is damaged: its {name} is missing or altered. Use another copy.")
+    return manifest
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

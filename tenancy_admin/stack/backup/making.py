@@ -1,0 +1,79 @@
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import requests
+from hvac.exceptions import VaultError
+
+from tenancy_admin.stack.backup import archive, stores, vault_contents
+from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.installation import Installation
+from tenancy_admin.stack.packages import install_servers
+from tenancy_admin.stack.plan import Plan
+from tenancy_admin.stack.roster import Roster, stop_orphans
+from tenancy_admin.stack.supervisor import Supervisor
+from tenancy_admin.stack.up import make_plan
+
+# A restored installation gets new passwords and AppRoles. These it needs: the database is signed or encrypted
+# with them, or names them.
+LASTING = ("demo", "secret_key", "demo_engine_key", "litellm", "litellm_master_key", "ports")
+
+
+def back_up(folder: DataFolder, file: Path) -> datetime:
+    """Works while the installation runs, and while it is stopped."""
+    if not folder.installation.exists():
+        raise StackError(f"{folder.path} holds no installation that `up` made. Name one with --data-dir.")
+    if file.exists():
+        raise StackError(f"{file} exists. Choose another name, or remove it first.")
+    try:
+        with TemporaryDirectory(prefix=".backup-", dir=file.parent) as parts, _running(folder) as plan:
+            made_at = datetime.now(UTC)
+            _gather(plan, Path(parts))
+            archive.pack(Path(parts), file, release=version("tenancy-admin"), made_at=made_at)
+    except (VaultError, requests.RequestException) as error:
+        raise StackError(f"Vault cannot be read ({type(error).__name__}). `status` says what is wrong.") from None
+    except OSError as error:
+        raise StackError(f"Cannot write {file}: {error.strerror}.") from error
+    return made_at
+
+
+@contextmanager
+def _running(folder: DataFolder) -> Iterator[Plan]:
+    installation, roster = Installation.read(folder.installation), Roster.read(folder)
+    if roster and roster.supervisor.alive:
+        yield Plan(folder, installation, Exposure.unused(), install_servers())
+        return
+    with ExitStack() as stack:
+        stack.enter_context(folder.claimed())
+        stop_orphans(folder)
+        plan, supervisor = make_plan(folder, installation, Exposure.unused()), Supervisor(folder)
+        stack.enter_context(supervisor.in_charge(for_a_task=True))
+        supervisor.start(plan.vault, plan.postgres)
+        yield plan
+
+
+def _gather(plan: Plan, parts: Path) -> None:
+    folder = plan.folder
+    # These two before the dump, which then has all that the head names and all that the gateway has let go of.
+    with suppress(FileNotFoundError):
+        (parts / archive.AUDIT_HEAD).write_bytes((plan.state / archive.AUDIT_HEAD).read_bytes())
+    with (parts / archive.UNSTORED_USAGE).open("wb") as usage:
+        for segment in sorted((folder / "gateway").rglob("usage-*.jsonl")):
+            with suppress(FileNotFoundError):
+                lines = segment.read_bytes()
+                usage.write(lines[: lines.rfind(b"\n") + 1])
+    for name, url in stores.databases(plan).items():
+        stores.run_client(plan, "pg_dump", url, "--format=custom", "--file", parts / name)
+    # And Vault after it, so that it has every version that the dump names.
+    (parts / archive.VAULT).write_bytes(msgspec.json.encode(vault_contents.read(stores.vault_as_worker(plan))))
+    lasting = {name: getattr(plan.installation, name) for name in LASTING}
+    (parts / archive.INSTALLATION).write_text(json.dumps(lasting))
+    own = {name: value for name, value in folder.read_settings().items() if name not in plan.settings()}
+    (parts / archive.SETTINGS).write_text(json.dumps(own))

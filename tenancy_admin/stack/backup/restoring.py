@@ -1,0 +1,63 @@
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tenancy_admin.stack.backup import archive, stores, vault_contents
+from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.installation import Installation
+from tenancy_admin.stack.roster import stop_orphans
+from tenancy_admin.stack.supervisor import Supervisor, say
+from tenancy_admin.stack.up import make_plan
+
+
+def restore(file: Path, folder: DataFolder) -> dict[str, Any]:
+    """Makes a stopped installation in a folder that is new, or that holds only a restore which did not finish."""
+    if not file.is_file():
+        raise StackError(f"{file} is not a file.")
+    with folder.claimed():
+        _clear(folder)
+        try:
+            manifest = archive.unpack(file, folder.restoring)
+        except (StackError, OSError) as error:
+            shutil.rmtree(folder.restoring)
+            raise StackError(str(error)) from error
+        report = _rebuild(folder, folder.restoring, manifest)
+        shutil.rmtree(folder.restoring)
+    return report
+
+
+def _clear(folder: DataFolder) -> None:
+    present = [path for path in folder.path.iterdir() if path != folder.run and path.name != "lost+found"]
+    if present and not folder.restoring.exists():
+        raise StackError(f"{folder.path} is not empty. Move it aside, or restore into another with --data-dir.")
+    stop_orphans(folder)
+    for path in present:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    folder.restoring.mkdir(mode=0o700)
+
+
+def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dict[str, Any]:
+    installation = Installation.read(parts / archive.INSTALLATION)
+    folder.update_settings(json.loads((parts / archive.SETTINGS).read_text()))
+    plan, supervisor = make_plan(folder, installation, Exposure.unused()), Supervisor(folder)
+    databases = stores.databases(plan)
+    with supervisor.in_charge(for_a_task=True):
+        say(f"Restoring the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {folder.path}")
+        supervisor.start(*plan.stores())
+        for name, url in databases.items():
+            stores.run_client(plan, "pg_restore", url, "--no-owner", "--single-transaction", parts / name)
+        if archive.AUDIT_HEAD in manifest.sha256:
+            shutil.copyfile(parts / archive.AUDIT_HEAD, plan.state / archive.AUDIT_HEAD)
+        secrets = msgspec.json.decode((parts / archive.VAULT).read_bytes(), type=list[vault_contents.Secret])
+        vault_contents.write(stores.vault_as_worker(plan), secrets)
+        options = ["--made-at", manifest.made_at.isoformat(), "--usage", str(parts / archive.UNSTORED_USAGE)]
+        supervisor.run_once(finish := plan.management_command("finish_restore", *options))
+    return json.loads(finish.output.splitlines()[-1])

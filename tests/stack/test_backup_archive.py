@@ -1,0 +1,64 @@
+import io
+import json
+import tarfile
+from datetime import UTC, datetime
+
+import pytest
+
+from tenancy_admin.stack.backup import archive
+from tenancy_admin.stack.backup.restoring import restore
+from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.folder import DataFolder
+
+
+@pytest.fixture
+def backup(tmp_path):
+    (parts := tmp_path / "parts").mkdir()
+    for name in archive.REQUIRED:
+        (parts / name).write_text(f"the text of {name}" * 100)
+    archive.pack(parts, tmp_path / "backup", release="0", made_at=datetime.now(UTC))
+    return tmp_path / "backup"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda whole: b"", "is not a backup"),
+        (lambda whole: b"slug,name\n" * 100, "is not a backup"),
+        (lambda whole: whole[: whole.index(b"text of vault")], "cut short"),
+        (
+            lambda whole: whole.replace(b"text of database", b"TEXT of database", 1),
+            "database.dump is missing or altered",
+        ),
+        (lambda whole: whole.replace(b'"format":1', b'"format":2'), "newer release"),
+    ],
+)
+def test_a_bad_file_is_refused_and_leaves_the_folder_empty(backup, tmp_path, damage, message):
+    backup.write_bytes(damage(backup.read_bytes()))
+    folder = DataFolder(tmp_path / "data")
+
+    with pytest.raises(StackError, match=message):
+        restore(backup, folder)
+
+    assert list(folder.path.iterdir()) == [folder.run]
+
+
+def test_a_member_cannot_choose_where_it_lands(backup, tmp_path):
+    with tarfile.open(backup, "a") as file:
+        file.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    (parts := tmp_path / "unpacked").mkdir()
+
+    archive.unpack(backup, parts)
+
+    assert not (tmp_path / "escaped").exists()
+    assert {path.name for path in parts.iterdir()} == {archive.MANIFEST, *archive.REQUIRED}
+
+
+def test_a_folder_with_an_installation_is_left_alone(backup, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/installation.json").write_text("{}")
+
+    with pytest.raises(StackError, match="is not empty"):
+        restore(backup, DataFolder(tmp_path / "data"))
+
+    assert json.loads((tmp_path / "data/installation.json").read_text()) == {}
