@@ -22,6 +22,7 @@ _APPS = (
     "monitoring",
     "chargeback",
     "operations",
+    "operations.metrics",
     "recovery",
     "demo",
 )

@@ -121,7 +121,7 @@ def test_a_client_cannot_choose_the_forwarding_headers(layout, listener):
     }
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/metrics/pools/shared/1", "//metrics", "/x/../%6detrics"])
+@pytest.mark.parametrize("path", ["/metrics", "/metrics/engines/1", "//metrics", "/x/../%6detrics"])
 def test_only_the_monitoring_networks_get_to_the_metrics(layout, path):
     def status_from(source, address):
         with closing(http.client.HTTPConnection(address, timeout=30, source_address=(source, 0))) as connection:
