@@ -123,7 +123,7 @@ def _token_details(facts: EngineFacts) -> Finding | None:
     return Finding(
         "token_details_off",
         False,
-        "The engine does not report cached tokens, so the cache check will be inconclusive and usage will "
+        "The engine does not report cached tokens, so the cache check must rely on timing and usage will "
         "not show what came from the cache.",
         "Restart vLLM with --enable-prompt-tokens-details.",
     )

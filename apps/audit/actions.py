@@ -114,9 +114,12 @@ class Action(models.TextChoices):
     BLIND_POOL_ACCEPTED = "check.pool_accepted", "Accepted that a pool's cache cannot be checked"
     BLIND_POOL_WITHDRAWN = "check.pool_acceptance_withdrawn", "Withdrew the acceptance of a pool's check"
     ADDRESSES_SET = "network.addresses_set", "Registered a pool's inter-node addresses"
+    PROBE_TOKEN_ISSUED = "network.token_issued", "Issued a token for a network probe"
     NETWORK_PROBED = "network.probed", "Uploaded a network probe's result"
     DECLARATION_SIGNED = "declaration.signed", "Signed a statement about a pool"
     DECLARATION_WITHDRAWN = "declaration.withdrawn", "Withdrew a statement about a pool"
+    DECLARATION_LAPSED = "declaration.lapsed", "Found that a statement about a pool has lapsed"
+    NEIGHBOURS_STOPPED = "neighbours.stopped", "Stopped a load test of neighbours"
     NEIGHBOURS_TESTED = "neighbours.requested", "Asked for a load test of neighbours"
 
     # After go-live
@@ -134,6 +137,7 @@ class Action(models.TextChoices):
     LOG_UPLOADED = "log.uploaded", "Uploaded a gateway log"
     LOG_IMPORTED = "log.imported", "Imported a gateway log"
     FIELD_MAP_SAVED = "log.field_map_saved", "Saved a field map"
+    FIELD_MAP_REMOVED = "log.field_map_removed", "Removed a field map"
     ALIAS_SET = "log.alias_set", "Assigned a name in the logs to a tenant"
     ALIAS_REMOVED = "log.alias_removed", "Removed a tenant's alias"
     RETENTION_SET = "log.retention_set", "Set how long request records are kept"

@@ -5,14 +5,18 @@ from ipaddress import ip_network
 from pathlib import Path
 
 import pytest
+import requests
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.catalog.models import Endpoint
 from apps.salts.models import CacheScope, SaltState
 from tenancy_admin.stack.packages import install
+from tenancy_admin.stack.probes import http_problem
 from tests.support.engines import simulated_engine
 from tests.support.factories import make_tenant
+from tests.support.installation import eventually
+from tests.support.servers import free_port
 
 RULES = Path(__file__).parents[3] / "deploy/alerts.yml"
 
@@ -64,7 +68,16 @@ def test_an_engines_metrics_are_found_by_discovery_and_relayed(scrape):
 
 
 @pytest.mark.packaging
-def test_prometheus_accepts_the_sample_rules():
-    promtool = install("prometheus", ["prometheus"]) / "bin/promtool"
+def test_prometheus_loads_the_sample_rules(tmp_path):
+    program, address = install("prometheus", ["prometheus"]) / "bin/prometheus", f"127.0.0.1:{free_port()}"
+    (tmp_path / "prometheus.yml").write_text(f"rule_files: [{RULES}]")
 
-    assert subprocess.run([promtool, "check", "rules", RULES]).returncode == 0
+    with subprocess.Popen([program, f"--web.listen-address={address}"], cwd=tmp_path) as server:
+        try:
+            # It stops at once on a rule that it cannot read.
+            eventually(lambda: server.poll() is not None or not http_problem(f"http://{address}/-/ready"))
+            [group] = requests.get(f"http://{address}/api/v1/rules").json()["data"]["groups"]
+        finally:
+            server.kill()
+
+    assert len(group["rules"]) == RULES.read_text().count("- alert:")

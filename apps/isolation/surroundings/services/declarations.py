@@ -58,7 +58,7 @@ def record_lapses() -> None:
 
 def _lapse(declaration: Declaration) -> None:
     _end(declaration, declaration.why_ended)
-    record(SYSTEM, Action.DECLARATION_WITHDRAWN, declaration, reason=declaration.end_reason, lapsed=True)
+    record(SYSTEM, Action.DECLARATION_LAPSED, declaration, reason=declaration.end_reason)
 
 
 def _end(declaration: Declaration, reason: str) -> None:

@@ -74,7 +74,7 @@ def stop_test(actor: User, test: LoadTest) -> None:
     if not LoadTest.objects.under_way().filter(pk=test.pk).update(stopped_by=actor):
         raise ValidationError("This test is over already.")
     test.refresh_from_db()
-    record(actor, Action.NEIGHBOURS_TESTED, test, stopped=True)
+    record(actor, Action.NEIGHBOURS_STOPPED, test)
 
 
 @sensitive_variables()

@@ -54,6 +54,7 @@ def issue_token(actor: User, pool: Pool, vantage: str) -> IssuedToken:
     ProbeToken.objects.create(
         digest=digest(issued.token), pool=pool, vantage=vantage, issued_by=actor, expires_at=issued.expires_at
     )
+    record(actor, Action.PROBE_TOKEN_ISSUED, pool, vantage=vantage, expires_at=issued.expires_at)
     return issued
 
 
