@@ -7,8 +7,8 @@ from apps.gateways import delivery
 from apps.gateways import tasks as gateway
 from apps.gateways.models import BUILTIN
 from apps.isolation.models import CheckRun
-from apps.isolation.services.gate import open_if_checked
-from apps.isolation.tasks import check_grants
+from apps.isolation.services.gate import needs_check, open_if_checked
+from apps.isolation.services.running import run_gate
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.salts import services as salts
@@ -49,10 +49,9 @@ def check(job: Job) -> str:
 
 def _check_waiting_grants(tenant: Tenant) -> list[CheckRun]:
     waiting = list(tenant.grants.verifying())
-    standing = CheckRun.objects.standing().filter(grant__in=waiting)
-    proven = {each.grant_id for each in standing.all() if each.opens_gate}
-    check_grants([grant for grant in waiting if grant.pk not in proven], "Before going live")
-    return list(standing.order_by("grant"))
+    for pool in dict.fromkeys(grant.pool for grant in waiting if needs_check(grant)):
+        run_gate(pool, [grant for grant in waiting if grant.pool == pool])
+    return list(CheckRun.objects.standing().filter(grant__in=waiting).order_by("grant"))
 
 
 def _open_grants(tenant: Tenant) -> None:

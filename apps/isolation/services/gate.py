@@ -1,3 +1,5 @@
+from apps.audit.actions import Action
+from apps.audit.models import Entry
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor
 from apps.isolation.surroundings.evidence import unmet_demand
@@ -8,6 +10,15 @@ from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.grants import open_grant
 from tenancy_probe.verdict import Verdict
+
+
+def needs_check(grant: Grant) -> bool:
+    """A fail is measured again only when somebody asks, or a leak that comes and goes would pass in the end."""
+    check = grant.checks.first()
+    if check is None or check.verdict != Verdict.FAIL:
+        return check is None or not check.opens_gate
+    asked = Entry.objects.filter(tenant=grant.tenant.slug, action__in=[Action.JOB_RETRIED, Action.CHECK_REQUESTED])
+    return asked.filter(time__gt=check.created_at).exists()
 
 
 @serial()

@@ -16,14 +16,15 @@ from apps.isolation.checking.measuring import measure
 from apps.isolation.checking.plan import Plan, make_plan
 from apps.isolation.fingerprint import fingerprint
 from apps.isolation.models import Depth, PoolRun
+from apps.isolation.services.gate import needs_check
 from apps.isolation.services.recording import record_run
 from apps.salts import services as salts
-from apps.tenants.models import Grant
+from apps.tenants.models import Grant, TenantState
 from tenancy_probe.caller import Progress
 from tenancy_probe.verdict import Verdict, overall
 
 # A job that waits longer gives its worker back, and comes again.
-TURN_SECONDS = 10.0
+TURN_SECONDS = 3.0
 
 
 class PoolBusy(Unavailable):
@@ -43,32 +44,47 @@ def run_checks(
     Raises `Unavailable`, and records nothing, when a server is down: that is no verdict.
     """
     with turn_on(pool):
-        salts.ensure_salt(salts.scope_for())
-        started_at = timezone.now()
-        read_again(pool)
-        plan = make_plan(pool, depth, grants)
-        if not plan.grants:
-            return None
-        measured = fingerprint(pool)
-        judged = list(dict.fromkeys(grant.tenant for grant in plan.grants))
-        delivery.confirm([delivery.name_of(pool.gateway_id)], judged, [each.salt for each in plan.parties.values()])
-        evidence = measure(plan, progress)
-        verdict = overall(evidence.results)
-        if _is_spoilt(plan, verdict):
-            raise Unavailable("A salt or a cache scope on the pool changed during the check, so it starts again.")
-        run = PoolRun(
-            pool=pool,
-            occasion=occasion,
-            depth=depth,
-            whole_pool=grants is None,
-            verdict=verdict,
-            fingerprint=measured,
-            findings=msgspec.to_builtins(evidence.results),
-            measurements=msgspec.to_builtins(evidence.measurements),
-            requests=evidence.requests,
-            started_at=started_at,
-        )
-        record_run(run, plan)
+        return _run(pool, occasion, depth, grants, progress)
+
+
+def run_gate(pool: Pool, grants: Collection[Grant]) -> None:
+    """One short run for these waiting grants and for all that queue behind them, as after an import."""
+    with turn_on(pool):
+        # The run that held the pool may have taken these along.
+        if needy := [grant for grant in grants if needs_check(grant)]:
+            queued = pool.grants.verifying().filter(checks=None).exclude(tenant__state=TenantState.PROVISIONING)
+            _run(pool, "Before going live", Depth.GATE, {*needy, *queued}, None)
+
+
+def _run(
+    pool: Pool, occasion: str, depth: Depth, grants: Collection[Grant] | None, progress: Progress | None
+) -> PoolRun | None:
+    salts.ensure_salt(salts.scope_for())
+    started_at = timezone.now()
+    read_again(pool)
+    plan = make_plan(pool, depth, grants)
+    if not plan.grants:
+        return None
+    measured = fingerprint(pool)
+    judged = list(dict.fromkeys(grant.tenant for grant in plan.grants))
+    delivery.confirm([delivery.name_of(pool.gateway_id)], judged, [each.salt for each in plan.parties.values()])
+    evidence = measure(plan, progress)
+    verdict = overall(evidence.results)
+    if _is_spoilt(plan, verdict):
+        raise Unavailable("A salt or a cache scope on the pool changed during the check, so it must run again.")
+    run = PoolRun(
+        pool=pool,
+        occasion=occasion,
+        depth=depth,
+        whole_pool=grants is None,
+        verdict=verdict,
+        fingerprint=measured,
+        findings=msgspec.to_builtins(evidence.results),
+        measurements=msgspec.to_builtins(evidence.measurements),
+        requests=evidence.requests,
+        started_at=started_at,
+    )
+    record_run(run, plan)
     return run
 
 

@@ -21,6 +21,7 @@ from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.services import accepting, running
 from apps.salts import services as salts
 from apps.tenants.services import sharing
+from apps.tenants.services.states import begin_verifying
 from tests.apps.isolation.reading import having, state_of
 from tests.stack.test_nginx import nginx_before
 from tests.support.factories import make_pool, make_user, run_jobs
@@ -158,3 +159,15 @@ def test_a_second_run_sends_nothing_while_the_pool_has_one(db, monkeypatch):
         other_worker.submit(connections.close_all)
         with pytest.raises(running.PoolBusy):
             attempt.result()
+
+
+def test_grants_that_queue_share_one_run_and_a_fail_in_it_is_not_tried_again_unasked(site):
+    tenants = [site.add(slug, live=False) for slug in ("alpha", "beta", "gamma")]
+    for tenant in tenants:
+        begin_verifying(tenant)
+    salt = site.platform.salt(tenants[2].own_scope)
+    site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and drop_salt(path, body)
+
+    run_jobs()
+
+    assert (PoolRun.objects.count(), list(map(state_of, tenants))) == (1, ["live", "live", "verifying"])
