@@ -36,7 +36,7 @@ class Proofs(Endpoint, viewsets.GenericViewSet):
 
     @extend_schema(responses=ProofSerializer(many=True))
     def list(self, request: Request) -> Response:
-        page = self.paginate_queryset(proofs())  # type: ignore[arg-type]
+        page = self.paginate_queryset(proofs())
         return self.get_paginated_response(ProofSerializer(page, many=True).data)
 
     def retrieve(self, request: Request, slug: str) -> Response:

@@ -119,7 +119,7 @@ class Arms:
 
     def run(self, bench: Bench) -> None:
         # A second opinion could only confirm a fail, at a cost.
-        spared = {"timing_samples": 0} if self.counts and overall(bench.results) is Verdict.FAIL else {}
+        spared: dict[str, Any] = {"timing_samples": 0} if self.counts and overall(bench.results) is Verdict.FAIL else {}
         sender, other = bench.callers[self.sender], bench.callers[self.other]
         report = check_cache(sender, other, **self._plan | spared, **bench.options)
         timings = [timing for timing in report.timings if timing.times.baseline]
