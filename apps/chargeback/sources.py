@@ -101,7 +101,7 @@ class Sources:
 
     def uses(self, days: Iterable[date], *, tenant: str | None = None) -> list[Use]:
         rows = roll_ups(days) if tenant is None else roll_ups(days).filter(tenant=tenant)
-        sums = rows.values_list("tenant", "pool", "model", "day").annotate(*map(Sum, _TOKENS))
+        sums = rows.values_list("tenant", "pool", "model", "day").annotate(*(Sum(name) for name in _TOKENS))
         return [
             self.use(slug, pool, model, day, (prompt - cached, cached, output))
             for slug, pool, model, day, prompt, cached, output in sums

@@ -51,7 +51,7 @@ class StatementSerializer(serializers.Serializer):
     total = Exact()
 
 
-class StepSerializer(serializers.Serializer):
+class ReconciliationStepSerializer(serializers.Serializer):
     label: Any = serializers.CharField()
     amount = Exact()
 
@@ -64,9 +64,9 @@ class FullStatementSerializer(StatementSerializer):
     lines = LineSerializer(source="rows", many=True)
     reconciliation = serializers.SerializerMethodField(help_text="From the use at rates to the total.")
 
-    @extend_schema_field(StepSerializer(many=True))
+    @extend_schema_field(ReconciliationStepSerializer(many=True))
     def get_reconciliation(self, statement: Any) -> Any:
-        return StepSerializer(self.context["steps"], many=True).data
+        return ReconciliationStepSerializer(self.context["steps"], many=True).data
 
 
 class MonthTotalsSerializer(serializers.Serializer):

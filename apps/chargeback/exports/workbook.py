@@ -84,7 +84,8 @@ def _write(sheet: Any, rows: list[Sequence[Any]]) -> None:
 
 def _cell(sheet: Any, value: Any, *, bold: bool) -> Any:
     if isinstance(value, Decimal):
-        cell = WriteOnlyCell(sheet, value)
+        cell = WriteOnlyCell(sheet)
+        cell.value = value
         places = len(f"{value:f}".partition(".")[2])
         cell.number_format = f"#,##0.{'0' * places}".rstrip(".")
         return cell

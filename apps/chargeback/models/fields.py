@@ -1,6 +1,5 @@
 from datetime import date
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -9,13 +8,8 @@ EARLIEST = date(2020, 1, 1)
 # A slip in the year would otherwise bring centuries of months to close.
 PLAUSIBLE_DAY = [MinValueValidator(EARLIEST), MaxValueValidator(date(2199, 12, 31))]
 
-if TYPE_CHECKING:
-    _Field = models.Field[Decimal, Decimal]
-else:
-    _Field = models.Field
 
-
-class ExactField(_Field):
+class ExactField(models.Field):
     """A decimal that keeps the places it was given: none for yen, three for dinars, twelve for a cost at rates."""
 
     def db_type(self, connection: Any) -> str:
