@@ -85,7 +85,11 @@ class EventStream:
             self._read_typed(document)
         elif not self._read_chunk(document):
             return b""
-        return b"%sdata: %s\n\n" % (head, orjson.dumps(document))
+        try:
+            return b"%sdata: %s\n\n" % (head, orjson.dumps(document))
+        except orjson.JSONEncodeError:
+            # orjson reads deeper nesting than it writes, and a model can be asked for any depth.
+            return self._fail(None, b"")
 
     def _read_chunk(self, chunk: dict[str, Any]) -> bool:
         """Chat, completions and audio. False if the chunk is only there because we asked for usage."""
@@ -133,7 +137,7 @@ def _split(event: bytes) -> tuple[bytes, bytes]:
 
 def _sum(counts: Iterable[int | None]) -> int | None:
     known = [count for count in counts if count is not None]
-    return sum(known) if known else None
+    return tokens.storable(sum(known)) if known else None
 
 
 def _index(choices: Any) -> int:

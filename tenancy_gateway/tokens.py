@@ -33,7 +33,7 @@ def read(path: str, usage: Any) -> Tokens:
         # Anthropic's input leaves out what was read from the cache or written to it.
         fresh, cached = _count(usage, "input_tokens"), _count(usage, "cache_read_input_tokens")
         written = _count(usage, "cache_creation_input_tokens")
-        total = None if fresh is None else fresh + (cached or 0) + (written or 0)
+        total = None if fresh is None else storable(fresh + (cached or 0) + (written or 0))
         return Tokens(total, cached, _count(usage, "output_tokens"))
     if path == routes.RESPONSES:
         cached = _count(usage.get("input_tokens_details"), "cached_tokens")
@@ -47,6 +47,11 @@ def read(path: str, usage: Any) -> Tokens:
     return Tokens(_count(usage, "prompt_tokens"), cached, output)
 
 
+def storable(count: int) -> int | None:
+    """A record with any other count would be rejected, and its request would go uncounted."""
+    return count if 0 <= count < 2**31 else None
+
+
 def _count(usage: Any, name: str) -> int | None:
     value = usage.get(name) if isinstance(usage, dict) else None
-    return value if type(value) is int and 0 <= value < 2**31 else None
+    return storable(value) if type(value) is int else None

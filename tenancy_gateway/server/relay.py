@@ -39,7 +39,10 @@ async def whole(call: Call, forward: Forward, answer: aiohttp.ClientResponse, he
             raise forward.scrubber.refusal(500, data)
         drop_private_fields(document)
         used = tokens.read(call.route, document.get("usage"))
-        data, headers["Content-Type"] = orjson.dumps(document), "application/json"
+        try:
+            data, headers["Content-Type"] = orjson.dumps(document), "application/json"
+        except orjson.JSONEncodeError:
+            raise engine_error("engine_error", "The engine's answer was nested too deeply to pass on.") from None
     elif call.route in routes.AUDIO:
         # Plain text or subtitles.
         used, headers["Content-Type"] = tokens.UNKNOWN, "text/plain; charset=utf-8"

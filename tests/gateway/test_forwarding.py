@@ -89,3 +89,9 @@ def test_anthropics_tools_and_inline_images_pass_unchanged(gateway, tenant, upst
     assert response.parse().content[0].input == {"uuid": "7"}
     assert upstream.last.body == json.loads(response.http_request.content) | {"cache_salt": tenant.salt}
     assert "X-Tenancy-Dropped" not in response.headers
+
+
+def test_an_answer_too_deep_to_write_out_is_the_engines_error_and_not_ours(gateway, tenant, upstream):
+    upstream.respond = lambda exchange: exchange.reply(b'{"input":%s%s}' % (b"[" * 300, b"]" * 300))
+
+    assert error_code(gateway.chat(tenant.key)) == (502, "engine_error")
