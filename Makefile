@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint lock env browser bench-gateway bench-usage
+.PHONY: demo test lint lock env browser bench-gateway bench-usage soak
 
 demo: env
 	exec $(BIN)/tenancy-admin up --demo $(ARGS)
@@ -24,6 +24,9 @@ bench-gateway: env
 
 bench-usage: env
 	$(BIN)/python -m benchmarks.usage $(ARGS)
+
+soak: env
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Versions already locked are kept, unless ARGS is --upgrade. The servers' lock is solved afresh.
 lock: env

@@ -1,0 +1,1 @@
+"""Kills every process of a doubled installation in turn, under traffic, and checks what must still hold."""

@@ -1,0 +1,114 @@
+"""One run, on an installation that has started."""
+
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from threading import Event
+
+from django.db import connection
+
+from apps.audit.models import Entry
+from apps.jobs.models import UNFINISHED, Job
+from apps.salts.models import SaltVersion
+from apps.usage.models import Record
+from benchmarks.soak.checks import CHECKS, Evidence
+from benchmarks.soak.controls import Controls
+from benchmarks.soak.doubled import ENGINE, GATEWAYS
+from benchmarks.soak.killing import kill_in_turn
+from benchmarks.soak.organisation import Organisation
+from benchmarks.soak.traffic import Call, keep_calling
+from benchmarks.soak.waiting import SoakError, poll
+from benchmarks.soak.witness import SIGHTINGS, Sighting, read_sightings
+from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.supervisor import say
+from tests.support.installation import Installation
+
+CALLERS = 6
+# Low enough to be throttled.
+TIGHT_REQUESTS_PER_MINUTE = 120
+
+
+@dataclass(frozen=True)
+class Result:
+    counts: dict[str, int]
+    violations: dict[str, list[str]]
+
+
+class Run:
+    def __init__(self, installation: Installation, seed: int) -> None:
+        self._installation, self._seed = installation, seed
+        self._engine_url = f"http://{LOOPBACK}:{installation.secrets.ports[ENGINE]}"
+        self._organisation = Organisation(installation, self._engine_url)
+
+    def soak(self, seconds: float) -> Result:
+        organisation = self._organisation
+        say("Onboarding the first two tenants")
+        organisation.onboard()
+        organisation.onboard(TIGHT_REQUESTS_PER_MINUTE)
+        if len(organisation.keys) < 2:
+            raise SoakError("The first tenants did not go live, though nothing had been killed.")
+        # It would not outlive PostgreSQL.
+        connection.close()
+        calls, kills = self._under_fire(seconds)
+
+        say("Waiting for the jobs and the usage logs to drain")
+        # What never drains is for the checks to report.
+        poll(self._has_drained)
+        for tenant in {key.tenant for key in organisation.keys}:
+            organisation.note_salts(tenant)
+        evidence = Evidence(calls, self._sightings(), organisation.salts, organisation.cache_mode)
+        violations = {check.__name__: list(check(evidence)) for check in CHECKS}
+        controls = Controls(evidence, self._engine_url, self._sightings)
+        violations["controls"] = list(controls.missed())
+        counts = {"services": len(kills), "kills": kills.total(), **organisation.done, **_count(evidence)}
+        return Result(counts | {"faults_planted": len(controls.faults)}, violations)
+
+    def _under_fire(self, seconds: float) -> tuple[list[Call], Counter[str]]:
+        organisation, stop = self._organisation, Event()
+        url = self._installation.gateway_url.removesuffix("/v1")
+        with ThreadPoolExecutor(CALLERS + 2) as threads:
+            try:
+                callers = [
+                    threads.submit(keep_calling, url, organisation.keys, stop, self._chance(f"caller {number}"))
+                    for number in range(CALLERS)
+                ]
+                onboarding = threads.submit(organisation.keep_onboarding, stop)
+                rotating = threads.submit(organisation.keep_rotating, stop, self._chance("rotations"))
+                kills = kill_in_turn(self._installation, seconds, self._chance("kills"))
+            finally:
+                stop.set()
+        onboarding.result()
+        rotating.result()
+        return [call for caller in callers for call in caller.result()], kills
+
+    def _has_drained(self) -> bool:
+        # A gateway deletes a segment of its log once all of it is stored.
+        has_segments = any(any((self._installation.data_dir / name).glob("usage-*")) for name in GATEWAYS)
+        return not has_segments and not Job.objects.filter(state__in=UNFINISHED).exists()
+
+    def _sightings(self) -> list[Sighting]:
+        return read_sightings(self._installation.data_dir / SIGHTINGS)
+
+    def _chance(self, purpose: str) -> random.Random:
+        return random.Random(f"{self._seed} {purpose}")
+
+
+def _count(evidence: Evidence) -> dict[str, int]:
+    fates = Counter(map(_fate, evidence.calls))
+    return {
+        "salts_rotated": SaltVersion.objects.filter(number__gt=1).count(),
+        "calls": len(evidence.calls),
+        **{f"calls_{fate}": fates[fate] for fate in ("served", "refused", "unavailable", "left", "unanswered")},
+        "seen_by_engine": sum(bool(each.mark) for each in evidence.sightings),
+        "probes_seen_by_engine": sum(not each.mark for each in evidence.sightings),
+        "records": Record.objects.filter(probe=False).count(),
+        "jobs": Job.objects.count(),
+        "audit_entries": Entry.objects.count(),
+    }
+
+
+def _fate(call: Call) -> str:
+    if call.answered:
+        return "served" if call.status == 200 else "refused" if call.status < 500 else "unavailable"
+    return "left" if call.kind == "leaves" and call.status == 200 else "unanswered"
