@@ -1,7 +1,7 @@
 """How things stand now for each task, so that nobody ticks one off blind."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from django.db.models import F, Max, Q, QuerySet, Value
@@ -12,6 +12,7 @@ from django.utils.formats import date_format
 from apps.accounts.models import User
 from apps.audit.models import Entry
 from apps.catalog.models import Endpoint, Pool
+from apps.common.permissions import Permission
 from apps.gateways.models import Key
 from apps.isolation.models import CheckRun
 from apps.isolation.results import Area
@@ -39,6 +40,8 @@ MOST_LINKS = 10
 class Link:
     text: str
     url: str
+    # What its page takes. Someone without that is shown the text alone.
+    permission: Permission = Permission.VIEW_INFRASTRUCTURE
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def _proofs(pools: Iterable[Pool]) -> Iterator[Link]:
     return (Link(str(pool), reverse("proof", args=[pool.slug])) for pool in pools)
 
 
-def _pools_in_use() -> QuerySet[Pool]:
+def pools_in_use() -> QuerySet[Pool]:
     return Pool.objects.filter(pk__in=Grant.objects.current().values("pool"))
 
 
@@ -97,7 +100,7 @@ def _allowlist_check() -> Iterator[Fact]:
     yield _count("Pools that do not list their routes", _links(silent))
     checks = CheckRun.objects.standing()
     doubted = checks.filter(evidence__contains=[{"area": Area.EXPOSURE}]).values("grant__pool")
-    unproven = _pools_in_use().filter(Q(pk__in=doubted) | ~Q(pk__in=checks.values("grant__pool")))
+    unproven = pools_in_use().filter(Q(pk__in=doubted) | ~Q(pk__in=checks.values("grant__pool")))
     yield _count("Pools where no check shows that the other routes are denied", _proofs(unproven))
 
 
@@ -136,7 +139,7 @@ def _key_rotation() -> Iterator[Fact]:
 
 
 def _retest() -> Iterator[Fact]:
-    found = proofs(_pools_in_use())
+    found = proofs(pools_in_use())
     yield Fact("Pools with tenants", f"{len(found):,}")
     yield _count(
         "Pools whose proof is missing, or not a pass", _proofs(p.pool for p in found if p.verdict != Verdict.PASS)
@@ -157,7 +160,10 @@ def _log_retention() -> Iterator[Fact]:
 def _access_recertification() -> Iterator[Fact]:
     tenants = Tenant.objects.current()
     yield Fact("Tenants", f"{tenants.count():,}")
-    yield _count("Tenants still to recertify in this round", _tabs(recertification.waiting(), "recertify"))
+    waiting = (
+        replace(link, permission=Permission.VIEW_AUDIT) for link in _tabs(recertification.waiting(), "recertify")
+    )
+    yield _count("Tenants still to recertify in this round", waiting)
     with_leavers = tenants.filter(memberships__user__is_active=False).distinct()
     yield _count("Tenants with a deactivated member", _tabs(with_leavers, "tenant-members"))
     yield Fact("Active people with a role", f"{User.objects.filter(is_active=True).exclude(roles=[]).count():,}")

@@ -84,6 +84,7 @@ class DutyPage(InRegister, FormPage):
         context = super().get_context_data(duty=self.duty, can_do=self.duty.can_be_done_by(self.user), **kwargs)
         if self.user.can(Permission.VIEW_INFRASTRUCTURE):
             context["facts"] = facts_of(self.duty.kind)
+            context["held"] = set(filter(self.user.can, Permission))
             context["completions"] = self.duty.completions.select_related("done_by")[:SHOWN_COMPLETIONS]
         return context
 

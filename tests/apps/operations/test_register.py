@@ -1,9 +1,9 @@
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import msgspec
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -190,16 +190,27 @@ def test_facts_name_the_pools_whose_latest_checks_leave_a_doubt(db):
     assert flagged("retest")["Pools whose proof is stale"] == ["Sound"]
 
 
-@pytest.mark.parametrize("role", [Role.SECURITY, Role.OPERATOR])
-def test_every_task_has_facts_and_its_links_open_for_those_who_can_do_it(db, role, client_for, redis_client):
-    make_tenant()
-    browser = client_for(make_user("doer@example.com", role))
+@pytest.mark.parametrize("role", [Role.SECURITY, Role.OPERATOR, Role.AUDITOR])
+def test_every_task_has_facts_and_each_link_on_its_page_opens(owner, role, client_for, redis_client):
+    tenant = make_tenant(owner=owner)
+    create_key(owner, tenant, name="a leaver's")
+    SaltVersion.objects.create(
+        scope=CacheScope.objects.create(tenant=tenant),
+        number=1,
+        state="in_use",
+        written_at=datetime(2020, 1, 1, tzinfo=UTC),
+    )
+    User.objects.filter(pk=owner.pk).update(is_active=False)
+    browser, links = client_for(make_user("reader@example.com", role)), set()
 
     for duty in Duty.objects.register():
         page = browser.get(duty.get_absolute_url())
         assert page.context["facts"]
-        for instruction in duty.guide.instructions if role in duty.guide.roles else ():
-            assert not instruction.page or browser.get(reverse(instruction.page)).status_code == 200
+        links.update(re.findall(r'<a href="(/[^"]*)', page.text.partition("<h2>What to do</h2>")[2]))
+
+    assert {"/tenants/alpha/keys/", "/tenants/alpha/isolation/", "/tenants/alpha/members/"} <= links
+    assert ("/tenants/alpha/recertification/" in links) == (role != Role.OPERATOR)
+    assert [link for link in links if browser.get(link).status_code != 200] == []
 
 
 def test_an_administrator_sees_the_register_but_no_tenant(administrator, client_for):
