@@ -5,7 +5,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from tenancy_admin.cli.exit_codes import DONE, FAILED, INCONCLUSIVE
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
@@ -14,7 +13,6 @@ SUMMARY = "Try a pool's registered addresses from this host, and upload what was
 
 ROUTE = "/api/v1/network-probe/"
 PORTAL_SECONDS = 60
-EXIT_CODES = {"pass": DONE, "fail": FAILED, "inconclusive": INCONCLUSIVE}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,11 +29,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
+    import msgspec
+
+    from tenancy_probe import presenting
     from tenancy_probe.network import Vantage, observe
+    from tenancy_probe.verdict import CheckResult, overall
 
     token = environment.read("probe_token")
     if not token:
         raise SettingError("Set TENANCY_PROBE_TOKEN. An operator gets a token from the pool's Network page.")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise SettingError("TENANCY_PROBE_TOKEN holds more than a token. Copy it again from the pool's Network page.")
     if not options.portal.startswith(("http://", "https://")):
         raise SettingError("--portal needs a URL that starts with https:// or http://.")
 
@@ -47,13 +51,10 @@ def handle(options: Namespace) -> int:
     host = re.sub(r"[^\w.-]", "-", socket.gethostname()) or "unnamed"
     probe = _ask(options.portal, token, "checks", {"host": host, "observations": observations})
 
-    if options.json:
-        print(json.dumps(probe))
-    else:
-        for check in probe["checks"]:
-            print(f"{check['verdict']:<14}{check['name']}\n{'':<14}{check['reason']} {check['remedy']}".rstrip())
-        print(f"The portal's verdict on the pool {probe['pool']}: {probe['verdict']}.")
-    return EXIT_CODES[probe["verdict"]]
+    results = msgspec.convert(probe["checks"], list[CheckResult])
+    conclusion = f"The portal has recorded it for the pool {probe['pool']}."
+    print(json.dumps(probe) if options.json else presenting.text(results, conclusion))
+    return presenting.EXIT_CODES[overall(results)]
 
 
 def _ask(portal: str, token: str, expected: str, body: dict[str, object] | None = None) -> dict[str, Any]:

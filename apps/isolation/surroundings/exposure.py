@@ -30,7 +30,12 @@ def _from_tenant(observed: Observation, down: Collection[str]) -> Finding:
             f"It accepts connections from this host, so a tenant could {harm}.",
             f"Close it to tenants' networks with a firewall or a network policy, {AGAIN}",
         )
-    return _blind(observed, down) or (Verdict.PASS, f"Closed: {_SHUT[observed.seen]}, while the pool was up.", "")
+    if blind := _blind(observed, down):
+        return blind
+    reason = f"Closed: {_SHUT[observed.seen]}, while the pool was up."
+    if not is_engine(observed.address):
+        reason += " That the pool listens on this address is stated by the operator, not measured."
+    return Verdict.PASS, reason, ""
 
 
 def _from_monitoring(observed: Observation, down: Collection[str]) -> Finding:

@@ -17,6 +17,7 @@ from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.gateways.models import internal_endpoint_of
 from apps.gateways.services.probes import probe_keys
+from apps.isolation.services.running import turn_on
 from apps.isolation.surroundings.advice import Measured, to_run_alone
 from apps.isolation.surroundings.models import LoadTest
 from apps.isolation.surroundings.workloads import loads_on
@@ -61,7 +62,6 @@ def request_test(actor: User, pool: Pool, caps: Caps) -> LoadTest:
         if other := pool.load_tests.under_way().first():
             raise ValidationError(f"{other} is under way. Wait for it, or stop it.")
         test = pool.load_tests.create(requested_by=actor, planned=msgspec.to_builtins(plan))
-        # With the pool as its subject it never overlaps a check of the whole pool, whose timings it would spoil.
         test.job = enqueue(JobKind.TEST_NEIGHBOURS, pool.job_subject, actor=actor, test=test.pk)
         test.save(update_fields=["job"])
         record(actor, Action.NEIGHBOURS_TESTED, test, caps=msgspec.structs.asdict(caps), runs=plan.runs)
@@ -97,7 +97,8 @@ def run_test(test: LoadTest) -> str:
             row.update(measured=test.measured)
         return run
 
-    with ExitStack() as minted:
+    # Its load would spoil a check's timings and evict its probes, so they take turns.
+    with turn_on(test.pool), ExitStack() as minted:
         keys = _mint_keys(minted, test.pool, plan)
         row.update(started_at=timezone.now())
         if together := measure(*plan.loads):

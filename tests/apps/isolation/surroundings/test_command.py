@@ -38,9 +38,9 @@ def test_the_command_reports_the_portals_verdict(
     assert [check["verdict"] for check in json.loads(printed)["checks"]] == ["fail", "inconclusive"]
 
     token = issue_token(operator, pool, "monitoring").token
-    assert probe("tenant", token=token)[0] == 2
+    assert probe("tenant", token=token)[0] == probe("monitoring", token=f"“{token}”")[0] == 2
     code, printed = probe("monitoring", token=token)
-    assert (code, printed.splitlines()[-1]) == (0, "The portal's verdict on the pool shared: pass.")
+    assert (code, printed.splitlines()[-1]) == (0, "Verdict: pass. The portal has recorded it for the pool shared.")
     code, printed = probe("monitoring", "--json", token=token)
     assert code == 2
     assert "used or expired" in json.loads(printed)["error"]

@@ -12,6 +12,7 @@ ENGINE, NODE, FAR = "http://engine.example:8000", "node.example:29500", ("192.0.
         ("tenant", ENGINE, "refused", FAR, [], "pass", "refused"),
         ("tenant", ENGINE, "silent", FAR, [], "pass", "not answered"),
         ("tenant", NODE, "no_route", FAR, [], "pass", "no route"),
+        ("tenant", NODE, "refused", FAR, [], "pass", "stated by the operator, not measured"),
         ("tenant", ENGINE, "silent", FAR, ["http://other.example"], "pass", "Closed"),
         ("tenant", ENGINE, "open", FAR, [], "fail", "skip the gateway"),
         ("tenant", NODE, "open", FAR, [ENGINE], "fail", "own traffic"),

@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from django.db import connections
 from django.utils import timezone
 
 from apps.gateways.models import ProbeKey
+from apps.isolation.services import running
 from apps.isolation.surroundings.models import LoadTest
 from apps.isolation.surroundings.services import neighbours
 from apps.isolation.surroundings.workloads import loads_on
@@ -90,6 +93,24 @@ def test_load_is_not_sent_again_after_a_crash_or_long_after_it_was_asked_for(poo
     test = LoadTest.objects.get()
     assert test.state == "failed"
     assert words in test.job.error
+
+
+def test_a_load_test_waits_for_a_check_that_has_the_pool(pool, operator, monkeypatch):
+    make_tenant()
+    neighbours.request_test(operator, pool, Caps(seconds=1))
+    monkeypatch.setattr(running, "TURN_SECONDS", 0.01)
+    check = running.turn_on(pool)
+
+    with ThreadPoolExecutor(1) as other_worker:
+        other_worker.submit(check.__enter__).result()
+        try:
+            run_jobs(JobKind.TEST_NEIGHBOURS)
+        finally:
+            other_worker.submit(check.__exit__, None, None, None)
+            other_worker.submit(connections.close_all)
+
+    test = LoadTest.objects.get()
+    assert (test.state, test.started_at, ProbeKey.objects.count()) == ("retrying", None, 0)
 
 
 def test_a_load_test_goes_through_the_gateway_on_probe_keys(make_platform, operator, api_for):
