@@ -159,4 +159,5 @@ def _extent(some: Sequence[Round], every: Sequence[Round]) -> str:
 
 
 def _routes(rounds: Sequence[Round]) -> str:
-    return " and ".join(sorted({each.route for each in rounds}))
+    *others, last = sorted({each.route for each in rounds})
+    return f"{', '.join(others)} and {last}" if others else last

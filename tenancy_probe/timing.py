@@ -19,6 +19,8 @@ MARGIN = 0.5
 # With fewer, even two sets of times that do not overlap could not reach the threshold.
 MIN_SAMPLES = 10
 DEFAULT_SAMPLES = 16
+# One result speaks of both these arms.
+_SALT_SENT = {Arm.DECOY_SALT: " with a made-up salt", Arm.NULL_SALT: " with a null salt"}
 
 
 class Outcome(StrEnum):
@@ -56,7 +58,7 @@ class Timing(msgspec.Struct, frozen=True):
         rounds = len(self.times.baseline)
         if self.outcome is Outcome.TOO_FEW:
             return f"Too few timed rounds on {self.route} to judge: {rounds}, of the {MIN_SAMPLES} needed."
-        opening = f"In {rounds} timed rounds on {self.route},"
+        opening = f"In {rounds} timed rounds on {self.route}{_SALT_SENT.get(self.arm, '')},"
         if self.outcome is Outcome.LEAK:
             known, fresh = statistics.median(self.times.tries), statistics.median(self.times.baseline)
             return (

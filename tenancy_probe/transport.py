@@ -15,6 +15,7 @@ import requests
 CONNECT_SECONDS = 5
 # Metrics are the largest reply that is read: about 80 KB for each engine process.
 MAX_REPLY_BYTES = 16 * 1024 * 1024
+SHORTEST_SECRET = 6
 MAX_MESSAGE_LENGTH = 300
 
 # Before 0.30.0 vLLM repeats an invalid request in its error, salt included.
@@ -45,10 +46,16 @@ class Reply:
         match self.decode(dict):
             case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)}:
                 for secret in filter(None, hidden):
-                    text = text.replace(secret, "[hidden]")
+                    text = _hide(secret, text)
                 text = " ".join(_SALT.sub(r"\1[hidden]", text).split())
                 return f"HTTP {self.status}: {text[:MAX_MESSAGE_LENGTH].rstrip('.')}"
         return f"HTTP {self.status}"
+
+
+def _hide(secret: str, text: str) -> str:
+    """A placeholder such as "a", given to a server that takes no key, is hidden only as a word of its own."""
+    pattern = re.escape(secret) if len(secret) >= SHORTEST_SECRET else rf"(?<!\w){re.escape(secret)}(?!\w)"
+    return re.sub(pattern, "[hidden]", text)
 
 
 class _Session(requests.Session):

@@ -8,6 +8,7 @@ from tenancy_admin.cli import main
 from tenancy_probe.caller import Answer, Caller, ProbeUnavailable
 from tenancy_probe.routes import CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES
 from tenancy_probe.scan import Scan
+from tenancy_probe.transport import Reply
 from tenancy_probe.verdict import Doubt, Verdict, overall
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
 from tests.probe.worlds import World, no_counts, no_salt, refusal
@@ -69,6 +70,14 @@ def test_an_unknown_model_is_inconclusive_and_says_what_to_do(command, simulated
     assert code == 3
     assert "`absent`" in out
     assert "What to do: Check the URL and the model's name" in out
+
+
+@pytest.mark.parametrize(
+    ("key", "said", "shown"),
+    [("a", "Invalid API key: a", "Invalid API key: [hidden]"), ("sk-4f2e", "No key_sk-4f2e", "No key_[hidden]")],
+)
+def test_a_key_is_hidden_in_an_error_and_a_placeholder_does_not_garble_it(key, said, shown):
+    assert Reply(401, json.dumps({"error": said}).encode()).error_message(key) == f"HTTP 401: {shown}"
 
 
 def test_a_gateway_that_is_down_is_inconclusive(command):
