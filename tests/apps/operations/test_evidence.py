@@ -3,6 +3,7 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
+from ipaddress import ip_network
 from zipfile import ZipFile
 
 import pytest
@@ -69,6 +70,7 @@ def test_a_pack_of_a_working_platform_has_its_proof_and_no_secret(platform, secu
     security.set_password("correct horse battery staple")
     security.save()
     make_litellm()
+    settings.MONITORING_NETWORKS = [ip_network("10.0.5.0/24")]
     secrets = [
         *(key, token, link, engine_key, security.password, settings.VAULT_SECRET_ID, settings.SECRET_KEY),
         *(platform.salt(scope) for scope in CacheScope.objects.all()),
@@ -84,6 +86,7 @@ def test_a_pack_of_a_working_platform_has_its_proof_and_no_secret(platform, secu
     assert [key["id"] for key in json.loads(pack.files["configs/builtin/config.json"])["keys"]] == [
         Key.objects.get().pk
     ]
+    assert all(line in pack.files["configs/nginx.conf"] for line in ("allow 10.0.5.0/24;", '"POST /v1/completions";'))
     assert "return 404" in pack.files["configs/edge/tenancy.nginx.conf"]
     assert pack.rows("checks/tenants.csv", "Tenant", "Pool", "Verdict") == [("alpha", "keyed", "pass")]
     assert pack.rows("checks/runs.csv", "Pool", "Verdict") == [("keyed", "pass")]
@@ -176,6 +179,32 @@ def test_a_tenants_salt_record_follows_it_through_a_rotation_and_a_sharing_group
         ("alpha", "3", "11", "13"),
         ("Sharing group Pair", "1", "13", "20"),
         ("alpha", "3", "20", ""),
+    ]
+
+
+def test_an_acceptance_is_in_the_pack_of_the_day_on_which_it_was_given(security, travel):
+    travel(march(1))
+    accepted = {"verdict": "inconclusive", "accepted_by": security, "acceptance_reason": "No counts."}
+    check = make_tenant().grants.get().checks.create(salt_version=1, evidence=[], created_at=march(1), **accepted)
+    travel(march(2))
+    record(security, Action.CHECK_ACCEPTED, check)
+    travel(march(3))
+
+    found = [Pack(march(day).date(), march(day).date()).rows("checks/accepted.csv", "Reason") for day in (2, 3)]
+
+    assert found == [[("No counts.",)], []]
+
+
+def test_the_summary_owns_up_to_pools_without_a_fresh_pass(db):
+    for slug, verdict, age in [("sound", "pass", 0), ("old", "pass", 99), ("leaky", "fail", 0)]:
+        checks = make_tenant(slug, pool=make_pool(slug)).grants.get().checks
+        checks.create(verdict=verdict, salt_version=1, evidence=[], created_at=timezone.now() - timedelta(days=age))
+    make_tenant("unchecked", pool=make_pool("unchecked"))
+    make_pool("empty")
+
+    assert Pack().rows("summary/open.csv", "What", "Count")[:2] == [
+        ("Pools with tenants whose proof is missing, or not a pass", "2"),
+        ("Pools with tenants whose proof is stale", "1"),
     ]
 
 

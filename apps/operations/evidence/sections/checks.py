@@ -1,3 +1,7 @@
+from django.db.models import Q
+
+from apps.audit.actions import Action
+from apps.audit.models import Entry
 from apps.isolation.export import runs_between
 from apps.isolation.models import CheckRun, PoolAcceptance, PoolRun
 from apps.isolation.surroundings.export import evidence_between
@@ -55,7 +59,10 @@ def _by_tenant(period: Period) -> Table:
 
 
 def _accepted(period: Period) -> Table:
-    checks = CheckRun.objects.filter(period.holds("created_at")).exclude(accepted_by=None)
+    """With those of an earlier day that were accepted in the period, which the last pack may have come too soon for."""
+    entries = Entry.objects.filter(period.holds("time"), action=Action.CHECK_ACCEPTED, target_type="isolation.checkrun")
+    accepted_then = Q(pk__in=list(entries.values_list("target_id", flat=True)))
+    checks = CheckRun.objects.filter(period.holds("created_at") | accepted_then).exclude(accepted_by=None)
     columns = {
         "created_at": "Checked",
         "grant__tenant__slug": "Tenant",

@@ -2,8 +2,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
+from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from apps.gateways import delivery
@@ -11,6 +13,7 @@ from apps.gateways.drivers.litellm import setup
 from apps.gateways.models import Gateway, LiteLLM
 from apps.gateways.wanted import wanted_snapshot
 from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from tenancy_admin.stack import nginx_conf
 from tenancy_gateway import routes
 
 
@@ -36,6 +39,7 @@ def section(period: Period) -> Section:
             Table.of("configs/gateways.csv", "Gateways", Gateway.objects.filter(name__in=names), gateways),
         ],
         [
+            _nginx(),
             *(Document.json(f"configs/{name}/config.json", f"The config of {name}", _config(name)) for name in names),
             *(document for gateway in LiteLLM.objects.all() for document in _generated_for(gateway)),
         ],
@@ -55,6 +59,21 @@ def _config(gateway: str) -> dict[str, Any]:
             "unadopted_salt": snapshot.unadopted_salt,
         }
     )
+
+
+def _nginx() -> Document:
+    """Generated again, since the file in use is on another host. Only that host knows its addresses."""
+    layout = nginx_conf.Layout(
+        portal_listen="PORTAL_ADDRESS",
+        gateway_listen="TENANTS_ADDRESS",
+        internal_listen="CHECKS_ADDRESS",
+        portals=["EACH_PORTAL"],
+        gateways=["EACH_GATEWAY"],
+        scheme=urlsplit(settings.PORTAL_URL).scheme,
+        monitors=[str(network) for network in settings.MONITORING_NETWORKS],
+    )
+    title = "The built-in nginx as this release generates it, with names for addresses and without its certificate"
+    return Document("configs/nginx.conf", title, [nginx_conf.render(layout).encode()])
 
 
 def _generated_for(gateway: LiteLLM) -> Iterator[Document]:

@@ -1,8 +1,10 @@
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.isolation.models import PoolRun
+from apps.isolation.standing import proofs
 from apps.operations.evidence.exhibits import Period, Section, Table
 from apps.operations.models import Completion, Duty
+from apps.operations.register.facts import pools_in_use
 from apps.operations.register.models import DutyState
 from apps.operations.releases.queries import uncovered_pools
 from apps.tenants.breaches import find_breaches
@@ -29,7 +31,10 @@ def section(period: Period) -> Section:
         "Recurring tasks done": len(done),
         "Recurring tasks done late": sum(each.days_late > 0 for each in done),
     }
+    in_use = proofs(pools_in_use())
     open_now = {
+        "Pools with tenants whose proof is missing, or not a pass": sum(p.verdict != Verdict.PASS for p in in_use),
+        "Pools with tenants whose proof is stale": sum(bool(proof.why_stale) for proof in in_use),
         "Breaches of policy with no exception": sum(not breach.exception for breach in find_breaches()),
         "Pools on an engine release that is not signed off": len(uncovered_pools()),
         "Recurring tasks with no owner": states.count(DutyState.UNOWNED),
