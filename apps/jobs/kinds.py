@@ -20,5 +20,4 @@ class JobKind(models.TextChoices):
     REBUILD_ROLL_UPS = "rebuild_roll_ups", "Rebuild roll-ups"
     DROP_OLD_RECORDS = "drop_old_records", "Drop old request records"
     SEND_STATEMENTS = "send_statements", "Send statements"
-    READ_RELEASE = "read_release", "Read an engine release"
     BUILD_EVIDENCE = "build_evidence", "Build an evidence pack"
