@@ -5,6 +5,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MADE_BY_USERS = {"deploy/portal.env", "tenancy_plugin_lib/"}
 
 
 def anchors(page):
@@ -19,9 +20,9 @@ def test_every_link_and_every_file_named_exists(page):
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{path}#{anchor}")
-    named = re.findall(r"`((?:apps|tests|deploy|benchmarks|tenancy_\w+)/[\w/.-]*)`", text)
+    named = set(re.findall(r"`((?:apps|tests|deploy|benchmarks|tenancy_\w+)/[\w/.-]*)`", text)) - MADE_BY_USERS
 
-    assert broken + [path for path in named if not (ROOT / path).exists() and "plugin_lib" not in path] == []
+    assert broken + [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():

@@ -7,6 +7,7 @@ from django.db import Error, connection
 
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
+from apps.forwarding.services import keep_for_forwarding
 from apps.usage.services import ingest_lines
 from tenancy_gateway.feed import Feed
 
@@ -21,7 +22,9 @@ def consume_once(name: str, wait_ms: int = WAIT_MS) -> None:
     with redis() as client:
         feed = Feed(client, name)
         if batches := feed.read(wait_ms):
-            ingest_lines(line for batch in batches for line in batch.lines)
+            lines = [line for batch in batches for line in batch.lines]
+            ingest_lines(lines)
+            keep_for_forwarding(lines)
             # Only after the commit, because a gateway deletes what is confirmed.
             feed.confirm(batches)
 

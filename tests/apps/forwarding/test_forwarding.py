@@ -10,6 +10,9 @@ from apps.audit.services import record
 from apps.common.errors import Unavailable
 from apps.forwarding import services
 from apps.forwarding.models import Log, Parcel, Progress
+from apps.usage.consumer import consume_once
+from tests.apps.usage.records import record as usage_record
+from tests.apps.usage.test_consumer import ship
 from tests.stack.upstream import serving
 
 
@@ -59,6 +62,16 @@ def test_request_lines_wait_until_the_collector_takes_them(collector):
 
     assert collector.lines == [{"n": 1}, {"n": 2}, {"n": 3}]
     assert not Parcel.objects.exists()
+
+
+def test_what_the_consumer_stores_is_forwarded(collector, redis_client):
+    call = usage_record()
+    ship(redis_client, "receipt", call)
+
+    consume_once("test", wait_ms=1)
+    services.forward_requests()
+
+    assert [line["id"] for line in collector.lines] == [str(call.id)]
 
 
 def test_nothing_is_kept_without_a_collector(db):
