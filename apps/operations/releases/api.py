@@ -36,6 +36,7 @@ class SightingSerializer(serializers.Serializer):
     staging = serializers.BooleanField()
     pool = serializers.CharField(source="pool.slug", allow_null=True)
     first_seen_at = serializers.DateTimeField()
+    gone_at = serializers.DateTimeField(allow_null=True)
     findings = ReleaseFindingSerializer(many=True)
 
 

@@ -80,6 +80,8 @@ class Sighting(models.Model):
     pool = models.ForeignKey(Pool, models.PROTECT, null=True, blank=True, related_name="+")
     facts = models.JSONField()
     first_seen_at = models.DateTimeField(default=timezone.now)
+    # When a pool's endpoint was found to run it no longer. It is cleared if the release comes back.
+    gone_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ["pk"]

@@ -1,5 +1,6 @@
 import msgspec
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
@@ -18,16 +19,18 @@ from tenancy_probe.preflight import EngineFacts
 @serial()
 def notice_releases() -> None:
     """From what the catalogue last read of each endpoint. It calls no engine."""
+    running, seen = Sighting.objects.filter(staging=False, gone_at=None), []
     for endpoint in Endpoint.objects.select_related("pool"):
         release, pool = _release_of(endpoint.engine), endpoint.pool
-        new_to_pool = not release.sightings.filter(pool=pool, staging=False).exists()
-        _sight(release, endpoint.url, endpoint.engine, pool, staging=False)
+        new_to_pool = not running.filter(release=release, pool=pool).exists()
+        seen.append(_sight(release, endpoint.url, endpoint.engine, pool, staging=False).pk)
         if not new_to_pool:
             continue
         record(SYSTEM, Action.RELEASE_NOTICED, release, pool=pool.slug, version=release.version, state=release.state)
         if release.state != ReleaseState.SIGNED_OFF:
             status = "was rejected" if release.state == ReleaseState.REJECTED else "is not reviewed"
             _tell(Permission.REVIEW_REQUESTS, release, f"Pool {pool} runs {release}, which {status}")
+    running.exclude(pk__in=seen).update(gone_at=timezone.now())
 
 
 @sensitive_variables("api_key")
@@ -91,9 +94,9 @@ def _release_of(facts: EngineFacts) -> Release:
     return Release.objects.get_or_create(fingerprint=fingerprint_of(facts), defaults=described)[0]
 
 
-def _sight(release: Release, url: str, facts: EngineFacts, pool: Pool | None, *, staging: bool) -> None:
-    read = {"facts": msgspec.to_builtins(facts)}
-    Sighting.objects.update_or_create(release=release, url=url, staging=staging, pool=pool, defaults=read)
+def _sight(release: Release, url: str, facts: EngineFacts, pool: Pool | None, *, staging: bool) -> Sighting:
+    read = {"facts": msgspec.to_builtins(facts), "gone_at": None}
+    return Sighting.objects.update_or_create(release=release, url=url, staging=staging, pool=pool, defaults=read)[0]
 
 
 def _tell(permission: Permission, release: Release, subject: str, body: str = "") -> None:

@@ -148,3 +148,15 @@ def test_a_sign_off_can_be_overturned_and_the_pool_is_then_raised(pool, security
 
     assert raised(operator) == ["vLLM 0.32.0 with 3 routes was rejected, but runs on Shared"]
     assert [review.decision for review in release.reviews.all()] == ["rejected", "signed_off"]
+
+
+def test_security_hears_when_a_pool_goes_back_to_a_rejected_release(pool, security):
+    bad = engine_facts(version="0.33.0", routes=NEW)
+    services.review(security, run(pool, bad), decision="rejected", note="An advisory.")
+    run(pool, engine_facts(routes=OLD))
+    security.notifications.all().delete()
+
+    run(pool, bad)
+    run(pool, bad, bad)
+
+    assert security.notifications.get().subject == "Pool Shared runs vLLM 0.33.0 with 4 routes, which was rejected"

@@ -30,6 +30,7 @@ def section(period: Period) -> Section:
         "staging": "On staging",
         "url": "Endpoint",
         "first_seen_at": "First seen",
+        "gone_at": "Gone",
         "release__state": "Review, when built",
     }
     reviewed = ["Release", "vLLM", "When", "Reviewer", "Decision", "Compared with", "New routes", "Gone", "Note"]
