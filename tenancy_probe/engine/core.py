@@ -52,10 +52,12 @@ class Run:
     @contextmanager
     def _running(self) -> Iterator[None]:
         self.counters["num_requests_running"] += 1
+        self.counters["held_tokens"] += self.prompt_tokens
         try:
             yield
         finally:
             self.counters["num_requests_running"] -= 1
+            self.counters["held_tokens"] -= self.prompt_tokens
 
 
 class Engine:
@@ -63,6 +65,13 @@ class Engine:
         self.options = options
         self.cache = PrefixCache(options.block_size, options.cache_blocks)
         self.counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.started = time.time()
+
+    @property
+    def kv_use(self) -> float:
+        """As in vLLM, only running requests count: blocks that are merely cached are free to be taken."""
+        held = sum(counters["held_tokens"] for counters in self.counters.values())
+        return min(held / max(self.options.block_size * self.options.cache_blocks, 1), 1.0)
 
     def model_for(self, body: Body) -> str:
         if not body.model:

@@ -89,6 +89,10 @@ class Maps(Endpoint, viewsets.ReadOnlyModelViewSet):
         saved = maps.save_map(self.user, self.get_object(), **self.parse(self.serializer_class))
         return Response(self.get_serializer(saved).data)
 
+    def destroy(self, request: Request, name: str) -> Response:
+        maps.remove_map(self.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
 
 class SuggestMap(Endpoint, APIView):
     permission = Permission.IMPORT_LOGS

@@ -11,7 +11,7 @@ import msgspec
 
 from apps.common.reading.delimited import heading_key
 from apps.usage.importing.formats import litellm, mapped, own, suggesting
-from apps.usage.importing.formats.calls import Call, derived_id
+from apps.usage.importing.formats.calls import Call, derived_id, marked, source_mark
 from apps.usage.importing.formats.field_map import FieldMap
 from apps.usage.importing.models import Format
 from apps.usage.importing.reading import files
@@ -52,6 +52,7 @@ class Log:
         else:
             self.format = Format(format_ or Format.OWN) if names is None else _recognise(names, format_)
         self.source = f"map {fields.fingerprint}" if fields.columns else self.format.value
+        self._mark = source_mark(self.source)
         # LiteLLM's database keeps UTC, and does not say so.
         self._clock = fields.clock(UTC if self.format in (Format.CALLBACK, Format.SPEND) else None)
 
@@ -83,9 +84,9 @@ class Log:
         if self.format != Format.MAPPED:
             if ("request_id" in row) != (self.format == Format.SPEND):
                 raise BadValue(f"This is not one of the file's {self.format.label}.")
-            return litellm.read(row, self._clock)
+            return marked(litellm.read(row, self._clock), self._mark)
         call, has_id = mapped.read(row, self._clock, self._fields)
-        return call if has_id else repeats.numbered(call)
+        return marked(call if has_id else repeats.numbered(call), self._mark)
 
 
 class _Repeats:

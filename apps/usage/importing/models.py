@@ -39,8 +39,9 @@ class LogImport(models.Model):
     rejected = models.PositiveBigIntegerField(default=0)
     waiting = models.PositiveBigIntegerField(default=0, help_text="Of those stored: their tenant is unknown.")
     without_pool = models.PositiveBigIntegerField(default=0, help_text="Of those stored: they cannot be priced.")
-    covered = models.PositiveBigIntegerField(
-        default=0, help_text="Of the duplicates: another source has given that period of the gateway."
+    covered = models.PositiveBigIntegerField(default=0, help_text="Of the duplicates: another source had given them.")
+    unmatched = models.PositiveBigIntegerField(
+        default=0, help_text="Of those stored: another source has calls of their gateway and hour, but not these."
     )
     first_at = models.DateTimeField(null=True)
     last_at = models.DateTimeField(null=True)
@@ -68,7 +69,8 @@ class LogImport(models.Model):
     @property
     def warnings(self) -> list[str]:
         said = {
-            "Left out, since the live feed or another format has given their period of this gateway": self.covered,
+            "Left out, since the live feed or another format has given the same calls": self.covered,
+            "Taken as new, though another source has calls of this gateway in the same hours": self.unmatched,
             "Waiting until their team is assigned to a tenant": self.waiting,
             "With no pool, and so no price": self.without_pool,
         }
@@ -98,20 +100,30 @@ class BadLine(models.Model):
         return f"Line {self.number}: {self.reason}"
 
 
-class Span(models.Model):
-    """Part of one hour in which one source speaks for a gateway."""
+class SourceHour(models.Model):
+    """An hour in which an imported source gave calls of a gateway. Only there must other sources look for twins."""
 
+    pk = models.CompositePrimaryKey("gateway", "hour", "source")
     gateway = models.TextField()
     hour = models.DateTimeField()
     source = models.CharField(max_length=50)
-    first_at = models.DateTimeField()
-    last_at = models.DateTimeField()
-
-    class Meta:
-        indexes = [models.Index(name="usage_span_of_gateway", fields=["gateway", "hour"])]
 
     def __str__(self) -> str:
-        return f"{self.source} for {self.gateway} from {self.first_at}"
+        return f"{self.source} for {self.gateway} from {self.hour}"
+
+
+class Twin(models.Model):
+    """A call that was left out because another source had given it."""
+
+    pk = models.CompositePrimaryKey("time", "id")
+    id = models.UUIDField()
+    time = models.DateTimeField()
+    source = models.CharField(max_length=50)
+    # The record that was kept. It stands for one call of each source at most.
+    of_id = models.UUIDField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"Twin of request {self.of_id}"
 
 
 class WaitingRecord(models.Model):

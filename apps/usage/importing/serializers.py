@@ -14,7 +14,7 @@ class LogImportSerializer(serializers.ModelSerializer):
     class Meta:
         model = LogImport
         fields = [
-            *("read", "stored", "duplicates", "rejected", "waiting", "without_pool", "covered", "total"),
+            *("read", "stored", "duplicates", "rejected", "waiting", "without_pool", "covered", "unmatched", "total"),
             *("id", "name", "format", "gateway", "pool", "first_at", "last_at", "state", "error", "warnings"),
             *("job", "requested_by", "created_at", "finished_at"),
         ]

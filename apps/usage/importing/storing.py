@@ -1,4 +1,4 @@
-"""Stores calls batch by batch. A batch, its claim on its period and the import's counts commit together."""
+"""Stores calls batch by batch. A batch, its twins and the import's counts commit together."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from apps.common.locks import lock
 from apps.usage.horizon import Horizon
-from apps.usage.importing.coverage import Coverage, LiveFeed
 from apps.usage.importing.directory import Directory, team_of
 from apps.usage.importing.formats.calls import Call
 from apps.usage.importing.logs import BATCH_SIZE, Batch
-from apps.usage.importing.models import BadLine, LogImport, WaitingRecord
+from apps.usage.importing.models import BadLine, LogImport, Twin, WaitingRecord
+from apps.usage.importing.overlap import LiveFeed, Overlap
 from apps.usage.importing.reading.rows import Fault
 from apps.usage.models import Record
 from apps.usage.screening import objection
@@ -25,6 +25,7 @@ from apps.usage.storage.lock import share
 from apps.usage.totals import ANSWERED
 
 MOST_BAD_LINES = 10_000
+TOO_EARLY = "The gateway's live feed may yet bring this call. Import the file again in a quarter of an hour."
 
 _Identity = tuple[datetime, UUID]
 _AMONG = "time BETWEEN %s AND %s AND (time, id) IN (SELECT * FROM unnest(%s::timestamptz[], %s::uuid[]))"
@@ -41,18 +42,26 @@ def turn() -> Iterator[None]:
 
 def store(log: LogImport, batch: Batch, live: LiveFeed) -> None:
     """Call it in a `turn`."""
-    calls, faults = _screen(log, batch)
-    coverage = Coverage(log.source, live)
-    ours = [call for call in calls if coverage.claim(call.record.gateway, call.record.time)]
-    coverage.save()
-
-    distinct = {(call.record.time, call.record.id): call for call in ours}
-    counted = _among(f"SELECT time, id FROM {Record._meta.db_table} WHERE {_AMONG}", distinct)
-    fresh = {key: call for key, call in distinct.items() if key not in counted}
-    waited = _among(f"SELECT time, id FROM {WaitingRecord._meta.db_table} WHERE {_AMONG}", fresh)
-    directory = Directory()
+    numbered, faults = _screen(log, batch)
+    calls = [call for _, call in numbered]
+    distinct = {_identity(call): call for call in calls}
     # One that waits already is left to `assign`.
-    resolved = [(call, directory.resolve(call)) for key, call in fresh.items() if key not in waited]
+    counted, waited, twins = (
+        _among(f"SELECT time, id FROM {model._meta.db_table} WHERE {_AMONG}", distinct)
+        for model in (Record, WaitingRecord, Twin)
+    )
+    known = counted | waited | twins
+    fresh = {key: call for key, call in distinct.items() if key not in known}
+    directory = Directory()
+    overlap = Overlap(log.source, live, directory)
+    single = overlap.take_twins(list(fresh.values()))
+    early = {_identity(call) for call in single if overlap.too_early(call)}
+    held_back = [Fault(number, TOO_EARLY) for number, call in numbered if _identity(call) in early]
+    faults += held_back
+    new = [call for call in single if _identity(call) not in early]
+    overlap.note_stored(new)
+
+    resolved = [(call, directory.resolve(call)) for call in new]
     records = [record for _, record in resolved if record]
     waiting = WaitingRecord.objects.bulk_create(_waiting(call) for call, record in resolved if not record)
     result = ingest(records)
@@ -61,9 +70,10 @@ def store(log: LogImport, batch: Batch, live: LiveFeed) -> None:
     room = max(MOST_BAD_LINES - log.rejected, 0)
     BadLine.objects.bulk_create(BadLine(log=log, number=number, reason=why) for number, why in sorted(faults)[:room])
     log.stored += stored
-    log.duplicates += len(calls) - stored - result.rejected
+    log.duplicates += len(calls) - stored - result.rejected - len(held_back)
     log.rejected += len(faults) + result.rejected
-    log.covered += len(calls) - len(ours)
+    log.covered += len(twins) + len(fresh) - len(single)
+    log.unmatched += sum(map(overlap.shared, new))
     log.waiting += len(waiting)
     log.without_pool += sum(not each.pool and each.outcome in ANSWERED and not each.probe for each in records)
     if times := [call.record.time for call in calls]:
@@ -92,7 +102,7 @@ def assign(team: str) -> Ingested:
         total.rejected += result.rejected
 
 
-def _screen(log: LogImport, batch: Batch) -> tuple[list[Call], list[Fault]]:
+def _screen(log: LogImport, batch: Batch) -> tuple[list[tuple[int, Call]], list[Fault]]:
     """Here and not in `ingest`, which knows no line numbers."""
     now, horizon = timezone.now(), Horizon.load()
     calls, faults = [], list(batch.faults)
@@ -101,8 +111,12 @@ def _screen(log: LogImport, batch: Batch) -> tuple[list[Call], list[Fault]]:
         if reason := objection(record, now, horizon):
             faults.append(Fault(number, reason))
         else:
-            calls.append(replace(call, record=record))
+            calls.append((number, replace(call, record=record)))
     return calls, faults
+
+
+def _identity(call: Call) -> _Identity:
+    return call.record.time, call.record.id
 
 
 def _among(sql: str, keys: Collection[_Identity]) -> set[_Identity]:

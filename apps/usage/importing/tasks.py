@@ -3,7 +3,7 @@ from datetime import timedelta
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define, schedule
-from apps.usage.importing import storing
+from apps.usage.importing import overlap, storing
 from apps.usage.importing.models import LogImport
 from apps.usage.importing.services import aliases, imports
 
@@ -24,3 +24,4 @@ def _assign(job: Job) -> str:
 define(JobKind.IMPORT_LOG, Step("Store the records", _store_upload))
 define(JobKind.ASSIGN_USAGE, Step("Count the calls that waited", _assign))
 schedule("match waiting usage to new tenants", timedelta(minutes=5), aliases.notice_new_tenants)
+schedule("forget twins older than the retention", timedelta(hours=1), overlap.forget_old)

@@ -16,6 +16,7 @@ urlpatterns = [
     path("logs/aliases/<int:pk>/remove/", teams.RemoveAlias.as_view(), name="log-alias-remove"),
     path("logs/maps/", maps.Maps.as_view(), name="field-maps"),
     path("logs/maps/<slug:name>/", maps.EditMap.as_view(), name="field-map"),
+    path("logs/maps/<slug:name>/remove/", maps.RemoveMap.as_view(), name="field-map-remove"),
     path("logs/new-map/", maps.EditMap.as_view(), name="field-map-new"),
     path("logs/suggest-map/", maps.SuggestMap.as_view(), name="field-map-suggest"),
 ]

@@ -16,7 +16,9 @@ from tenancy_probe.engine.wire import Json, reply
 routes = web.RouteTableDef()
 development_routes = web.RouteTableDef()
 
+KV_USE = "kv_cache_usage_perc"
 METRICS = (
+    KV_USE,
     "num_requests_running",
     "num_requests_waiting",
     "prefix_cache_queries_total",
@@ -67,12 +69,13 @@ async def tokenize(request: web.Request) -> web.Response:
 async def metrics(request: web.Request) -> web.Response:
     engine = request.app[ENGINE]
     options = engine.options
-    lines = []
+    lines = ["# TYPE process_start_time_seconds gauge", f"process_start_time_seconds {engine.started}"]
     for name in METRICS:
         lines.append(f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}")
         for model in options.models:
             labels = f'engine="0",model_name={json.dumps(model, ensure_ascii=False)}'
-            lines.append(f"vllm:{name}{{{labels}}} {float(engine.counters[model][name])}")
+            value = engine.kv_use if name == KV_USE else engine.counters[model][name]
+            lines.append(f"vllm:{name}{{{labels}}} {float(value)}")
     labels = (
         f'block_size="{options.block_size}",enable_prefix_caching="{options.prefix_caching}",'
         f'engine="0",num_gpu_blocks="{options.cache_blocks}"'

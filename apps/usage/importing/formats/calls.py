@@ -5,6 +5,7 @@ import re
 from uuid import UUID
 
 import msgspec
+from msgspec.structs import replace
 
 from apps.usage.importing.formats import values
 from apps.usage.importing.reading.rows import BadValue
@@ -41,6 +42,15 @@ def derived_id(*facts: object) -> UUID:
     digest[6] = digest[6] & 0x0F | DERIVED_VERSION << 4
     digest[8] = digest[8] & 0x3F | 0x80
     return UUID(bytes=bytes(digest))
+
+
+def source_mark(source: str) -> bytes:
+    return hashlib.blake2b(source.encode(), digest_size=4).digest()
+
+
+def marked(call: Call, mark: bytes) -> Call:
+    """An imported call's id begins with its source's mark, so that a stored record says where it came from."""
+    return replace(call, record=replace(call.record, id=UUID(bytes=mark + call.record.id.bytes[len(mark) :])))
 
 
 def key_digest(field: str, value: object) -> str:

@@ -19,10 +19,10 @@ from apps.common.permissions import Actor, Permission, System, require
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
 from apps.usage.importing import storing
-from apps.usage.importing.coverage import LiveFeed
 from apps.usage.importing.formats.field_map import FieldMap
 from apps.usage.importing.logs import Batch, Log
 from apps.usage.importing.models import BadLine, Format, LogImport
+from apps.usage.importing.overlap import LiveFeed
 from apps.usage.importing.reading.rows import Unreadable
 from apps.usage.importing.services import aliases
 

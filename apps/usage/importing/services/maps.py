@@ -23,6 +23,15 @@ def save_map(actor: Actor, saved: SavedMap, *, name: str, settings: Any) -> Save
     return saved
 
 
+@serial()
+def remove_map(actor: Actor, saved: SavedMap) -> None:
+    """Calls that were imported through it stay."""
+    require(actor, Permission.IMPORT_LOGS)
+    if SavedMap.objects.filter(pk=saved.pk).exists():
+        record(actor, Action.FIELD_MAP_REMOVED, saved, settings=saved.settings)
+        saved.delete()
+
+
 def find_map(name: str, changes: Any = None) -> FieldMap:
     """A saved map, or none, with one import's own settings on top."""
     if changes is not None and not isinstance(changes, dict):

@@ -10,7 +10,7 @@ from django.urls import reverse
 
 from apps.common.lists import ListPage, Search
 from apps.common.permissions import Permission
-from apps.common.views import Crumb, FormPage
+from apps.common.views import Button, Crumb, FormPage
 from apps.usage.importing.formats.suggesting import suggest
 from apps.usage.importing.forms import MapForm, SampleForm
 from apps.usage.importing.models import SavedMap
@@ -69,6 +69,18 @@ class EditMap(MapPage):
     def perform(self, form: MapForm) -> HttpResponse:
         saved = maps.save_map(self.user, self.saved, name=form.cleaned_data["name"], settings=form.settings())
         return self.done(f"Saved {saved}.", f"{reverse('log-upload')}?map={saved.name}")
+
+
+class RemoveMap(Button):
+    permission = Permission.IMPORT_LOGS
+
+    def perform(self) -> str:
+        saved = get_object_or_404(SavedMap, name=self.kwargs["name"])
+        maps.remove_map(self.user, saved)
+        return f"Removed {saved}. The calls that were imported through it stay."
+
+    def next_page(self) -> str:
+        return "field-maps"
 
 
 class SuggestMap(MapPage):

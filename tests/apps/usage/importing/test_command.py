@@ -5,7 +5,7 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from apps.audit.models import Entry
-from apps.usage.importing.models import LogImport, SavedMap, Span
+from apps.usage.importing.models import LogImport, SavedMap, SourceHour
 from tests.apps.usage.importing.logs import MAP, callback, foreign, lines, totals
 
 pytestmark = pytest.mark.usefixtures("tenant")
@@ -49,7 +49,7 @@ def test_a_dry_run_leaves_nothing(command):
     _, result, _ = command(lines([callback(), callback(1, "t-7"), b"oops"]), "--dry-run")
 
     assert (result["stored"], result["waiting"], result["bad_lines"][0]["number"]) == (2, 1, 3)
-    assert (totals()[0], LogImport.objects.count(), Span.objects.count()) == (0, 0, 0)
+    assert (totals()[0], LogImport.objects.count(), SourceHour.objects.count()) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -4,23 +4,19 @@ import gzip
 import io
 from collections import Counter
 from contextlib import suppress
-from datetime import timedelta
 from unittest import mock
 
 import pytest
-from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from apps.common.permissions import SYSTEM
 from apps.usage.importing import logs, storing
-from apps.usage.importing.models import LogImport, WaitingRecord
+from apps.usage.importing.models import LogImport
 from apps.usage.importing.services import aliases, imports
 from apps.usage.models import Retention
-from apps.usage.services import ingest
-from tests.apps.usage.importing.logs import MAP, at, callback, counts, foreign, lines, run, spend, table, totals
-from tests.apps.usage.records import record
-from tests.support.factories import make_litellm, run_jobs
+from tests.apps.usage.importing.logs import MAP, callback, counts, foreign, lines, run, spend, table, totals
+from tests.support.factories import run_jobs
 
 pytestmark = pytest.mark.usefixtures("tenant")
 
@@ -52,52 +48,6 @@ def test_identical_rows_with_no_id_are_separate_calls_but_only_once():
     assert counts(run(lines([foreign(), foreign(5), foreign()]), MAP)) == (3, 0, 0)
     assert counts(run(table([foreign(), foreign(), foreign()]), MAP)) == (1, 2, 0)
     assert totals() == (4, 400, 40)
-
-
-def test_a_map_that_reads_other_columns_does_not_count_the_file_again():
-    content = lines([foreign(0, code=200, id="a"), foreign(60, code=200, id="b")])
-    run(content, MAP)
-
-    assert run(content, MAP | {"id": "id"}).covered == 2
-    assert counts(run(content, MAP | {"default_model": "other"})) == (0, 2, 0)
-
-
-@pytest.mark.parametrize(("first", "second"), [(callback, spend), (spend, callback)])
-def test_litellms_two_formats_fill_each_others_gaps_without_overlap(first, second):
-    run(lines(map(first, [10, 20, 7200])))
-    log = run(lines(map(second, [9, 10, 20, 21, 4000, 7200])))
-
-    assert (counts(log), log.covered) == ((3, 3, 0), 3)
-    assert totals() == (6, 600, 60)
-
-
-def test_another_gateways_log_may_cover_the_same_period():
-    run(lines([callback()]), gateway="east")
-
-    assert counts(run(lines([spend()]), gateway="west")) == (1, 0, 0)
-
-
-def test_what_the_live_feed_gave_is_not_imported_from_litellms_own_log():
-    make_litellm("edge")
-    ingest([record(gateway="edge", time=at(second + 0.3)) for second in (100, 200)] + [record(time=at(0))])
-    log = run(lines(map(callback, [0, 100, 200, 300])))
-
-    assert (log.gateway, counts(log), log.covered) == ("edge", (2, 2, 0), 2)
-
-
-def test_a_feed_that_is_live_keeps_the_calls_that_it_has_yet_to_bring():
-    now = timezone.now()
-    ingest([record(gateway="edge", time=now - timedelta(minutes=1))])
-
-    assert run(lines([foreign(ts=now.isoformat())]), MAP, gateway="edge").covered == 1
-
-
-def test_our_own_log_overlaps_the_live_feed_record_by_record():
-    written = [record(time=at(second), tenant=slug) for second, slug in enumerate(["alpha", "alpha", "stranger"])]
-    ingest([written[0], written[2]])
-
-    assert counts(run(lines(written))) == (1, 2, 0)
-    assert not WaitingRecord.objects.exists()
 
 
 def test_a_refused_record_is_kept_aside_under_its_line_number():
@@ -155,8 +105,7 @@ def test_overlapping_files_crashes_and_assignment_never_count_a_call_twice(undon
                 aliases.assign(SYSTEM, "t-7", tenant)
             with crashing_in_batch(crash), suppress(Crash):
                 run(lines(row(*call) for call in calls))
-        for row in (spend, callback):
-            run(lines(row(*call) for call in everything))
+        run(lines(spend(*call) for call in everything))
         aliases.assign(SYSTEM, "t-7", tenant)
         storing.assign("t-7")
 

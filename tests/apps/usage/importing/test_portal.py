@@ -8,6 +8,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 
+from apps.audit.actions import Action
+from apps.audit.models import Entry
 from apps.usage.importing.models import Alias, LogImport, SavedMap
 from apps.usage.importing.services import imports
 from apps.usage.services import ingest_lines
@@ -108,6 +110,18 @@ def test_a_suggested_map_is_checked_before_it_is_saved(client_for, operator):
 
     assert list(refused.context["form"].errors) == ["ttft_unit"]
     assert SavedMap.objects.get().settings == MAP
+
+
+def test_a_saved_map_is_removed_by_page_or_api_and_the_audit_log_keeps_its_settings(client_for, api_for, operator):
+    SavedMap.objects.bulk_create(SavedMap(name=name, settings=MAP) for name in ("kong", "envoy", "kept"))
+    client = client_for(operator)
+
+    assert "/logs/maps/kong/remove/" in client.get("/logs/maps/kong/").text
+    assert "Removed kong" in client.post("/logs/maps/kong/remove/", follow=True).text
+    assert api_for(operator).delete("/api/v1/logs/maps/envoy/").status_code == 204
+
+    assert SavedMap.objects.get().name == "kept"
+    assert [each.details["settings"] for each in Entry.objects.filter(action=Action.FIELD_MAP_REMOVED)] == [MAP, MAP]
 
 
 def test_the_live_feeds_bad_lines_are_listed(client_for, operator):
