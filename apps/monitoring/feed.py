@@ -24,7 +24,7 @@ from apps.monitoring.models import Sample
 from apps.tenants.models import Grant
 from apps.usage import clock, queries
 from apps.usage.models import DailyUsage
-from tenancy_gateway import channel
+from tenancy_gateway import channel, spend
 from tenancy_gateway.feed import STREAM
 
 BEHIND_AFTER = timedelta(minutes=1)
@@ -137,4 +137,5 @@ def _counted_more_than_logged(pools: list[str], now: datetime) -> bool:
     tenants = list(set(Grant.objects.filter(pool__slug__in=pools).values_list("tenant__slug", flat=True)))
     today = clock.day_of(now)
     logged = queries.month_spend(today)
-    return any(amount > logged.get(slug, 0) + ROUNDING for slug, amount in spending.counted(tenants, today).items())
+    counted = spending.counted([spend.subject(slug) for slug in tenants], today)
+    return any(counted[spend.subject(slug)] > logged.get(slug, 0) + ROUNDING for slug in tenants)

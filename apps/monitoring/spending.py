@@ -9,9 +9,9 @@ from apps.common.redis import redis
 from tenancy_gateway import spend
 
 
-def counted(tenants: Sequence[str], month: date) -> dict[str, Decimal]:
-    """In one round trip. Raises `Unavailable`."""
-    names = [spend.counter_name(spend.subject(slug), f"{month:%Y-%m}") for slug in tenants]
+def counted(subjects: Sequence[str], month: date) -> dict[str, Decimal]:
+    """By `spend.subject`, in one round trip. Raises `Unavailable`."""
+    names = [spend.counter_name(subject, f"{month:%Y-%m}") for subject in subjects]
     with redis() as client:
         units: Any = client.mget(names) if names else []
-    return {slug: Decimal(int(each or 0)) / spend.SCALE for slug, each in zip(tenants, units, strict=True)}
+    return {subject: Decimal(int(each or 0)) / spend.SCALE for subject, each in zip(subjects, units, strict=True)}

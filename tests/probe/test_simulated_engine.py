@@ -1,9 +1,11 @@
 """What the contract suite cannot cover: flags, older releases, and what the small real model does not do."""
 
+import asyncio
 import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import openai
@@ -113,6 +115,18 @@ def test_the_delay_is_for_uncached_tokens_only():
     runs = [engine.admit(COMPLETIONS, Body(), list(range(1000)), ["Hello"], 1) for _ in range(2)]
 
     assert [run.prefill_seconds for run in runs] == pytest.approx([0.1, 0.0008])
+
+
+def test_kv_use_is_what_running_requests_hold():
+    engine = Engine(read_options(make_parser().parse_args(["--model=smol"])))
+    run = engine.admit(COMPLETIONS, Body(), list(range(160)), ["Hello"], 1)
+
+    async def while_running():
+        return [engine.kv_use async for _ in run.generate()]
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(asyncio.run, while_running()).result() == [10 / engine.options.cache_blocks]
+    assert engine.kv_use == 0
 
 
 def test_headers_come_before_prefill_and_a_client_that_leaves_ends_its_request():

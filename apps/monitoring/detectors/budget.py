@@ -39,3 +39,14 @@ def detect(
     ]
     title = f"{level}% of the budget for {month:%B %Y} is spent"
     return Finding(title, advice, evidence, {"level": level, "spent": str(spent)})
+
+
+def detect_for_key(month: date, spent: Decimal, budget: Decimal, key: str) -> Finding | None:
+    """A key's own budget always stops its calls, and takes no top-up."""
+    if (level := level_reached(spent, budget)) is None:
+        return None
+    advice = "At 100% the gateway refuses this key's calls until the month ends. The tenant's other keys go on working."
+    evidence = [("Spent", money(spent)), ("The key's budget", money(budget)), ("Used", f"{int(spent * 100 / budget)}%")]
+    return Finding(
+        f"{level}% of the budget of key {key} for {month:%B %Y} is spent", advice, evidence, {"level": level}
+    )

@@ -1,3 +1,4 @@
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode
@@ -83,7 +84,8 @@ class AlertDetail(OneAlert, Page):
         if alert.tenant:
             links.append((f"Usage of {alert.tenant}", reverse("tenant-usage", args=[alert.tenant.slug])))
         if alert.tenant and alert.kind == AlertKind.PROBING and self.user.can(Permission.VIEW_REQUEST_LOG):
-            span = {"since": alert.raised_at - WINDOW, "until": alert.last_seen_at + WINDOW}
+            began = datetime.fromisoformat(alert.memo["at"]) if "at" in alert.memo else alert.raised_at
+            span = {"since": began - WINDOW, "until": alert.last_seen_at + WINDOW}
             query = {name: f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" for name, moment in span.items()}
             query |= {"tenant": alert.tenant.slug, "only": "not-check"}
             links.append(("These calls", f"{reverse('request-log')}?{urlencode(query)}"))

@@ -10,6 +10,7 @@ from apps.monitoring.detectors import probing
 from apps.monitoring.detectors.probing import Behaviour
 from apps.monitoring.episodes import Sighting
 from apps.monitoring.models import AlertKind, Habit
+from apps.monitoring.watching import new_salts
 from apps.tenants.models import Tenant
 from apps.usage.models import Record
 from tenancy_gateway import routes
@@ -56,7 +57,7 @@ def watch() -> None:
         for tenant in Tenant.objects.filter(slug__in=suspects)
         if (finding := probing.detect(recent[tenant.slug], since, history[tenant.slug], lengths.get(tenant.slug, ())))
     ]
-    episodes.update(AlertKind.PROBING, sightings, now)
+    episodes.update(AlertKind.PROBING, [*sightings, *new_salts.sightings(now)], now)
 
 
 def learn_habits(*, afresh: bool = False) -> None:

@@ -73,6 +73,21 @@ def test_a_top_up_ends_the_alert_and_moves_the_levels(spent, tenant, now):
     assert dict(Alert.objects.ongoing().get().evidence)["Budget"] == "150.00 USD, with 50.00 USD of top-ups"
 
 
+def test_a_key_s_own_budget_is_raised_apart_from_the_tenant_s_and_once_across_a_rotation(
+    spent, tenant, owner, now, redis_client
+):
+    same = {"name": "batch", "last_four": "abcd", "created_by": owner, "expires_at": now + HOUR, "monthly_budget": 10}
+    old = tenant.keys.create(digest="old", **same)
+    spend.set_to(redis_client, "alpha", "2024-03", Decimal(10), key=old.pk)
+    assert spent("10") == [100]
+    assert Alert.objects.get().title == "Alpha: 100% of the budget of key batch (…abcd) for March 2024 is spent"
+
+    tenant.keys.create(digest="new", lineage=old.pk, **same)
+
+    assert spent("50") == [100, 50]
+    assert Alert.objects.ongoing().count() == 2
+
+
 def test_logged_spend_counts_when_the_gateways_counter_is_lost_and_ends_with_the_month(now, monkeypatch):
     ingest([record(input_tokens=90_000_000, cached_tokens=0)])
     budgets.watch()
@@ -102,6 +117,33 @@ def test_a_cold_cache_after_a_rotation_is_no_alert(tenant, now):
     watch_all()
 
     assert not Alert.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("cached_by_second", "raised"),
+    [
+        ({0: 800, 5: 800}, True),
+        ({0: 0, 5: 800}, False),
+        ({0: 16}, False),
+        ({0: 800, 0.01: 0}, False),
+        ({600: 800}, False),
+    ],
+)
+def test_a_cached_prompt_on_the_first_call_under_a_new_salt(
+    tenant, now, security, client_for, cached_by_second, raised
+):
+    scope, _ = CacheScope.objects.get_or_create(tenant=tenant)
+    scope.versions.create(number=2, state=SaltState.IN_USE, written_at=now - 25 * MINUTE)
+    ingest([record(time=now - 24 * MINUTE, salt_version=2, probe=True), record(time=now - 23 * MINUTE, salt_version=1)])
+    ingest(
+        record(time=now - 20 * MINUTE + timedelta(seconds=second), salt_version=2, cached_tokens=cached)
+        for second, cached in cached_by_second.items()
+    )
+
+    probing.watch()
+
+    pages = [client_for(security).get(alert.get_absolute_url()).text for alert in Alert.objects.all()]
+    assert ["800 input tokens" in page and "since=2024-03-14T11%3A55" in page for page in pages] == [True] * raised
 
 
 @pytest.mark.parametrize(

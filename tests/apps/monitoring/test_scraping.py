@@ -94,4 +94,6 @@ def test_an_engine_is_read_though_another_is_down(pool, endpoint, now, monkeypat
         scraping.scrape()
 
     assert counted() == [usage["prompt_tokens"]]
+    read = EngineState.objects.get(error="").reading
+    assert (read.kv_use, read.started > 0) == (0, True)
     assert "the connection was refused" in EngineState.objects.get(endpoint=endpoint).error
