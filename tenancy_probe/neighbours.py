@@ -18,6 +18,8 @@ from tenancy_probe.load import DRAIN_SECONDS, Caps, Fate, Load, Run, Sample, Sha
 from tenancy_probe.prompts import WORDS
 from tenancy_probe.transport import CONNECT_SECONDS, Reply
 
+STOP_SECONDS = 1
+
 # By tenant and model.
 Keys = Mapping[tuple[str, str], str]
 
@@ -46,7 +48,7 @@ def schedule(load: Load, seconds: float) -> list[tuple[float, Shape]]:
 def send_load(
     base_url: str, keys: Keys, loads: Sequence[Load], caps: Caps, *, stop: Callable[[], bool] = lambda: False
 ) -> Run | None:
-    """None if `stop`, which is asked every second in this thread, cut the run short. `base_url` ends in /v1."""
+    """None if `stop`, which is asked now and then in this thread, cut the run short. `base_url` ends in /v1."""
     if sum(load.requests for load in loads) > caps.requests:
         raise ValueError("The loads hold more requests than the cap allows.")
     sender = _Sender(base_url, keys, caps)
@@ -54,7 +56,7 @@ def send_load(
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(asyncio.run, sender.run(loads))
         try:
-            while not wait([running], 1).done:
+            while not wait([running], STOP_SECONDS).done:
                 if stop():
                     return None
         finally:

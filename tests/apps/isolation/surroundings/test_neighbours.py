@@ -11,6 +11,7 @@ from apps.isolation.surroundings.models import LoadTest
 from apps.isolation.surroundings.services import neighbours
 from apps.isolation.surroundings.workloads import loads_on
 from apps.jobs.kinds import JobKind
+from apps.salts import services as salts
 from apps.usage.services import ingest
 from tenancy_probe.load import Caps, Shape
 from tests.apps.usage.records import record
@@ -113,11 +114,11 @@ def test_a_load_test_waits_for_a_check_that_has_the_pool(pool, operator, monkeyp
     assert (test.state, test.started_at, ProbeKey.objects.count()) == ("retrying", None, 0)
 
 
-def test_a_load_test_goes_through_the_gateway_on_probe_keys(make_platform, operator, api_for):
-    platform = make_platform()
+def test_a_load_test_goes_through_the_gateway_on_probe_keys(platform, operator, api_for):
     lengths = {"typical_input_tokens": 64, "typical_output_tokens": 4}
     for slug, rate, objective in [("alpha", 1200, 3_600_000), ("beta", 180, None)]:
-        platform.provision(slug, requests_per_minute=rate, ttft_objective_ms=objective, **lengths)
+        tenant = make_tenant(slug, pool=platform.pool, requests_per_minute=rate, ttft_objective_ms=objective, **lengths)
+        salts.ensure_salt(salts.scope_for(tenant=tenant))
     api = api_for(operator)
 
     test = api.post(URL, {"seconds": 1, "alone": 1}).json()["id"]

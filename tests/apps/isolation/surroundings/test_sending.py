@@ -90,7 +90,8 @@ def test_a_run_ends_although_the_server_never_answers(server, monkeypatch):
     assert [each.fate for each in send(server).samples] == ["unanswered"] * 4
 
 
-def test_a_run_can_be_stopped(server):
+def test_a_run_can_be_stopped(server, monkeypatch):
     server.answer = None
+    monkeypatch.setattr(neighbours, "STOP_SECONDS", 0.01)
 
     assert send(server, stop=lambda: True) is None
