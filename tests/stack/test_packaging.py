@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import requests
@@ -19,25 +20,25 @@ def run(*command):
     subprocess.run(command, check=True, env=clean_environment())
 
 
-def wheel(folder):
-    options = ["--quiet", "--no-deps", "--no-build-isolation", "--wheel-dir", folder]
-    run(sys.executable, "-m", "pip", "wheel", *options, ROOT)
+def wheel(source, folder):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", "-w", folder, source)
     [built] = folder.glob("*.whl")
     return built
 
 
-def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
+def test_a_git_url_gives_the_same_files_as_the_checkout(tmp_path):
+    from_git, from_checkout = wheel(f"git+{ROOT.as_uri()}", tmp_path / "git"), wheel(ROOT, tmp_path / "checkout")
+
+    assert set(ZipFile(from_git).namelist()) == set(ZipFile(from_checkout).namelist())
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_copy_runs_the_demo(tmp_path, source):
+def test_an_installed_copy_runs_the_demo(tmp_path):
     # The lock's versions, so that a release elsewhere cannot change the result. pip takes no hashes here.
     pins = re.findall(r"^\S+==[^\\\n]+", (ROOT / "requirements.lock").read_text(), re.MULTILINE)
     (tmp_path / "pins.txt").write_text("\n".join(pins))
     programs = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--quiet", "--constraint", tmp_path / "pins.txt", source(tmp_path))
+    run(programs / "pip", "install", "--quiet", "--constraint", tmp_path / "pins.txt", wheel(ROOT, tmp_path))
 
     with Installation(tmp_path, "--demo", command=[programs / "tenancy-admin"]) as installation:
         demo = installation.demo
