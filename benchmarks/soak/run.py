@@ -18,7 +18,7 @@ from benchmarks.soak.doubled import ENGINE, GATEWAYS
 from benchmarks.soak.killing import kill_in_turn
 from benchmarks.soak.organisation import Organisation
 from benchmarks.soak.traffic import Call, keep_calling
-from benchmarks.soak.waiting import SoakError, poll
+from benchmarks.soak.waiting import SoakError, abandoned, poll
 from benchmarks.soak.witness import SIGHTINGS, Sighting, read_sightings
 from tenancy_admin.stack.ports import LOOPBACK
 from tenancy_admin.stack.supervisor import say
@@ -76,6 +76,9 @@ class Run:
                 onboarding = threads.submit(organisation.keep_onboarding, stop)
                 rotating = threads.submit(organisation.keep_rotating, stop, self._chance("rotations"))
                 kills = kill_in_turn(self._installation, seconds, self._chance("kills"))
+            except BaseException:
+                abandoned.set()
+                raise
             finally:
                 stop.set()
         onboarding.result()

@@ -1,11 +1,14 @@
 import time
 from collections.abc import Callable
+from threading import Event
 from typing import TypeVar
 
 T = TypeVar("T")
 
 # Only ends a wait that would otherwise hang.
 PATIENCE_SECONDS = 120
+# Ends every thread's wait, so that an interrupted run stops at once.
+abandoned = Event()
 
 
 class SoakError(Exception):
@@ -16,7 +19,8 @@ def poll(attempt: Callable[[], T], seconds: float = PATIENCE_SECONDS) -> T:
     """The first true result, or the last false one when the time is up."""
     deadline = time.monotonic() + seconds
     while not (result := attempt()) and time.monotonic() < deadline:
-        time.sleep(0.2)
+        if abandoned.wait(0.2):
+            raise SoakError("The run was abandoned.")
     return result
 
 
