@@ -48,7 +48,7 @@ class Entries(Endpoint, viewsets.ReadOnlyModelViewSet):
 
     @extend_schema(
         parameters=[OpenApiParameter("export", enum=list(exports.FORMATS), default="jsonl")],
-        responses={(200, "application/octet-stream"): OpenApiTypes.BINARY},
+        responses={(200, kind.partition(";")[0]): OpenApiTypes.BINARY for kind in exports.FORMATS.values()},
         filters=True,
     )
     @action(detail=False)

@@ -212,8 +212,8 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
-    # Naming enums after their fields would make every `state` collide.
-    "POSTPROCESSING_HOOKS": [],
+    # Not the default hook: naming enums after their fields would make every `state` collide.
+    "POSTPROCESSING_HOOKS": ["apps.common.schema.describe_errors"],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},

@@ -3,7 +3,6 @@
 from decimal import Decimal
 from typing import Any
 
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
@@ -11,7 +10,6 @@ from apps.chargeback.kinds import LineKind, PoolLineKind
 from apps.chargeback.models import MonthState
 
 
-@extend_schema_field(OpenApiTypes.DECIMAL)
 class Exact(serializers.DecimalField):
     """A string with the places that it has: those of the currency, for an amount."""
 

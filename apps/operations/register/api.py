@@ -16,13 +16,17 @@ from apps.operations.register.facts import facts_of
 from apps.operations.register.models import LONGEST_INTERVAL_DAYS, Completion, Duty, DutyState
 
 
-class DutySerializer(serializers.Serializer):
-    kind = serializers.CharField(read_only=True)
-    name = serializers.CharField(source="__str__", read_only=True)
-    state = serializers.ChoiceField(DutyState.choices, read_only=True)
+class AssignDutySerializer(serializers.Serializer):
     accountable = named(User.objects.all(), "email")
     due_on = serializers.DateField(required=False)
     every_days = serializers.IntegerField(min_value=1, max_value=LONGEST_INTERVAL_DAYS, required=False)
+
+
+class DutySerializer(AssignDutySerializer):
+    kind = serializers.CharField(read_only=True)
+    name = serializers.CharField(source="__str__", read_only=True)
+    state = serializers.ChoiceField(DutyState.choices, read_only=True)
+    accountable = named(User.objects.all(), "email", allow_null=True)
     last_done_at = serializers.DateTimeField(read_only=True, allow_null=True)
 
 
@@ -68,11 +72,12 @@ class Duties(Endpoint, viewsets.GenericViewSet):
     def retrieve(self, request: Request, kind: str) -> Response:
         return Response(DutySerializer(self.get_object()).data)
 
+    @extend_schema(request=AssignDutySerializer)
     def update(self, request: Request, kind: str) -> Response:
         """Names the accountable person. A date or an interval that is left out stays as it is."""
         require(self.user, Permission.ASSIGN_DUTIES)
         return Response(
-            DutySerializer(services.assign(self.user, self.get_object().kind, **self.parse(DutySerializer))).data
+            DutySerializer(services.assign(self.user, self.get_object().kind, **self.parse(AssignDutySerializer))).data
         )
 
     @extend_schema(responses=DutyFactSerializer(many=True))

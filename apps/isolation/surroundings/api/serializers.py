@@ -61,7 +61,7 @@ class PlanSerializer(serializers.Serializer):
     loads = LoadSerializer(many=True)
 
 
-class FiguresSerializer(serializers.Serializer):
+class LoadFiguresSerializer(serializers.Serializer):
     samples = serializers.IntegerField()
     ttft_p50_ms = serializers.FloatField(source="p50", allow_null=True)
     ttft_p95_ms = serializers.FloatField(source="p95", allow_null=True)
@@ -77,8 +77,8 @@ class FiguresSerializer(serializers.Serializer):
 class AdviceSerializer(serializers.Serializer):
     tenant = serializers.CharField(source="load.tenant")
     objective = serializers.CharField(help_text="met, missed, unclear or not set.")
-    together = FiguresSerializer()
-    alone = FiguresSerializer(allow_null=True)
+    together = LoadFiguresSerializer()
+    alone = LoadFiguresSerializer(allow_null=True)
     dedicated_pool = serializers.BooleanField(help_text="Whether one is advised.")
     advice = serializers.CharField()
 

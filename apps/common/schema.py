@@ -1,0 +1,51 @@
+"""Describes in the OpenAPI schema the errors that `apps.common.api` gives every operation."""
+
+from typing import Any
+
+_PROBLEM = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
+_MESSAGES = {"type": "array", "items": {"type": "string"}}
+_BAD_INPUT = {
+    "type": "object",
+    "description": "Messages by field, nested as the request was. `detail` is for one that cannot be read.",
+    "properties": {"detail": {"type": "string"}, "non_field_errors": _MESSAGES},
+    "additionalProperties": {"oneOf": [{"type": "array", "items": {}}, {"type": "object"}]},
+}
+_SHAPES = {"Problem": _PROBLEM, "BadInput": _BAD_INPUT}
+_ERRORS = {
+    "400": ("BadInput", "The input is wrong, or a rule forbids the change."),
+    "401": ("Problem", "The token is missing, unknown or no longer valid."),
+    "403": ("Problem", "The caller may not do this."),
+    "404": ("Problem", "There is no such object or page, or the caller may not see it."),
+    "415": ("Problem", "The body has a content type that this operation does not take."),
+    "503": ("Problem", "A server that this needs is down. Try again."),
+}
+
+
+def describe_errors(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """A post-processing hook. A view that describes one of these statuses itself adds a shape to it."""
+    components = result["components"]
+    components["schemas"] |= _SHAPES
+    components["responses"] = {
+        f"Error{status}": {
+            "description": description,
+            "content": {"application/json": {"schema": _reference(shape)}},
+        }
+        for status, (shape, description) in _ERRORS.items()
+    }
+    for operations in result["paths"].values():
+        for operation in operations.values():
+            _add_errors(operation)
+    return result
+
+
+def _add_errors(operation: dict[str, Any]) -> None:
+    for status, (shape, _) in _ERRORS.items():
+        if own := operation["responses"].get(status):
+            body = own["content"]["application/json"]
+            body["schema"] = {"anyOf": [body["schema"], _reference(shape)]}
+        elif status != "415" or "requestBody" in operation:
+            operation["responses"][status] = {"$ref": f"#/components/responses/Error{status}"}
+
+
+def _reference(shape: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{shape}"}
