@@ -40,14 +40,25 @@ def _rotations(tenant: Tenant, start: datetime, end: datetime) -> list[Event]:
 def _upgrades(tenant: Tenant, start: datetime, end: datetime, model: str) -> list[Event]:
     """Of the pools that it had a grant on at the time. They name neither the pool nor an address."""
     grants = list(tenant.grants.filter(model__name=model) if model else tenant.grants.all())
-    changes = Entry.objects.filter(
-        action=Action.ENGINE_READ, details__changed__contains=["version"], time__gte=start, time__lt=end
-    )
+    upgraded = Q(action=Action.ENGINE_READ, details__changed__contains=["version"])
+    repointed = Q(action=Action.POOL_CHANGED, details__changes__has_key="endpoints")
+    changes = Entry.objects.filter(upgraded | repointed, time__gte=start, time__lt=end)
     # A pool's endpoints are upgraded one after another, which is one event.
     found = {
-        (entry.target_id, entry.details["version"], clock.day_of(entry.time)): entry.time
+        (entry.target_id, text, clock.day_of(entry.time)): entry.time
         for entry in changes.order_by("-time")
+        if (text := _what_changed(entry))
         for grant in grants
         if str(grant.pool_id) == entry.target_id and grant.created_at <= entry.time < (grant.ended_at or end)
     }
-    return [Event(time, EventKind.UPGRADE, f"Engine changed to {version}") for (_, version, _), time in found.items()]
+    return [Event(time, EventKind.UPGRADE, text) for (_, text, _), time in found.items()]
+
+
+def _what_changed(entry: Entry) -> str:
+    """Nothing where engines were only taken away."""
+    if entry.action == Action.ENGINE_READ:
+        return f"Engine changed to {entry.details['version']}"
+    before, after = map(set, entry.details["changes"]["endpoints"])
+    if after <= before:
+        return ""
+    return "Engine added" if before < after else "Engine replaced"

@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from apps.catalog.services import engines
+from apps.common.permissions import SYSTEM
 from apps.salts.models import CacheScope, SaltState
 from apps.usage.charts.tenant import charts
 from apps.usage.dashboard import Dashboard
@@ -113,3 +114,21 @@ def test_its_own_rotations_and_upgrades_are_marked_and_given_as_reasons(board, t
     ]
     marks = [(shape["name"], shape["x0"]) for shape in charts(today)[0].figure["layout"]["shapes"]]
     assert marks == [("rotation", "2024-03-20 08:00"), ("upgrade", "2024-03-20 08:40")]
+
+
+@pytest.mark.parametrize(
+    ("paths", "marked"),
+    [(["new", "spare"], ["Engine replaced"]), (["shared", "spare", "new"], ["Engine added"]), (["shared"], [])],
+)
+def test_a_new_endpoint_is_marked_without_its_address(tenant, pool, monkeypatch, paths, marked):
+    def readings(*paths):
+        return {f"http://127.0.0.1:9/{path}": engine_facts() for path in paths}
+
+    engines.store(pool, readings("shared", "spare"))
+    tenant.grants.update(created_at=NOON)
+    monkeypatch.setattr(timezone, "now", lambda: MORNING)
+
+    engines.save_endpoints(SYSTEM, pool, readings(*paths), None)
+
+    board = Dashboard(tenant, Selection("alpha"), Period.TODAY.window(MORNING))
+    assert [event.text for event in board.events] == marked
