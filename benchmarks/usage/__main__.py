@@ -55,6 +55,7 @@ class Bench:
             ("dashboard", "usage/series/", {}, 50),
             ("other_zone", "usage/series/", {"zone": OTHER_ZONE}, 15),
             ("tenant_table", "usage/tenants/", {}, 5),
+            ("tenant_table_other_zone", "usage/tenants/", {"zone": OTHER_ZONE}, 5),
             ("busiest_tenant", f"tenants/{traffic.TENANTS[0]}/usage/dashboard/", {}, 5),
         ):
             before, after = reading.median_ms([partial(each.get, route, **query) for each in (small, large)], rounds)
