@@ -53,28 +53,25 @@ def test_a_tiny_cost_is_written_out_in_full(api_for, owner):
     assert api_for(owner).get(USAGE).json()["cost"] == "0.0000001"
 
 
-@pytest.mark.parametrize(
-    ("query", "requests"),
-    [
-        ("from=2024-03-14&to=2024-03-14", 3),
-        ("from=2024-03-15", 1),
-        ("to=2024-02-29", 1),
-        ("from=&to=", 4),
-        ("from=1970-01-01&to=2999-12-31", 5),
-        ("from=2024-03-14T12:00:00Z&to=2024-03-14T12:30:00Z", 1),
-        ("from=2024-03-14T12:00:00.000001Z&to=2024-03-14T12:30:01Z", 1),
-        ("from=2024-03-14T14:15:00%2B02:00", 3),
-        ("from=2024-03-14T14:15:00+02:00", 3),
-        ("from=2024-03-14+14:15:00.5+0200", 3),
-        ("from=2024-03-14T07:15-05:00", 3),
-        ("from=2024-03-14+12:15", 3),
-    ],
-)
-def test_dates_are_included_and_a_closing_time_is_not(api_for, owner, query, requests):
-    times = [NOON + timedelta(minutes=minutes) for minutes in (-14 * 24 * 60, 0, 30, 719, 720)]
-    ingest(record(time=time) for time in times)
+def test_dates_are_included_and_a_closing_time_is_not(api_for, owner):
+    expected = {
+        "from=2024-03-14&to=2024-03-14": 3,
+        "from=2024-03-15": 1,
+        "to=2024-02-29": 1,
+        "from=&to=": 4,
+        "from=1970-01-01&to=2999-12-31": 5,
+        "from=2024-03-14T12:00:00Z&to=2024-03-14T12:30:00Z": 1,
+        "from=2024-03-14T12:00:00.000001Z&to=2024-03-14T12:30:01Z": 1,
+        "from=2024-03-14T14:15:00%2B02:00": 3,
+        "from=2024-03-14T14:15:00+02:00": 3,
+        "from=2024-03-14+14:15:00.5+0200": 3,
+        "from=2024-03-14T07:15-05:00": 3,
+        "from=2024-03-14+12:15": 3,
+    }
+    ingest(record(time=NOON + timedelta(minutes=minutes)) for minutes in (-14 * 24 * 60, 0, 30, 719, 720))
+    api = api_for(owner)
 
-    assert api_for(owner).get(f"{USAGE}?{query}").json()["requests"] == requests
+    assert {query: api.get(f"{USAGE}?{query}").json()["requests"] for query in expected} == expected
 
 
 @pytest.mark.parametrize("query", ["from=2024-03-15", "from=2024-03-15T00:00"])
@@ -128,11 +125,12 @@ def test_costs_list_every_tenant_and_add_up(api_for, finance):
     assert api_for(finance).get(f"{COSTS}?month=2024-02").json()["total"]["cost"] == "0"
 
 
-@pytest.mark.parametrize("month", ["2024-13", "March", "2024-03-01", "0000-01", "9999-12"])
-def test_a_bad_month_is_explained(api_for, finance, month):
-    reply = api_for(finance).get(COSTS, {"month": month})
+def test_a_bad_month_is_explained(api_for, finance):
+    api = api_for(finance)
 
-    assert (reply.status_code, list(reply.json())) == (400, ["month"])
+    for month in ("2024-13", "March", "2024-03-01", "0000-01", "9999-12"):
+        reply = api.get(COSTS, {"month": month})
+        assert (month, reply.status_code, list(reply.json())) == (month, 400, ["month"])
 
 
 def test_costs_need_the_permission(api_for, owner, security, auditor):
@@ -171,18 +169,17 @@ def test_the_dashboard_has_what_the_page_shows(api_for, owner):
     assert [board["spend"][name] for name in ("spent", "budget", "forecast")] == ["0.0052", "100.00", "0.01"]
 
 
-@pytest.mark.parametrize(
-    ("query", "field"),
-    [
-        ("zone=Mars/Olympus", "zone"),
-        ("period=never", "period"),
-        ("from=soon", "from"),
-        ("to=2024-03-01", "from"),
-        ("from=2024-03-02&to=2024-03-01", "from"),
-        ("from=1900-01-01", "from"),
-    ],
-)
-def test_a_bad_filter_is_explained(api_for, owner, query, field):
-    reply = api_for(owner).get(f"{USAGE}dashboard/?{query}")
+def test_a_bad_filter_is_explained(api_for, owner):
+    at_fault = {
+        "zone=Mars/Olympus": "zone",
+        "period=never": "period",
+        "from=soon": "from",
+        "to=2024-03-01": "from",
+        "from=2024-03-02&to=2024-03-01": "from",
+        "from=1900-01-01": "from",
+    }
+    api = api_for(owner)
 
-    assert (reply.status_code, list(reply.json())) == (400, [field])
+    for query, field in at_fault.items():
+        reply = api.get(f"{USAGE}dashboard/?{query}")
+        assert (query, reply.status_code, list(reply.json())) == (query, 400, [field])

@@ -12,6 +12,8 @@ from tests.support.browser import watched_pages
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("tenant")]
 
 PATIENCE_MS = 60_000
+# Shortens the wait between polls.
+HURRY = "{ const wait = setTimeout; setTimeout = (call, ms, ...rest) => wait(call, ms === 2000 ? 200 : ms, ...rest); }"
 
 
 @pytest.fixture
@@ -20,11 +22,12 @@ def page(live_server, client_for, finance, settings):
     with watched_pages() as new_page:
         page = new_page(live_server.url, timezone_id="Asia/Tokyo")
         page.set_default_timeout(PATIENCE_MS)
+        page.add_init_script(HURRY)
         page.context.add_cookies([{"name": cookie.key, "value": cookie.value, "url": live_server.url}])
         yield page
 
 
-def test_an_open_page_shows_new_calls_and_is_otherwise_left_alone(page, march):
+def test_an_open_page_redraws_only_for_new_calls_and_names_are_drawn_as_text(page, march):
     def call():
         ingest([record(time=clock.midnight(clock.today()))])
 
@@ -48,13 +51,8 @@ def test_an_open_page_shows_new_calls_and_is_otherwise_left_alone(page, march):
     expect(ttft.get_by_text("2 samples")).to_be_visible(timeout=PATIENCE_MS)
     expect(ttft.get_by_role("cell", name="2", exact=True)).to_be_visible()
 
-
-def test_a_tenants_name_is_drawn_as_text(page, march):
     name = '<a href="/">A&B</a>'
     Tenant.objects.update(name=name)
-    ingest([record()])
-
-    page.goto("/usage/")
-
-    expect(page.locator("#chart-busiest .ytick")).to_have_text(name, timeout=PATIENCE_MS)
-    expect(page.locator("#chart-busiest .plot a")).to_have_count(0)
+    page.goto("/costs/")
+    expect(page.locator("#chart-costs .ytick")).to_have_text(name, timeout=PATIENCE_MS)
+    expect(page.locator("#chart-costs .plot a")).to_have_count(0)

@@ -17,7 +17,7 @@ from tenancy_gateway import feed
 from tests.apps.usage.records import record
 from tests.support.servers import own_redis
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = pytest.mark.django_db
 
 
 def ship(client, receipt, *records, junk=b""):
@@ -84,6 +84,7 @@ def test_nothing_is_confirmed_before_it_is_committed(redis_client, monkeypatch):
     assert DailyUsage.objects.get().requests == 1
 
 
+@pytest.mark.django_db(transaction=True)
 def test_it_goes_on_after_losing_its_database_connection(redis_client, monkeypatch, caplog):
     with consuming(monkeypatch) as until:
         ship(redis_client, "before", record())
@@ -100,6 +101,7 @@ def test_it_goes_on_after_losing_its_database_connection(redis_client, monkeypat
     assert "Usage waits at the gateways" in caplog.text
 
 
+@pytest.mark.django_db(transaction=True)
 def test_it_goes_on_after_redis_has_been_away(tmp_path, settings, monkeypatch, caplog):
     with own_redis(tmp_path) as server, Redis.from_url(server.url) as client:
         settings.REDIS_URL = server.url

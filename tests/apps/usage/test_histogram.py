@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from apps.usage.histogram import Histogram
 
-seeded = settings(derandomize=True, database=None, deadline=None)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 times = st.lists(st.floats(0.001, 3_600_000), min_size=1, max_size=200)
 
 

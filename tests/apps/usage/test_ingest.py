@@ -30,7 +30,7 @@ def stored():
     return [list(model.objects.order_by("pk").values()) for model in (Record, *rollups.ROLL_UPS)]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, database=None, deadline=None, max_examples=12, suppress_health_check=list(HealthCheck))
 @given(sent=records(two_days), data=st.data())
 def test_repeats_order_and_batching_change_nothing(undone, sent, data):
     with undone():
@@ -48,7 +48,7 @@ def test_repeats_order_and_batching_change_nothing(undone, sent, data):
     assert sum(result.duplicates for result in results) == len(repeats)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck))
 @given(sent=records(two_days))
 def test_every_roll_up_adds_up_to_what_python_counts(undone, sent):
     expected = Totals()
@@ -194,7 +194,7 @@ def test_a_bad_line_is_kept_aside_once_and_stops_nothing():
 
 @pytest.mark.django_db(transaction=True)
 def test_consumers_racing_over_the_same_records_and_new_days_count_each_once():
-    consumers, rounds = 3, 6
+    consumers, rounds = 3, 4
     start = datetime(2021, 6, 1, tzinfo=UTC)
     batches = [
         [

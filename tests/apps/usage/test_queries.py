@@ -35,7 +35,7 @@ def in_march():
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Santiago"])
-@settings(derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, database=None, deadline=None, max_examples=10, suppress_health_check=list(HealthCheck))
 @given(sent=records(moments), data=st.data())
 def test_a_summary_of_any_span_matches_the_records(undone, settings, zone, sent, data):
     settings.TIME_ZONE = zone

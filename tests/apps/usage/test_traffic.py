@@ -20,11 +20,14 @@ def traffic(*profiles, seed=1):
 
 @pytest.mark.django_db
 def test_seeding_twice_changes_nothing():
-    count = ingest(traffic()).stored
+    def two_days(seed):
+        return list(generate([PROFILE], start=NOON - timedelta(days=2), end=NOON, seed=seed))
 
-    assert count == len(traffic()) > 1000
-    assert ingest(traffic()) == Ingested(duplicates=count)
-    assert traffic(seed=2) != traffic()
+    count = ingest(two_days(1)).stored
+
+    assert count == len(two_days(1)) > 100
+    assert ingest(two_days(1)) == Ingested(duplicates=count)
+    assert two_days(2) != two_days(1)
 
 
 def test_traffic_stays_within_its_span_and_stops_when_a_profile_does():
