@@ -30,7 +30,10 @@ class UsageFilter(forms.Form):
     )
     model = forms.CharField(required=False, widget=forms.Select, help_text="A model's name.")
     zone = forms.CharField(
-        label="Time zone", required=False, widget=forms.Select, help_text="Such as Europe/Berlin. By default billing's."
+        label="Time zone",
+        required=False,
+        widget=zones.ZoneSelect,
+        help_text="Such as Europe/Berlin. By default billing's.",
     )
 
     def __init__(self, asked: Mapping[str, Any], usual_zone: ZoneInfo | None = None) -> None:

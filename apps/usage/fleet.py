@@ -1,5 +1,6 @@
 """All tenants side by side."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,8 @@ class Unattributed:
 
     no_valid_key: int
     unknown_tenant: int
+    # The names that no tenant has, the busiest first.
+    unknown_names: list[str]
     waiting: int
 
     @property
@@ -60,9 +63,11 @@ class Fleet(Board):
     @cached_property
     def unattributed(self) -> Unattributed:
         strangers = self._by_name.keys() - {"", *(tenant.slug for tenant in self._tenants)}
+        calls = Counter({name: self._by_name[name].calls for name in sorted(strangers)})
         return Unattributed(
             no_valid_key=self._by_name.get("", Summary()).calls,
-            unknown_tenant=sum(self._by_name[name].calls for name in strangers),
+            unknown_tenant=calls.total(),
+            unknown_names=[name for name, number in calls.most_common() if number],
             waiting=waiting_count(self.window.start, self.window.end),
         )
 

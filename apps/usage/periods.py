@@ -68,6 +68,11 @@ class Window:
         return dateformat.format(moment.astimezone(self.zone), form)
 
     @property
+    def minutes_past(self) -> int:
+        """Where hours begin on the viewer's clock, if that differs from the billing zone's by part of an hour."""
+        return self.start.astimezone(self.zone).minute
+
+    @property
     def first_day(self) -> date:
         return clock.day_of(self.start, self.zone)
 

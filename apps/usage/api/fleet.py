@@ -30,7 +30,8 @@ class FleetRowSerializer(serializers.Serializer):
 class UnattributedSerializer(serializers.Serializer):
     no_valid_key = serializers.IntegerField()
     unknown_tenant = serializers.IntegerField(help_text="Under a name that no tenant has.")
-    waiting = serializers.IntegerField(help_text="Imported, and waiting to be assigned. No filter applies.")
+    unknown_names = serializers.ListField(child=serializers.CharField(), help_text="Those names, the busiest first.")
+    waiting = serializers.IntegerField(help_text="Imported, and waiting to be assigned. Of any model and pool.")
 
 
 class FleetSerializer(WindowSerializer):

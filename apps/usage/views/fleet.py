@@ -2,7 +2,9 @@ from typing import Any
 
 import django_tables2 as tables
 from django import forms
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils.html import format_html
 
 from apps.common import spreadsheets
@@ -34,8 +36,16 @@ class RatioColumn(NumberColumn):
         return round(value, 2)
 
 
+def _own_tab(record: TenantUsage, table: tables.Table) -> str:
+    """For the same period and model. A tenant's tab has no filter by pool."""
+    asked = {
+        name: value for name in ("period", "from", "to", "model", "zone") if (value := table.request.GET.get(name))
+    }
+    return reverse("tenant-usage", args=[record.tenant.slug], query={"period": FleetFilter.default_period} | asked)
+
+
 class FleetTable(tables.Table):
-    name = tables.Column("Tenant", accessor="tenant__name", linkify=("tenant-usage", [tables.A("tenant__slug")]))
+    name = tables.Column("Tenant", accessor="tenant__name", linkify=_own_tab)
     slug = tables.Column("Short name", accessor="tenant__slug")
     requests = NumberColumn("Requests", accessor="usage__requests")
     refused = NumberColumn("Refused", accessor="usage__refused")
@@ -89,6 +99,9 @@ class FleetUsage(FilteredPage):
             return spreadsheets.download("usage", kind, table.as_values())
         empty = "Nothing matches." if sought else "There are no tenants yet."
         table = FleetTable(rows, exclude=_EXPORTED_ONLY, empty_text=empty)
-        tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
+        # RequestConfig would take any `per_page` from the address, and fails on a negative one.
+        tables.RequestConfig(request, paginate=False).configure(table)
+        table.paginator = Paginator(table.rows, PAGE_SIZE)
+        table.page = table.paginator.get_page(request.GET.get("page"))
         shown = charts(fleet) if fleet.total.calls else []
         return self.render_to_response(self.get_context_data(fleet=fleet, table=table, charts=shown))

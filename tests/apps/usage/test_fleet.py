@@ -1,12 +1,12 @@
-import csv
-
 import pytest
+from django.urls import reverse
 
 from apps.usage.importing.models import WaitingRecord
 from apps.usage.services import ingest
+from apps.usage.views import fleet
 from tenancy_gateway.record import Outcome
+from tests.apps.usage.pages import exported, headline, own_queries, traces
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record
-from tests.apps.usage.test_pages import headline, own_queries, traces
 from tests.support.factories import make_tenant
 
 pytestmark = pytest.mark.usefixtures("march")
@@ -24,11 +24,6 @@ def client(client_for, operator, tenant):
     return client_for(operator)
 
 
-def exported(client, **query):
-    reply = client.get(FLEET, {"export": "csv", **query})
-    return list(csv.DictReader(reply.content.decode("utf-8-sig").splitlines()))
-
-
 def test_it_sets_tenants_side_by_side_and_counts_what_the_figures_lack(client):
     page = client.get(FLEET)
 
@@ -38,19 +33,31 @@ def test_it_sets_tenants_side_by_side_and_counts_what_the_figures_lack(client):
     assert traces(page, "slowest")["p95"]["customdata"] == ["Alpha", "Beta"]
     assert "1 tenant over the objective" in page.text
     assert [tenant.slug for tenant in page.context["fleet"].never_called] == ["idle"]
+    assert "1 of no known tenant: nobody" in page.text
+    assert f'<a href="{reverse("log-waiting")}">1 waiting to be assigned</a>' in page.text
+    assert 'href="/tenants/alpha/usage/?period=30d"' in page.text
+
+
+def test_the_table_is_paged_and_leads_to_the_same_period_of_a_tenant(client, monkeypatch):
+    monkeypatch.setattr(fleet, "PAGE_SIZE", 1)
+
+    page = client.get(FLEET, {"period": "7d", "model": "smol", "page": 2, "per_page": -1})
+
+    assert 'href="/tenants/alpha/usage/?period=7d&amp;model=smol"' in page.text
+    assert "2 to 2 of 3" in page.text
 
 
 def test_the_table_is_filtered_searched_sorted_and_exported(client):
     def names(**query):
-        return [row["Short name"] for row in exported(client, **query)]
+        return [row["Short name"] for row in exported(client, FLEET, **query)]
 
     assert (names(), names(sort="-p95"), names(q="BET")) == (
         ["beta", "alpha", "idle"],
         ["alpha", "beta", "idle"],
         ["beta"],
     )
-    assert [row["Requests"] for row in exported(client, pool="other")] == ["1", "0", "0"]
-    assert float(exported(client, q="alpha")[0]["TTFT p95"]) == pytest.approx(900, rel=0.02)
+    assert [row["Requests"] for row in exported(client, FLEET, pool="other")] == ["1", "0", "0"]
+    assert float(exported(client, FLEET, q="alpha")[0]["TTFT p95"]) == pytest.approx(900, rel=0.02)
     for column in client.get(FLEET).context["table"].columns:
         assert len(names(sort=column.name)) == 3
 
@@ -67,7 +74,12 @@ def test_the_api_has_the_same_figures(client, api_for, operator):
         ("idle", None),
     ]
     assert tenants["never_called"] == ["idle"]
-    assert tenants["unattributed"] == {"no_valid_key": 1, "unknown_tenant": 1, "waiting": 1}
+    assert tenants["unattributed"] == {
+        "no_valid_key": 1,
+        "unknown_tenant": 1,
+        "unknown_names": ["nobody"],
+        "waiting": 1,
+    }
 
 
 def test_queries_do_not_grow_with_tenants(client):

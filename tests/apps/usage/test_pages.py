@@ -1,12 +1,8 @@
-import csv
-import json
 import re
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.tenants.models import Tenant, TenantState
@@ -14,6 +10,7 @@ from apps.usage import zones
 from apps.usage.charts.assets import STYLE_HASHES
 from apps.usage.periods import Period
 from apps.usage.services import ingest
+from tests.apps.usage.pages import exported, headline, own_queries, points, traces
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record
 from tests.support.factories import make_tenant, make_user
 
@@ -21,31 +18,6 @@ pytestmark = pytest.mark.usefixtures("march", "tenant")
 
 USAGE = "/tenants/alpha/usage/"
 COSTS = "/costs/"
-
-
-def traces(page, chart):
-    (figure,) = re.findall(rf'data-part="{chart}-figure"><script[^>]*>(.*?)</script>', page.text)
-    return {trace["name"]: trace for trace in json.loads(figure)["data"]}
-
-
-def points(trace):
-    return {x[:10]: y for x, y in zip(trace["x"], trace["y"], strict=True) if y is not None}
-
-
-def headline(page, name):
-    return re.search(rf"<dt>{name}</dt>\s*<dd>(.*?)</dd>", page.text)[1]
-
-
-def own_queries(client, url):
-    """Leaves out those of the frame, which are other apps' to pin."""
-    with CaptureQueriesContext(connection) as queries:
-        assert client.get(url).status_code in (200, 204)
-    return sum(bool(re.search(r'FROM "(usage_|catalog_rate)', query["sql"])) for query in queries), len(queries)
-
-
-def exported(client, **query):
-    reply = client.get(COSTS, {"export": "csv", **query})
-    return list(csv.DictReader(reply.content.decode("utf-8-sig").splitlines()))
 
 
 class TestUsageTab:
@@ -99,6 +71,7 @@ class TestUsageTab:
 
         page = client.get(USAGE, {"from": "soon"})
 
+        assert '<option value="&lt;b&gt;" selected>&lt;b&gt;' in client.get(USAGE, {"zone": "<b>"}).text
         assert "From: Write a date such as" in page.text
         assert "<dt>Requests</dt>" not in page.text
 
@@ -124,6 +97,13 @@ class TestUsageTab:
         assert (day(), day(zone="Europe/Berlin")) == ("2024-03-15", "2024-03-14")
         client.cookies[zones.COOKIE] = "Mars"
         assert day() == "2024-03-14"
+
+    def test_a_zone_that_is_off_by_part_of_an_hour_is_told_where_its_days_begin(self, client):
+        india, berlin = (client.get(USAGE, {"zone": zone}).text for zone in ("Asia/Kolkata", "Europe/Berlin"))
+
+        assert "in Asia/Kolkata each hour and day begins at 30 minutes past" in india
+        assert "minutes past" not in berlin
+        assert re.findall(r'<option value="(\w+/\w+)" selected>', india) == ["Asia/Kolkata"]
 
     def test_ttft_is_split_by_prompt_size_and_cache_hit(self, client):
         ingest([record(), record(input_tokens=5000, cached_tokens=0, ttft_ms=800)])
@@ -223,14 +203,14 @@ class TestCosts:
 
     def test_it_is_searched_sorted_and_exported(self, client):
         def names(**query):
-            return [row["Tenant"] for row in exported(client, **query)]
+            return [row["Tenant"] for row in exported(client, COSTS, **query)]
 
         assert (names(), names(sort="cost"), names(q="cc-2")) == (
             ["Alpha", "Beta"],
             ["Beta", "Alpha"],
             ["Beta"],
         )
-        assert [Decimal(row["Cost"]) for row in exported(client)] == [25, Decimal("0.00104")]
+        assert [Decimal(row["Cost"]) for row in exported(client, COSTS)] == [25, Decimal("0.00104")]
         assert headline(client.get(COSTS, {"q": "cc-2"}), "Total for March 2024") == "0.0010 USD"
         assert "Nothing matches" in client.get(COSTS, {"q": "gamma"}).text
 
@@ -239,14 +219,14 @@ class TestCosts:
         ingest([record(tenant="gamma", **UNKNOWN)])
 
         for column in client.get(COSTS).context["table"].columns:
-            assert len(exported(client, sort=f"-{column.name}")) == 3
-        assert exported(client, q="gamma")[0]["Cost"] == ""
+            assert len(exported(client, COSTS, sort=f"-{column.name}")) == 3
+        assert exported(client, COSTS, q="gamma")[0]["Cost"] == ""
 
     def test_an_offboarded_tenant_is_listed_only_in_months_that_it_used(self, client):
         Tenant.objects.filter(slug="beta").update(state=TenantState.OFFBOARDED)
 
-        assert [row["Tenant"] for row in exported(client)] == ["Alpha", "Beta"]
-        assert [(row["Tenant"], row["Cost"]) for row in exported(client, month="2024-02")] == [("Alpha", "0")]
+        assert [row["Tenant"] for row in exported(client, COSTS)] == ["Alpha", "Beta"]
+        assert [(row["Tenant"], row["Cost"]) for row in exported(client, COSTS, month="2024-02")] == [("Alpha", "0")]
 
     def test_a_bad_month_is_explained_and_shows_no_figures(self, client):
         page = client.get(COSTS, {"month": "soon"})
