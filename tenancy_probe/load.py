@@ -17,6 +17,8 @@ class Caps(msgspec.Struct, frozen=True):
     requests: int = 1000
     # How many tenants then get a run by themselves.
     alone: int = 3
+    # What a quiet tenant sends in a run all the same, since at its own rate it might never give a p95.
+    least: int = 1
 
 
 class Shape(msgspec.Struct, frozen=True):
@@ -36,9 +38,12 @@ class Load(msgspec.Struct, frozen=True):
     source: str = ""
     objective_ms: int | None = None
     at_once: int | None = None
-    # In one run: at its own rate, and under the cap.
+    # In one run: at its own rate or the least, and under the cap.
     wanted: int = 0
     requests: int = 0
+
+    def own_requests(self, seconds: int) -> int:
+        return max(round(self.per_minute * seconds / 60), 1)
 
     @property
     def mean_input(self) -> int:
@@ -62,7 +67,7 @@ class Plan(msgspec.Struct, frozen=True):
         """Every tenant sends at least one request, and the rest are scaled down alike to fit the cap."""
         if len(loads) > caps.requests:
             raise ValueError(f"Allow at least {len(loads)} requests, one for each tenant.")
-        wanted = [max(round(load.per_minute * caps.seconds / 60), 1) for load in loads]
+        wanted = [max(load.own_requests(caps.seconds), caps.least) for load in loads]
         asked = sum(wanted) - len(loads)
         room = min(caps.requests - len(loads), asked)
         fitted = (
@@ -78,6 +83,10 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def requests(self) -> int:
         return sum(load.requests for load in self.loads)
+
+    @property
+    def topped_up(self) -> bool:
+        return any(load.requests > load.own_requests(self.caps.seconds) for load in self.loads)
 
     @property
     def runs(self) -> int:

@@ -122,7 +122,10 @@ def report(plan: Plan, measured: Sequence[Measured]) -> Report:
         together = figures(load, runs[""])
         alone = figures(load, runs[load.tenant]) if load.tenant in runs else None
         objective, dedicated = together.objective, False
-        if objective is Objective.MISSED:
+        if objective is Objective.MISSED and plan.topped_up:
+            objective = Objective.UNCLEAR
+            advice = "Missed under a heavier load than the real one. Lower the least requests, or test for longer."
+        elif objective is Objective.MISSED:
             advice, dedicated = _after_a_miss(together if len(plan.loads) == 1 else alone, bool(scaled_down))
         elif objective is Objective.MET and scaled_down:
             objective, advice = Objective.UNCLEAR, "Met under a lighter load than the real one. Raise the caps."
@@ -154,5 +157,8 @@ def _without_a_miss(found: Figures) -> str:
     if found.failed and found.objective is not Objective.MET:
         return f"{found.failed:,} of its requests failed. {found.error}."
     if found.objective is Objective.UNCLEAR:
-        return f"{found.late} of {found.samples} were late, and a p95 needs {ENOUGH_SAMPLES}. Test for longer."
+        return (
+            f"{found.late} of {found.samples} were late, and a p95 needs {ENOUGH_SAMPLES}. "
+            "Test for longer, or raise the least requests a tenant."
+        )
     return ""

@@ -33,3 +33,4 @@ class CapsForm(forms.Form):
     requests = forms.IntegerField(label="Most requests a run", initial=_DEFAULT.requests)
     concurrency = forms.IntegerField(label="Most requests at once", initial=_DEFAULT.concurrency)
     alone = forms.IntegerField(label="Tenants to run alone", initial=_DEFAULT.alone)
+    least = forms.IntegerField(label="Least requests a tenant", initial=_DEFAULT.least)

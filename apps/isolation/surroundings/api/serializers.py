@@ -40,6 +40,7 @@ class CapsSerializer(serializers.Serializer):
     concurrency = serializers.IntegerField(required=False, help_text="The most requests at once.")
     requests = serializers.IntegerField(required=False, help_text="The most requests in each run.")
     alone = serializers.IntegerField(required=False, help_text="How many tenants then get a run by themselves.")
+    least = serializers.IntegerField(required=False, help_text="The requests that a quiet tenant sends in each run.")
 
 
 class LoadSerializer(serializers.Serializer):

@@ -28,7 +28,7 @@ from tenancy_gateway.routes import COMPLETIONS
 from tenancy_probe.load import Caps, Load, Plan, Run
 
 # The least and the most that each cap may be.
-BOUNDS = {"seconds": (1, 600), "concurrency": (1, 256), "requests": (1, 5000), "alone": (0, 10)}
+BOUNDS = {"seconds": (1, 600), "concurrency": (1, 256), "requests": (1, 5000), "alone": (0, 10), "least": (1, 100)}
 # Within the life of a probe key.
 LONGEST = timedelta(minutes=25)
 # Whoever asked chose the moment, so the load does not come as a surprise after an outage.

@@ -63,6 +63,16 @@ def test_a_load_that_the_cap_scaled_down_can_miss_but_not_meet():
     assert "scaled down" in row_of_a(SLOW, FAST, requests=39).advice
 
 
+def test_quiet_tenants_can_be_topped_up_to_a_p95_and_that_load_can_meet_but_not_miss():
+    plan = Plan.within(Caps(seconds=60, least=20), [load("quiet", 0.1), load("busy", 90)])
+
+    assert [each.requests for each in plan.loads] == [20, 90]
+    assert row_of_a(FAST, least=21).objective == "met"
+    assert row_of_a(SLOW, FAST, least=20).dedicated_pool
+    heavier = row_of_a(SLOW, FAST, least=21)
+    assert (heavier.objective, heavier.dedicated_pool) == ("unclear", False)
+
+
 def test_percentiles_are_by_nearest_rank_and_throughput_is_over_the_run():
     found = figures(load("a"), run(a=range(1, 101), b=SLOW))
 
