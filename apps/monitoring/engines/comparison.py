@@ -9,7 +9,7 @@ from django.db.models import F, FloatField, Func, Max, Q, Sum, Value
 from django.utils import timezone
 
 from apps.catalog.models import Pool
-from apps.monitoring.engines.accounting import Account
+from apps.monitoring.engines.accounting import DIRECT_SHARE_OF_CHECKS, Account
 from apps.monitoring.models import PoolHour, Sample
 from apps.usage import clock
 from apps.usage.models import HourlyUsage, Record
@@ -101,6 +101,9 @@ def _beside_roll_ups(hour: datetime, since: datetime) -> dict[str, tuple[int, in
     carried = Q(time__lt=hour, duration_ms__gte=lead * 1000)
     records = Record.objects.filter(probe | carried, time__gte=hour - LONGEST_CALL, time__lt=clock.next_hour(hour))
     sums = records.values_list("pool").annotate(
-        probes=Sum("input_tokens", filter=probe, default=0), carried=Sum("input_tokens", filter=carried, default=0)
+        probes=Sum("input_tokens", filter=probe, default=0),
+        carried=Sum("input_tokens", filter=carried, default=0),
+        late_probes=Sum("input_tokens", filter=carried & Q(probe=True), default=0),
     )
-    return {pool: (probes, carried) for pool, probes, carried in sums}
+    # A check in an hour's last minute has its direct calls counted in the next hour too.
+    return {pool: (probes, carried + round(late * DIRECT_SHARE_OF_CHECKS)) for pool, probes, carried, late in sums}

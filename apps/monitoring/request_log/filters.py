@@ -40,7 +40,7 @@ class PositionField(forms.CharField):
             return None
         try:
             time, record_id = value.split("_")
-            return datetime.strptime(time, "%Y-%m-%dT%H:%M:%S.%f%z"), UUID(record_id)
+            return datetime.strptime(time, "%Y-%m-%dT%H:%M:%S.%fZ").replace(tzinfo=UTC), UUID(record_id)
         except ValueError:
             raise ValidationError("This is not a place in the log. Search again from the start.") from None
 
@@ -69,8 +69,9 @@ class PeriodForm(forms.Form):
                 self.add_error(name, f"Give a time between {EARLIEST.year} and now.")
         if self.errors:
             return values
-        until = values["until"] = values["until"] or timezone.now()
-        since = values["since"] = values["since"] or until - USUAL_PERIOD
+        # In UTC, because PostgreSQL refuses offsets that Python takes.
+        until = values["until"] = (values["until"] or timezone.now()).astimezone(UTC)
+        since = values["since"] = (values["since"] or until - USUAL_PERIOD).astimezone(UTC)
         if since >= until:
             self.add_error("since", "It must be before the end of the period.")
         elif until - since > (LONGEST_FOR_A_TENANT if values["tenant"] else LONGEST_PERIOD):

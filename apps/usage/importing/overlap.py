@@ -33,7 +33,7 @@ _LAST_LIVE = f"""
 _NEAR = f"""
     SELECT {{columns}} FROM unnest(%(starts)s::timestamptz[], %(ends)s::timestamptz[]) AS period (first, last),
     LATERAL (SELECT * FROM {{table}} WHERE time BETWEEN first AND last {{also}} OFFSET 0) AS near
-    WHERE CASE WHEN {_IS_LIVE} THEN NOT %(own)s ELSE substring(uuid_send(id) FOR 4) <> %(mark)s END
+    WHERE CASE WHEN {_IS_LIVE} THEN NOT %(own)s ELSE substring(uuid_send(id) FROM 13) <> %(mark)s END
         AND NOT EXISTS (SELECT FROM usage_twin WHERE source = %(source)s AND of_id = near.id)
 """
 _COUNTED_NEAR = _NEAR.format(table=Record._meta.db_table, columns=", ".join(_FIELDS), also="AND gateway = %(gateway)s")

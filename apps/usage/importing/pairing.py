@@ -74,4 +74,4 @@ def _may_be_one(one: Sighting, other: Sighting) -> bool:
         return False
     if any(None not in counts and counts[0] != counts[1] for counts in zip(one.tokens, other.tokens, strict=True)):
         return False
-    return abs(one.time - other.time) <= ROUNDING or {one.id.bytes[:4], other.id.bytes[:4]} != _LITELLM
+    return abs(one.time - other.time) <= ROUNDING or {one.id.bytes[12:], other.id.bytes[12:]} != _LITELLM

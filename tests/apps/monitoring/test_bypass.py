@@ -59,6 +59,13 @@ def test_checks_and_their_direct_calls_are_explained(endpoint, replica):
     assert kinds() == []
 
 
+def test_a_check_in_an_hour_s_last_minute_is_explained_in_the_next(endpoint, replica):
+    engine_works(endpoint, NOON - 0.9 * MINUTE, [65_000])
+    calls(50, probe=True, time=NOON - 0.5 * MINUTE)
+
+    assert kinds() == []
+
+
 def test_work_of_the_last_minutes_waits_for_its_records(endpoint, replica, now):
     engine_works(endpoint, now - 3 * MINUTE, [50_000])
 

@@ -104,3 +104,11 @@ def test_a_search_that_takes_too_long_is_stopped_and_still_audited(operator, mon
 def test_the_service_itself_refuses_finance(finance):
     with pytest.raises(PermissionDenied):
         services.search(finance, {})
+
+
+@pytest.mark.parametrize(
+    ("query", "status"),
+    [({"until": "2024-03-14T12:00+23:00"}, 200), ({"before": f"2024-03-14T12:00:00.0+23:00_{'a' * 32}"}, 400)],
+)
+def test_an_offset_that_postgresql_refuses_is_no_server_error(operator, api_for, query, status):
+    assert api_for(operator).get("/api/v1/request-log/", query).status_code == status

@@ -49,8 +49,8 @@ def source_mark(source: str) -> bytes:
 
 
 def marked(call: Call, mark: bytes) -> Call:
-    """An imported call's id begins with its source's mark, so that a stored record says where it came from."""
-    return replace(call, record=replace(call.record, id=UUID(bytes=mark + call.record.id.bytes[len(mark) :])))
+    """An imported call's id ends with its source's mark, so that a stored record says where it came from."""
+    return replace(call, record=replace(call.record, id=UUID(bytes=call.record.id.bytes[: -len(mark)] + mark)))
 
 
 def key_digest(field: str, value: object) -> str:
