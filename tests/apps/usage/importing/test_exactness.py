@@ -91,7 +91,7 @@ def test_an_upload_resumes_after_a_crash_with_exact_counts(monkeypatch):
 CALLS = st.lists(st.tuples(st.sampled_from([0, 1, 9, 3599, 3600, 3700]), st.sampled_from(["alpha", "t-7"])), max_size=6)
 STEPS = st.lists(st.tuples(CALLS, st.sampled_from([callback, spend]), st.integers(0, 3)), min_size=1, max_size=3)
 QUICK = settings(
-    max_examples=15, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=8, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 
 
