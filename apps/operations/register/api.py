@@ -27,6 +27,7 @@ class DutySerializer(AssignDutySerializer):
     name = serializers.CharField(source="__str__", read_only=True)
     state = serializers.ChoiceField(DutyState.choices, read_only=True)
     accountable = named(User.objects.all(), "email", allow_null=True)
+    due_on = serializers.DateField(allow_null=True)
     last_done_at = serializers.DateTimeField(read_only=True, allow_null=True)
 
 
