@@ -13,6 +13,7 @@ from apps.chargeback.analysis import adjusted
 from apps.chargeback.books import Book
 from apps.chargeback.money import total
 from apps.chargeback.sources import Sources
+from apps.tenants.models import Tenant, TenantState
 from apps.usage import clock
 from apps.usage.forecast import BASIS_DAYS, first_day_needed, forecast
 
@@ -38,8 +39,10 @@ def outlook(book: Book, sources: Sources) -> Outlook | None:
         return None
     uses = sources.uses(first + number * clock.DAY for number in range((today - first).days + 1))
     by_pool = defaultdict(list)
+    left = set(Tenant.objects.filter(state=TenantState.OFFBOARDED).values_list("slug", flat=True))
     for use in uses:
-        by_pool[use.pool].append(use)
+        if use.tenant not in left:
+            by_pool[use.pool].append(use)
     expected = [use for recent in by_pool.values() for use in _expected(recent, sources, now)]
     period = sources.period(month, whole=True)
     allocation = allocate(period, sources.facts(period), uses + expected)

@@ -15,7 +15,7 @@ from apps.chargeback.analysis import pool_results
 from apps.chargeback.models import Epoch, Line, Month, PoolCost, Statement
 from apps.chargeback.outlook import outlook
 from apps.chargeback.services import closing, numbering
-from apps.chargeback.services.pools import save_cost
+from apps.chargeback.services.pools import save_cost, set_method
 from apps.chargeback.services.settings import change_settings
 from apps.chargeback.sources import Sources
 from apps.common.permissions import SYSTEM
@@ -127,8 +127,11 @@ def test_the_database_refuses_every_change_to_an_issued_month():
         with pytest.raises(IntegrityError, match="cannot change"), transaction.atomic():
             change()
 
+    Line.objects.filter(statement__number="").update(amount=1)
+    with pytest.raises(IntegrityError, match="must add up to its total"):
+        closing.issue(SYSTEM, APRIL)
     Statement.objects.filter(number="").update(total=1)
-    with pytest.raises(IntegrityError, match="must add up"):
+    with pytest.raises(IntegrityError, match="must add up to the pool costs"):
         closing.issue(SYSTEM, APRIL)
 
 
@@ -235,6 +238,25 @@ def test_steady_use_is_forecast_to_go_on(pool):
     recover(pool)
     assert outlook(book(JUNE), Sources()).charged == 1000
     assert outlook(book(MAY), Sources()) is None
+
+
+def test_a_tenant_that_left_is_forecast_to_use_no_more():
+    for day in range(5, 20):
+        use("alpha", JUNE.replace(day=day), 10)
+    Tenant.objects.filter(slug="alpha").update(state="offboarded")
+
+    assert outlook(book(JUNE), Sources()).by_tenant == {"alpha": 150}
+
+
+def test_closing_warns_of_a_pool_that_is_still_charged_to_a_tenant_that_left():
+    own = make_pool("own", boundary=Boundary.OWN_GPU)
+    add_cost(own)
+    gamma = make_tenant("gamma", pool=own)
+    gamma.grants.update(live_at=clock.midnight(MARCH), ended_at=clock.midnight(MARCH.replace(day=13)))
+    set_method(SYSTEM, own, starts_on=MARCH, method="dedicated", tenant=gamma)
+
+    with pytest.raises(ValidationError, match="still charged to gamma"):
+        closing.close(SYSTEM, MARCH)
 
 
 @pytest.mark.parametrize(
