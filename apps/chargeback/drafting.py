@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from django.conf import settings
+from django.db.models import QuerySet
 
 from apps.chargeback.allocation import Allocation, Charge, Period
 from apps.chargeback.books import Book
@@ -33,7 +34,8 @@ def draft(month: Month, sources: Sources) -> Book:
     allocation = sources.allocate(period)
     lines, pool_lines = _lines(month, allocation.charges), _pool_lines(month, allocation)
     if takes_adjustments(month):
-        corrections, manual = find_corrections(sources, month.currency), _manual(month, sources)
+        corrections = find_corrections(sources, month.currency)
+        manual = _manual(month, sources, Adjustment.objects.waiting())
         month.digests |= corrections.digests
         lines += corrections.lines + manual
         pool_lines += corrections.pool_lines
@@ -56,8 +58,10 @@ def own_estimate(month: Month, tenant: Tenant) -> Statement | None:
         _copy_settings(month, sources, period)
     charges = sources.allocate(period, tenant=tenant.slug).charges
     lines = _lines(month, (each for each in charges if each.kind != LineKind.TRUE_UP))
-    if takes_adjustments(month):
-        lines += _manual(month, sources)
+    if not month.is_open:
+        lines += _manual(month, sources, Adjustment.objects.filter(line__statement__month=month))
+    elif takes_adjustments(month):
+        lines += _manual(month, sources, Adjustment.objects.waiting())
     own = [(slug, line) for slug, line in lines if slug == tenant.slug]
     return next(iter(_statements(month, sources, own)), None)
 
@@ -102,9 +106,9 @@ def _pool_lines(month: Month, allocation: Allocation) -> list[PoolLine]:
     ]
 
 
-def _manual(month: Month, sources: Sources) -> _Lines:
+def _manual(month: Month, sources: Sources, adjustments: QuerySet[Adjustment]) -> _Lines:
     lines = []
-    for adjustment in Adjustment.objects.filter(line=None).select_related("tenant", "corrects__month").order_by("pk"):
+    for adjustment in adjustments.select_related("tenant", "corrects__month").order_by("pk"):
         slug, corrects = adjustment.tenant.slug, adjustment.corrects
         about = corrects.month if corrects else month
         line = Line(

@@ -27,18 +27,25 @@ def billing_months() -> list[Month]:
 def takes_adjustments(month: Month) -> bool:
     """They land in the first open month that will be booked."""
     first = next((each for each in billing_months() if each.is_open and not each.showback), None)
-    return first is not None and first.first_day == month.first_day
+    return first is not None and first.first_day == month.first_day and not why_not_billed(month)
+
+
+def why_not_billed(month: Month) -> str:
+    """Why none of its days counts so far, or nothing."""
+    starts_on = BillingSettings.load().starts_on
+    if starts_on and month.last_day < starts_on:
+        return f"Billing starts on {starts_on:%-d %B %Y}, after {month}."
+    return f"{month} has not begun." if month.first_day > clock.today() else ""
 
 
 def objection_to_closing(month: Month) -> str:
     """Why it cannot be closed, or nothing."""
-    starts_on = BillingSettings.load().starts_on
     if not month.is_open:
         return f"{month} is already {month.state}. What has changed since becomes an adjustment in the next open month."
-    if starts_on is None:
+    if BillingSettings.load().starts_on is None:
         return "Billing has not started. Set its first day in the billing settings."
-    if month.last_day < starts_on:
-        return f"Billing starts on {starts_on:%-d %B %Y}, after {month}."
+    if reason := why_not_billed(month):
+        return reason
     if not month.ended:
         return f"{month} has not ended yet."
     if earlier := next((m for m in billing_months() if m.first_day < month.first_day and not m.issued), None):

@@ -16,6 +16,7 @@ from django.utils import timezone
 from apps.catalog.models import Pool, Rate
 from apps.catalog.prices import PriceList
 from apps.chargeback.allocation import Allocation, Period, Plan, PoolFacts, Use, allocate
+from apps.chargeback.allocation.costing import daily
 from apps.chargeback.allocation.facts import PerToken
 from apps.chargeback.kinds import Idle, Method
 from apps.chargeback.models import BillingSettings, Month, PoolMethod
@@ -117,19 +118,34 @@ class Sources:
         return (rate.input, rate.cached_input, rate.output) if rate else None
 
     def digest(self, period: Period) -> str:
-        """Changes whenever the period's allocation could, and costs far less than working it out."""
+        """Changes whenever the period's allocation could, and costs far less than working it out.
+
+        It leaves out what happens later, or a new pool or price would have every earlier month worked out again.
+        """
+        last_day = max(period.hours, default=date.min)
         row = Func(Value(" "), *_PLACE, *_TOKENS, function="concat_ws", output_field=TextField())
-        usage = roll_ups(period.hours).values_list("tenant").annotate(all=MD5(StringAgg(row, ",", order_by=_PLACE)))
+        rows_digest = MD5(StringAgg(row, ",", order_by=_PLACE))
+        usage = roll_ups(period.hours).values_list("tenant", "pool").annotate(all=rows_digest)
         tenants = [
-            (slug, rows, slug in self.cost_centres, [self.cost_centres.on(slug, day) for day in period.hours])
-            for slug, rows in usage.order_by("tenant")
+            (slug, pool, rows, slug in self.cost_centres, [self.cost_centres.on(slug, day) for day in period.hours])
+            for slug, pool, rows in usage.order_by("tenant", "pool")
+        ]
+        used = {pool for _, pool, *_ in tenants}
+        pools = [
+            (
+                pool.slug,
+                pool.plans,
+                [(cost.name, cost.category, cost.basis, daily(cost, period)) for cost in pool.costs],
+            )
+            for pool in self.facts(period)
+            if pool.costs or pool.slug in used
         ]
         rates = [
             (rate.pk, rate.starts_on, rate.input, rate.cached_input, rate.output)
             for rate in self.rates
-            if rate.starts_on <= max(period.hours, default=date.min)
+            if rate.starts_on <= last_day and rate.pool.slug in used
         ]
-        return hashlib.sha256(repr((period, self.facts(period), rates, tenants)).encode()).hexdigest()
+        return hashlib.sha256(repr((period, pools, rates, tenants)).encode()).hexdigest()
 
 
 def roll_ups(days: Iterable[date]) -> QuerySet[DailyUsage]:

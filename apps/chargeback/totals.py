@@ -25,8 +25,9 @@ def settled_totals(months: Sequence[Month]) -> list[MonthTotals]:
     """An open month's are left empty."""
     costs = dict(PoolLine.objects.filter(kind__in=COST_KINDS).values_list("month").annotate(Sum("amount")))
     rest = dict(PoolLine.objects.exclude(kind__in=COST_KINDS).values_list("month").annotate(Sum("amount")))
-    zero = Decimal(0)
     return [
-        MonthTotals(month) if month.is_open else MonthTotals(month, costs.get(month.pk, zero), rest.get(month.pk, zero))
+        MonthTotals(month)
+        if month.is_open
+        else MonthTotals(month, costs.get(month.pk, 0 * month.unit), rest.get(month.pk, 0 * month.unit))
         for month in months
     ]

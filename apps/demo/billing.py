@@ -4,9 +4,11 @@ from datetime import date
 from decimal import Decimal
 
 from apps.accounts.models import User
+from apps.audit.actions import Action
+from apps.audit.models import Entry
 from apps.catalog.models import Pool
 from apps.chargeback.kinds import Basis, Category, Idle, Method
-from apps.chargeback.models import Adjustment, BillingSettings, PoolCost
+from apps.chargeback.models import BillingSettings, PoolCost
 from apps.chargeback.months import billing_months
 from apps.chargeback.services import adjustments, closing, pools
 from apps.chargeback.services.settings import change_settings, set_details
@@ -39,7 +41,8 @@ def add_billing() -> None:
             closing.close(finance, month.first_day, accept_warnings=True)
         if month.ended and not month.issued:
             closing.issue(finance, month.first_day)
-    if not Adjustment.objects.exists():
+    # From the audit log, since a credit that was withdrawn leaves no row.
+    if not Entry.objects.filter(action=Action.ADJUSTMENT_MADE).exists():
         _give_credit(finance, last_month)
 
 

@@ -8,6 +8,7 @@ from django.core.management import BaseCommand, CommandParser
 from apps.chargeback.books import Book
 from apps.chargeback.drafting import book_of
 from apps.chargeback.models import Month
+from apps.chargeback.months import why_not_billed
 from apps.usage import clock, parsing
 
 
@@ -27,5 +28,6 @@ class MonthCommand(BaseCommand):
     def book(self, options: dict[str, Any]) -> Book:
         month = Month.objects.of(options["month"] or clock.today())
         if not month.issued:
-            self.stderr.write(f"{month} is not issued, so these figures may still change.", style_func=str)
+            note = why_not_billed(month) or f"{month} is not issued, so these figures may still change."
+            self.stderr.write(note, style_func=str)
         return book_of(month)

@@ -7,6 +7,11 @@ from apps.chargeback.models.statements import Statement
 from apps.tenants.models import Tenant
 
 
+class AdjustmentQuerySet(models.QuerySet["Adjustment"]):
+    def waiting(self) -> "AdjustmentQuerySet":
+        return self.filter(line=None)
+
+
 class Adjustment(models.Model):
     """A credit or a correction that finance decided on. It waits until a month is closed with it as a line."""
 
@@ -17,6 +22,8 @@ class Adjustment(models.Model):
     reason = models.TextField(max_length=500)
     made_by = models.TextField()
     made_at = models.DateTimeField(default=timezone.now)
+
+    objects = AdjustmentQuerySet.as_manager()
 
     class Meta:
         ordering = ["-pk"]

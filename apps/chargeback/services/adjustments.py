@@ -39,7 +39,7 @@ def adjust(
 @serial()
 def withdraw(actor: Actor, adjustment: Adjustment) -> None:
     require(actor, Permission.MANAGE_BILLING)
-    if not (waiting := Adjustment.objects.filter(pk=adjustment.pk, line=None).first()):
+    if not (waiting := Adjustment.objects.waiting().filter(pk=adjustment.pk).first()):
         raise ValidationError("It is no longer waiting. To undo one that is on a statement, make the opposite one.")
     record(actor, Action.ADJUSTMENT_WITHDRAWN, waiting, tenant=waiting.tenant.slug, amount=waiting.amount)
     waiting.delete()

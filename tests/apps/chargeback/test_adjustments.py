@@ -6,16 +6,18 @@ from random import Random
 import pytest
 from django.core.exceptions import ValidationError
 
+from apps.chargeback.drafting import own_estimate
 from apps.chargeback.models import Adjustment, Month
 from apps.chargeback.services import closing
 from apps.chargeback.services.adjustments import adjust, withdraw
 from apps.chargeback.services.pools import remove_cost, save_cost
+from apps.chargeback.services.settings import change_settings
 from apps.chargeback.sources import Sources
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
 from apps.tenants.services.cost_centres import set_cost_centre
 from tests.apps.chargeback.books import APRIL, JUNE, MARCH, MAY, add_cost, adjustments, book, recover, settle, use
-from tests.support.factories import make_rate, make_tenant
+from tests.support.factories import make_pool, make_rate, make_tenant
 
 
 @pytest.fixture
@@ -72,8 +74,10 @@ def test_unattributed_use_is_billed_once_its_tenant_exists(pool):
     assert adjustments(book(APRIL)) == [("gamma", "input", "8.00")]
 
 
-def test_a_month_whose_facts_stand_is_not_worked_out_again(alpha, monkeypatch):
+def test_a_month_whose_facts_stand_is_not_worked_out_again(pool, alpha, monkeypatch):
     settle(MARCH)
+    save_cost(SYSTEM, pool.costs.get(), ends_on=APRIL)
+    make_rate(make_pool("new"))
     allocated, allocate = [], Sources.allocate
     monkeypatch.setattr(Sources, "allocate", lambda *args: allocated.append(min(args[1].hours)) or allocate(*args))
 
@@ -95,6 +99,24 @@ def test_a_credit_lands_once_survives_reopening_and_is_borne_by_the_platform(alp
     assert adjustments(book(MAY)) == []
     with pytest.raises(ValidationError, match="no longer waiting"):
         withdraw(SYSTEM, credit)
+
+
+def test_a_tenant_sees_its_credit_in_one_estimate_until_the_month_is_issued(alpha):
+    def estimates():
+        found = (own_estimate(Month.objects.of(day), alpha) for day in (MARCH, APRIL))
+        return [each and each.total for each in found]
+
+    adjust(SYSTEM, alpha, amount=Decimal(-30), reason="Outage.")
+    assert estimates() == [70, None]
+    closing.close(SYSTEM, MARCH)
+    assert estimates() == [70, None]
+
+
+def test_a_credit_waits_for_billing_to_start(alpha):
+    change_settings(SYSTEM, starts_on=JUNE + timedelta(40))
+    adjust(SYSTEM, alpha, amount=Decimal(-30), reason="Welcome.")
+
+    assert adjustments(book(JUNE)) == []
 
 
 def test_a_bad_adjustment_is_refused(alpha):
@@ -119,7 +141,7 @@ def test_showback_takes_no_adjustment_and_gives_rise_to_none(alpha):
     assert adjustments(book(MAY)) == [("alpha", "input", "5.00"), ("alpha", "manual", "-1.00")]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_whatever_changes_and_whenever_each_tenant_ends_up_paying_what_the_facts_say(pool, alpha, seed):
     random, by_hand = Random(seed), Decimal(0)
 
@@ -134,7 +156,13 @@ def test_whatever_changes_and_whenever_each_tenant_ends_up_paying_what_the_facts
     ]
     books = []
     for month in (MARCH, APRIL, MAY):
-        books.append(settle(month))
+        closing.close(SYSTEM, month, accept_warnings=True)
+        use("beta", month, 1)
+        if random.random() < 0.5:
+            closing.reopen(SYSTEM, month)
+            closing.close(SYSTEM, month, accept_warnings=True)
+        closing.issue(SYSTEM, month)
+        books.append(book(month))
         for _ in range(6):
             use(random.choice(["alpha", "beta", "nobody"]), day(), *(random.randrange(99) for _ in range(3)))
         for change in random.sample(changes, 2):

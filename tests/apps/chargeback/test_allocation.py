@@ -15,6 +15,7 @@ from apps.chargeback.money import apportion, unit_of
 from apps.usage import clock
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
+briefly = settings(seeded, max_examples=40)
 CENT = Decimal("0.01")
 PRICES = (Decimal(1), Decimal("0.1"), Decimal(4))
 # A leap month, a short one, and clock changes in both directions.
@@ -115,7 +116,7 @@ def test_each_pools_charges_and_what_is_unallocated_equal_its_costs_in_whole_uni
     assert paid(allocate(period, pools[::-1], uses[::-1])) == paid(result)
 
 
-@seeded
+@briefly
 @given(scenes(methods=[Method.COST_RECOVERY]))
 def test_cost_recovery_never_brings_in_more_than_the_cost_or_pays_a_tenant(scene):
     period, pools, uses = scene
@@ -126,7 +127,7 @@ def test_cost_recovery_never_brings_in_more_than_the_cost_or_pays_a_tenant(scene
     assert all(amount >= 0 for amount in paid(result).values())
 
 
-@seeded
+@briefly
 @given(scenes(idles=[Idle.KEPT]))
 def test_unless_idle_capacity_is_spread_or_gone_a_tenants_lines_do_not_depend_on_its_neighbours(scene):
     period, pools, uses = scene

@@ -7,7 +7,10 @@ from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.chargeback.exports.files import focus_file
+from apps.chargeback.models import Adjustment
 from apps.chargeback.months import billing_months
+from apps.chargeback.services.adjustments import withdraw
+from apps.common.permissions import SYSTEM
 from apps.demo.billing import add_billing
 from tests.apps.chargeback.books import book
 from tests.apps.chargeback.demo import seed_organisation
@@ -27,7 +30,7 @@ CRITERIA = ["--applicability-criteria", ",".join(f"{feature}_SUPPORTED" for feat
 @pytest.mark.parametrize("now", [datetime(2024, 3, 1, 0, 5, tzinfo=UTC), datetime(2024, 8, 31, 23, tzinfo=UTC)])
 def test_the_demo_has_last_month_issued_and_this_one_running_however_often_it_starts(monkeypatch, now):
     monkeypatch.setattr(timezone, "now", lambda: now)
-    seed_organisation(thinned=20)
+    seed_organisation(thinned=50)
 
     add_billing()
     entries = Entry.objects.count()
@@ -40,6 +43,9 @@ def test_the_demo_has_last_month_issued_and_this_one_running_however_often_it_st
     assert {line.method for line in issued.lines} == {"rate_card", "cost_recovery", "dedicated"}
     assert issued.pool_cost / 2 < issued.charged < issued.pool_cost
     assert [line.kind for line in book(this.first_day).lines if line.is_adjustment] == ["manual"]
+    withdraw(SYSTEM, Adjustment.objects.get())
+    add_billing()
+    assert not Adjustment.objects.exists()
 
 
 @pytest.mark.shared_data

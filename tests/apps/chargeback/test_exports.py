@@ -1,5 +1,6 @@
 import csv
 import json
+from datetime import date
 from decimal import Decimal
 from io import BytesIO, StringIO
 
@@ -40,9 +41,9 @@ def table(text):
     return list(csv.DictReader(StringIO(text)))
 
 
-def command(*arguments):
+def command(*arguments, notes=None):
     out = StringIO()
-    call_command(*arguments, stdout=out, stderr=StringIO())
+    call_command(*arguments, stdout=out, stderr=notes or StringIO())
     return out.getvalue()
 
 
@@ -99,3 +100,15 @@ def test_the_statements_command_gives_a_running_month_too(pool):
     assert command("statements").split()[:3] == ["alpha", "100.00", "USD"]
     with pytest.raises(CommandError, match="YYYY-MM"):
         command("statements", "--month", "June")
+
+
+def test_the_commands_say_why_a_month_is_empty(pool):
+    for month, reason in (("2024-02", "Billing starts on 1 March 2024"), ("2024-07", "July 2024 has not begun")):
+        use("alpha", date.fromisoformat(f"{month}-01"), 100)
+        notes = StringIO()
+
+        found = json.loads(command("statements", "--month", month, "--json", notes=notes))
+
+        assert (found["pool_cost"], found["unallocated"], found["statements"]) == ("0.00", "0.00", [])
+        assert reason in notes.getvalue()
+        assert table(command("export_focus", "--month", month)) == []

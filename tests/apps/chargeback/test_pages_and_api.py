@@ -34,6 +34,13 @@ def test_finance_runs_a_month_through_the_api(finance, api_for):
     assert [each["charged"] for each in api.get(f"{BILLING}/months/").json()] == ["1180.00", None, None]
 
 
+def test_a_month_with_nothing_unallocated_is_listed_with_the_currencys_places(auditor, api_for):
+    use("alpha", MARCH, 1000)
+    settle(MARCH)
+
+    assert api_for(auditor).get(f"{BILLING}/months/").json()[0]["unallocated"] == "0.00"
+
+
 def test_finance_enters_costs_a_method_and_a_credit_on_forms(finance, client_for, pool):
     page = client_for(finance)
     use("alpha", MARCH, 100)
