@@ -6,6 +6,7 @@ from typing import Any
 
 import django_filters
 import django_tables2 as tables
+from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.text import capfirst, slugify
@@ -70,6 +71,14 @@ class MoneyColumn(NumberColumn):
         return money(value)
 
 
+def paged(request: HttpRequest, table: tables.Table) -> tables.Table:
+    """Sorted and cut as the address says. RequestConfig alone would take any `per_page`, and fail on some."""
+    tables.RequestConfig(request, paginate=False).configure(table)
+    table.paginator = Paginator(table.rows, PAGE_SIZE)
+    table.page = table.paginator.get_page(request.GET.get("page"))
+    return table
+
+
 class ListPage(Page):
     template_name = "common/list_page.html"
     table_class: type[tables.Table]
@@ -93,5 +102,4 @@ class ListPage(Page):
             tables.RequestConfig(request, paginate=False).configure(table)
             return spreadsheets.download(slugify(self.title) or "list", kind, table.as_values())
         table.empty_text = "Nothing matches." if self.filterset.form.has_changed() else self.empty
-        tables.RequestConfig(request, paginate={"per_page": PAGE_SIZE}).configure(table)
-        return self.render_to_response(self.get_context_data(table=table, filters=self.filterset.form))
+        return self.render_to_response(self.get_context_data(table=paged(request, table), filters=self.filterset.form))

@@ -71,6 +71,9 @@ def save_endpoints(
     require(actor, Permission.MANAGE_POOLS)
     pool.refresh_from_db()
     before = _outline(pool)
+    # So that an upgrade which shows first here is on the record too.
+    for kept in pool.endpoints.filter(url__in=readings):
+        _update(kept, readings[kept.url])
     store(pool, readings)
     changes = {name: [before[name], now] for name, now in _outline(pool).items() if now != before[name]}
     if changes or affected:

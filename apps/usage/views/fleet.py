@@ -2,13 +2,12 @@ from typing import Any
 
 import django_tables2 as tables
 from django import forms
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.html import format_html
 
 from apps.common import spreadsheets
-from apps.common.lists import MoneyColumn, NumberColumn
+from apps.common.lists import MoneyColumn, NumberColumn, paged
 from apps.common.permissions import Permission
 from apps.usage.charts.fleet import charts
 from apps.usage.filters import FleetFilter
@@ -98,10 +97,6 @@ class FleetUsage(FilteredPage):
             table = tables.RequestConfig(request, paginate=False).configure(FleetTable(rows))
             return spreadsheets.download("usage", kind, table.as_values())
         empty = "Nothing matches." if sought else "There are no tenants yet."
-        table = FleetTable(rows, exclude=_EXPORTED_ONLY, empty_text=empty)
-        # RequestConfig would take any `per_page` from the address, and fails on a negative one.
-        tables.RequestConfig(request, paginate=False).configure(table)
-        table.paginator = Paginator(table.rows, PAGE_SIZE)
-        table.page = table.paginator.get_page(request.GET.get("page"))
+        table = paged(request, FleetTable(rows, exclude=_EXPORTED_ONLY, empty_text=empty))
         shown = charts(fleet) if fleet.total.calls else []
         return self.render_to_response(self.get_context_data(fleet=fleet, table=table, charts=shown))

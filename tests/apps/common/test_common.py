@@ -36,3 +36,8 @@ def test_the_openapi_schema_is_valid_and_complete(tmp_path):
     call_command("spectacular", validate=True, fail_on_warn=True, file=str(tmp_path / "schema.yml"))
 
     assert "/api/v1/tenants/{slug}/usage/" in (tmp_path / "schema.yml").read_text()
+
+
+@pytest.mark.parametrize("query", ["per_page=-1", "per_page=0", "page=-1", "page=x", "page=99", "sort=nothing"])
+def test_a_list_takes_any_paging_in_its_address(client_for, auditor, query):
+    assert client_for(auditor).get(f"/tenants/?{query}").status_code == 200
