@@ -4,9 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
 IMAGES = Path(__file__).parent / "images"
+DEMO_URL = "http://127.0.0.1:8000"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
@@ -16,10 +17,21 @@ def sign_in(page: Page, role: str) -> None:
     page.get_by_role("button", name=role, exact=True).click()
 
 
-def main(portal_url: str = "http://127.0.0.1:8000") -> None:
+def launch(playwright: Playwright) -> Browser:
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+def shoot(page: Page, name: str, height: int) -> None:
+    """The page without the side bar, since the README shows these small."""
+    page.wait_for_load_state("networkidle")
+    box = page.get_by_role("main").bounding_box()
+    assert box
+    page.screenshot(path=IMAGES / f"{name}.png", full_page=True, clip={**box, "height": height})
+
+
+def main(portal_url: str = DEMO_URL) -> None:
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(base_url=portal_url, viewport={"width": 1360, "height": 1060})
+        page = launch(playwright).new_page(base_url=portal_url, viewport={"width": 1360, "height": 1060})
 
         sign_in(page, "Owner")
         page.goto("/tenants/support-assistant/usage/")
@@ -27,8 +39,17 @@ def main(portal_url: str = "http://127.0.0.1:8000") -> None:
         page.screenshot(path=IMAGES / "usage.png")
 
         sign_in(page, "Security")
-        page.get_by_role("link", name="Procurement").click()
-        page.locator("section", has_text="Sensitivity and placement").screenshot(path=IMAGES / "review.png")
+        page.get_by_role("link", name="Procurement").first.click()
+        shoot(page, "review", 1400)
+
+        page.goto("/proof/pools/shared/")
+        page.get_by_role("link", name="Latest run").click()
+        shoot(page, "proof", 2600)
+
+        sign_in(page, "Finance")
+        page.goto("/billing/months/")
+        page.get_by_role("region", name="Months").get_by_role("link").nth(1).click()
+        shoot(page, "month", 1400)
 
 
 if __name__ == "__main__":
