@@ -31,3 +31,17 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   const busy = target.contains(document.querySelector(":focus-visible")) || !getSelection().isCollapsed;
   if (elt.matches("[hx-trigger^=every]") && (busy || document.hidden)) event.preventDefault();
 });
+
+// A section of the side bar stays folded from page to page, unless it holds this page.
+for (const section of document.querySelectorAll("details[data-remember]")) {
+  const name = section.dataset.remember;
+  section.open = !localStorage.getItem(name) || section.querySelector("[aria-current=page]") !== null;
+  section.querySelector("summary").addEventListener("click", () => {
+    if (section.open) localStorage.setItem(name, "folded");
+    else localStorage.removeItem(name);
+  });
+}
+
+// Not scrollIntoView, which would also move the place from which the Tab key starts.
+const here = document.querySelector(".sidebar [aria-current=page]");
+if (here && here.offsetTop > innerHeight * 0.8) here.closest(".sidebar").scrollTop = here.offsetTop - innerHeight / 2;

@@ -24,6 +24,7 @@ from apps.usage.queries import last_use_by_key
 
 class KeyTable(tables.Table):
     name = tables.Column()
+    id = tables.Column("Key id", attrs={"td": {"class": "nowrap"}})
     last_four = tables.Column("Ends in")
     state = BadgeColumn(orderable=False)
     gateway_id = tables.Column("Gateway", default=BUILTIN, orderable=False)
