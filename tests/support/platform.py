@@ -14,11 +14,13 @@ from apps.catalog.services.pools import register_pool
 from apps.gateways import reconciler
 from apps.gateways.models import BUILTIN
 from apps.gateways.services.keys import apply_now, create_key
+from apps.salts.services import ensure_salt, scope_for
 from tenancy_gateway import routes
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
 from tests.gateway.rig import Rig, local_session
 from tests.support.engines import simulated_engine
 from tests.support.factories import data_class, make_tenant, make_user, run_jobs
+from tests.support.taps import tapped
 
 
 def fresh_prompt():
@@ -56,11 +58,22 @@ class Platform:
         pool.served_models.update(cleared_for=data_class("restricted"))
         return pool
 
+    def add_tapped_pool(self, slug):
+        """The pool, and the tap before its engine."""
+        tap = self.cleanup.enter_context(tapped(self.engine.url))
+        return self.add_pool(slug, tap.url), tap
+
     def provision(self, slug="alpha", **fields):
         """Approves a tenant and gives its job a turn, which leaves it live if all is well."""
         tenant = make_tenant(slug, **{"pool": self.pool, "live": False} | fields)
         run_jobs()
         tenant.refresh_from_db()
+        return tenant
+
+    def add_tenant(self, slug="alpha", **fields):
+        """With a salt, and live with no check, which is quicker."""
+        tenant = make_tenant(slug, **{"pool": self.pool} | fields)
+        ensure_salt(scope_for(tenant=tenant))
         return tenant
 
     def key(self, tenant, **options):
@@ -100,6 +113,12 @@ class Platform:
 @pytest.fixture(scope="session")
 def quick_engine():
     with simulated_engine("--delay-per-token-ms=0") as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def cold_engine():
+    with simulated_engine("--delay-per-token-ms=0", "--no-enable-prefix-caching") as engine:
         yield engine
 
 

@@ -1,5 +1,6 @@
 """The access and exposure checks. They are about the pool's way in, so they hold for all its tenants alike."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from django.views.decorators.debug import sensitive_variables
@@ -14,7 +15,8 @@ from tenancy_probe.caller import Caller
 
 
 @sensitive_variables()
-def check_door(plan: Plan) -> list[Result]:
+def check_door(plan: Plan) -> Iterator[Result]:
+    """Each result comes as it is found, so that an outage later on cannot wipe out a fail."""
     pool, model = plan.pool, plan.models[0]
     engine_routes = {route for endpoint in plan.endpoints for route in endpoint.engine.routes}
     with probe_keys([CANARY], pool, model, requests_per_minute=access.REQUESTS_PER_MINUTE) as (key,):
@@ -25,6 +27,7 @@ def check_door(plan: Plan) -> list[Result]:
             allowed={f"{method} {path}" for method, path in routes.ALLOWED},
             behind_litellm=plan.behind_litellm,
         )
+        yield from placed(Area.EXPOSURE, [exposed])
         refused = access.check_access(
             caller,
             model=model,
@@ -34,4 +37,4 @@ def check_door(plan: Plan) -> list[Result]:
             behind_litellm=plan.behind_litellm,
             revoke=partial(revoke_probe_key, key, pool),
         )
-    return placed(Area.ACCESS, refused) + placed(Area.EXPOSURE, [exposed])
+        yield from placed(Area.ACCESS, refused)

@@ -1,5 +1,6 @@
 """Which stages each depth runs. It does no I/O, so the same answer gives a run and its expected duration."""
 
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,8 +8,8 @@ from django.conf import settings
 
 from apps.catalog.models import Endpoint
 from apps.isolation.checking.callers import Seat, seats_of
-from apps.isolation.checking.plan import Plan
-from apps.isolation.checking.stages import Arms, Crossing, Pairs, Stage, UnseenPairs
+from apps.isolation.checking.plan import Party, Plan
+from apps.isolation.checking.stages import Arms, Crossing, Pairs, Sampled, Stage, UnseenPairs
 from apps.isolation.models import Depth
 from apps.salts.models import CANARY
 from tenancy_gateway.routes import is_open
@@ -18,6 +19,8 @@ from tenancy_probe.samples import CLIENT_SALT_ARMS, Arm
 from tenancy_probe.timing import DEFAULT_SAMPLES
 
 OWN_SALT_ARMS = (Arm.OTHER_TENANT, Arm.LOST_SALT)
+# Enough to reach the threshold where a hit is plainly faster. The counts decide the rest.
+SECOND_OPINION_SAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -46,29 +49,53 @@ def possible_routes(plan: Plan, endpoint: Endpoint) -> list[str]:
 
 
 def stages_for(plan: Plan, endpoint: Endpoint, model: str, routes: Sequence[str]) -> Iterator[Stage]:
-    effort, short, judged = effort_of(plan.depth), plan.depth == Depth.GATE, plan.judged(model)
-    canary, lead, counts = Seat(plan.parties[CANARY]), Seat(judged[0]), endpoint.engine.token_details is not False
-    everyone = seats_of(list(plan.parties.values()), judged)
+    effort, judged, counts = effort_of(plan.depth), plan.judged(model), endpoint.engine.token_details is not False
+    canary, lead = Seat(plan.parties[CANARY]), Seat(judged[0])
+    few = _one_of_each_mode(judged) if plan.depth == Depth.GATE else judged
+    rest = [party for party in judged if party not in few]
 
-    def timed(route: str) -> list[Arms]:
+    def pairs(route: str, parties: Sequence[Party], among: Sequence[Party]) -> Pairs:
+        return Pairs(route, seats_of(among, parties), effort.pair_trials)
+
+    def timed(route: str, parties: Sequence[Party]) -> list[Arms]:
         samples = effort.timing_samples
-        return [Arms(route, Seat(party), canary, OWN_SALT_ARMS, 1, samples, counts=False) for party in judged]
+        return [Arms(route, Seat(party), canary, OWN_SALT_ARMS, 1, samples, counts=False) for party in parties]
 
     for index, route in enumerate(routes):
         first = index == 0
         if route in COUNTED_ROUTES:
-            # Two tenants with one salt show on any route, so a short run meets the neighbours on one.
-            seats = everyone if first or not short else seats_of([canary.party, *judged], judged)
-            yield Pairs(route, seats, effort.pair_trials)
-            arms = tuple(Arm) if not short else CLIENT_SALT_ARMS if first else (Arm.DECOY_SALT,)
-            samples = effort.timing_samples if first or plan.depth == Depth.THOROUGH else 0
+            if first or plan.depth != Depth.GATE:
+                yield pairs(route, judged, list(plan.parties.values()))
+            else:
+                # Two tenants with one salt show on any route, so a short run meets the neighbours on one.
+                everyone = [pairs(route, judged, [canary.party, *judged])] if rest else []
+                yield Sampled([pairs(route, few, [canary.party, *few])], everyone)
+            arms, samples = _arms(plan.depth, first), _samples(plan.depth, first, counts)
             yield Arms(route, canary, lead, arms, effort.trials, samples, counts)
             if first and not counts:
-                yield from timed(route)
+                yield from timed(route, judged)
         elif COMPLETIONS in routes:
-            yield from map(Crossing, timed(route))
+            yield Sampled([*map(Crossing, timed(route, few))], [*map(Crossing, timed(route, rest))])
         else:
             yield Arms(route, canary, lead, CLIENT_SALT_ARMS, 1, effort.timing_samples, counts=False)
-            yield from timed(route)
+            yield from timed(route, judged)
             if first and len({party.scope for party in plan.parties.values()} - {canary.scope}) > 1:
                 yield UnseenPairs(route)
+
+
+def _one_of_each_mode(parties: Sequence[Party]) -> list[Party]:
+    """Whether a route carries the salt is the gateway's doing, and differs only by how the salt is derived."""
+    return list({party.cache_mode: party for party in random.sample(parties, len(parties))}.values())
+
+
+def _arms(depth: Depth, first: bool) -> tuple[Arm, ...]:
+    """All pairs has tried another tenant and no salt already. Arms for those add times, or more trials."""
+    if depth == Depth.GATE:
+        return CLIENT_SALT_ARMS if first else (Arm.DECOY_SALT,)
+    return tuple(Arm) if first or depth == Depth.THOROUGH else CLIENT_SALT_ARMS
+
+
+def _samples(depth: Depth, first: bool, counts: bool) -> int | None:
+    if depth != Depth.THOROUGH and not first:
+        return 0
+    return SECOND_OPINION_SAMPLES if depth == Depth.STANDARD and counts else effort_of(depth).timing_samples

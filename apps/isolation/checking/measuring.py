@@ -9,13 +9,13 @@ from django.views.decorators.debug import sensitive_variables
 from apps.catalog import engine_keys
 from apps.common.errors import Unavailable
 from apps.gateways.models import PROBE_LIFETIME
+from apps.isolation.checking.bench import Bench
 from apps.isolation.checking.callers import callers_for, pinned
 from apps.isolation.checking.door import check_door
 from apps.isolation.checking.duration import estimate
 from apps.isolation.checking.effort import possible_routes, stages_for
 from apps.isolation.checking.engines import check_fitness, check_salt_versions
 from apps.isolation.checking.plan import Plan
-from apps.isolation.checking.stages import Bench
 from apps.isolation.measurements import Measurement
 from apps.isolation.results import Area, Result, placed
 from apps.isolation.surroundings.evidence import results_for
@@ -48,7 +48,8 @@ def measure(plan: Plan, progress: Progress | None = None) -> Evidence:
         evidence.results += check_fitness(plan)
         evidence.results += _surroundings(plan)
         evidence.results += check_salt_versions(plan)
-        evidence.results += check_door(plan)
+        for result in check_door(plan):
+            evidence.results.append(result)
         for model in plan.models:
             _check_caches(plan, model, evidence, count)
     except (ProbeUnavailable, Unavailable) as error:

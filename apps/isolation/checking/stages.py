@@ -1,61 +1,24 @@
 """The stages of the cache check on one model of one replica. Each knows its cost and whom its results concern."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from apps.catalog.models import Endpoint
+from apps.isolation.checking.bench import Bench
 from apps.isolation.checking.callers import Seat
-from apps.isolation.measurements import Measurement
-from apps.isolation.results import Area, Result, placed
-from apps.salts.models import CANARY
+from apps.isolation.checking.false_alarms import within_the_runs_rate
 from tenancy_probe import crossing
 from tenancy_probe.cache import check_cache, planned_requests
-from tenancy_probe.caller import Caller
 from tenancy_probe.doubts import CONTROLS, no_room
 from tenancy_probe.matrix import APART
 from tenancy_probe.pairs import check_pairs, planned_pair_requests
 from tenancy_probe.prompts import prompt_words
-from tenancy_probe.routes import COMPLETIONS, COUNTED_ROUTES
-from tenancy_probe.samples import Arm, Recorder, Sample
+from tenancy_probe.routes import COMPLETIONS
+from tenancy_probe.samples import Arm, Recorder
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 
-# Where there never are counts, a cache that is off shows as times that do not differ.
-_SIGNS_WITHOUT_COUNTS = {Doubt.CACHING_OFF, Doubt.NO_COUNTS, Doubt.TIMING_NO_GAP}
-
-
-@dataclass(frozen=True)
-class Bench:
-    """What the stages work with, and where they leave what they find."""
-
-    endpoint: Endpoint
-    model: str
-    callers: Mapping[Seat, Caller]
-    engine: Caller
-    results: list[Result]
-    measurements: list[Measurement]
-    progress: Callable[[], object]
-
-    @property
-    def sizes(self) -> dict[str, Any]:
-        facts = self.endpoint.engine
-        longest = next((each.max_model_len for each in facts.models if each.name == self.model), None)
-        return {"block_size": facts.block_size, "max_model_len": longest}
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"model": self.model, "engine": self.engine, "progress": self.progress, **self.sizes}
-
-    def found(self, result: CheckResult, route: str, seats: Sequence[Seat] = ()) -> None:
-        """With no tenant among `seats`, it concerns them all."""
-        signs = {Doubt.CACHING_OFF} if route in COUNTED_ROUTES else _SIGNS_WITHOUT_COUNTS
-        blind = self.endpoint.engine.prefix_caching is False and bool(result.doubts) and set(result.doubts) <= signs
-        tenants = sorted({seat.party.name for seat in seats} - {CANARY})
-        where = {"model": self.model, "endpoint": self.endpoint.url, "route": route}
-        self.results.extend(placed(Area.CACHE, [result], tenants=tenants, caching_off=blind, **where))
-
-    def keep(self, route: str, samples: list[Sample], **more: Any) -> None:
-        self.measurements.append(Measurement(self.endpoint.url, self.model, route, samples, **more))
+# A saving that stands out from any noise, so that longer prompts would add nothing but load.
+CLEAR_SAVING_MS = 100
 
 
 class Stage(Protocol):
@@ -83,7 +46,7 @@ class Pairs:
 
     def run(self, bench: Bench) -> None:
         callers = [bench.callers[seat] for seat in self.seats]
-        report = check_pairs(callers, scopes=self.scopes, route=self.route, trials=self.trials, **bench.options)
+        report = check_pairs(callers, scopes=self.scopes, route=self.route, trials=self.trials, **bench.options())
         bench.keep(self.route, report.samples, matrix=report.matrix)
         given: dict[Verdict, list[Seat]] = {Verdict.FAIL: [], Verdict.INCONCLUSIVE: []}
         for seat in self.seats if report.verdict is not Verdict.PASS else ():
@@ -121,11 +84,19 @@ class Arms:
         # A second opinion could only confirm a fail, at a cost.
         spared: dict[str, Any] = {"timing_samples": 0} if self.counts and overall(bench.results) is Verdict.FAIL else {}
         sender, other = bench.callers[self.sender], bench.callers[self.other]
-        report = check_cache(sender, other, **self._plan | spared, **bench.options)
+        report = check_cache(sender, other, **self._plan | spared, **bench.options(short=self._can_be_short(bench)))
+        report = within_the_runs_rate(report, bench.measurements)
         timings = [timing for timing in report.timings if timing.times.baseline]
         bench.keep(self.route, report.samples, timings=timings, leak_rate_bound=report.leak_rate_bound)
         for result in report.results:
             bench.found(result, self.route, [self.sender])
+
+    def _can_be_short(self, bench: Bench) -> bool:
+        """Timing needs long prompts, unless the engine is slow. Samples that it does not judge settle this."""
+        if self.timing_samples == 0:
+            return True
+        saving = bench.saving_ms(self.route)
+        return saving is not None and (self.timing_samples is None or saving >= CLEAR_SAVING_MS)
 
 
 @dataclass(frozen=True)
@@ -137,14 +108,34 @@ class Crossing:
 
     def run(self, bench: Bench) -> None:
         route, seat, recorder = self.timed.route, self.timed.sender, Recorder(bench.model, bench.progress)
-        if (words := prompt_words(**bench.sizes)) is None:
-            return bench.found(no_room(bench.sizes["max_model_len"]), route)
+        if (words := prompt_words(**bench.sizes())) is None:
+            return bench.found(no_room(bench.sizes()["max_model_len"]), route)
         result = crossing.check_crossing(recorder, bench.callers[seat], bench.engine, route, words)
         bench.keep(route, recorder.samples)
         if result is None and overall(bench.results) is Verdict.FAIL:
             reason = f"{route} is checked through {COMPLETIONS}, or by many timed requests, which a failed run spares."
             result = CheckResult(crossing.NAME, Verdict.INCONCLUSIVE, reason, "Mend the failure, and check again.")
         return bench.found(result, route, [seat]) if result else replace(self.timed, arms=tuple(Arm)).run(bench)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A few tenants stand for all. Unless they pass, the rest are measured too, so that each has its own verdict."""
+
+    few: Sequence[Stage]
+    rest: Sequence[Stage]
+
+    @property
+    def requests(self) -> int:
+        return sum(stage.requests for stage in self.few)
+
+    def run(self, bench: Bench) -> None:
+        before = len(bench.results)
+        for stage in self.few:
+            stage.run(bench)
+        if overall(bench.results[before:]) is not Verdict.PASS:
+            for stage in self.rest:
+                stage.run(bench)
 
 
 @dataclass(frozen=True)

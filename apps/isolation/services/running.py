@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.catalog.models import Pool
@@ -18,6 +19,8 @@ from apps.isolation.fingerprint import fingerprint
 from apps.isolation.models import Depth, PoolRun
 from apps.isolation.services.gate import needs_check
 from apps.isolation.services.recording import record_run
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import UNFINISHED, Job
 from apps.salts import services as salts
 from apps.tenants.models import Grant, TenantState
 from tenancy_probe.caller import Progress
@@ -52,8 +55,19 @@ def run_gate(pool: Pool, grants: Collection[Grant]) -> None:
     with turn_on(pool):
         # The run that held the pool may have taken these along.
         if needy := [grant for grant in grants if needs_check(grant)]:
-            queued = pool.grants.verifying().filter(checks=None).exclude(tenant__state=TenantState.PROVISIONING)
+            queued = _queued_on(pool)
+            for grant in queued:
+                # Its own job may not have had a worker yet. One that is offboarded meanwhile must get no salt.
+                if pool.grants.verifying().filter(pk=grant.pk).exists():
+                    salts.ensure_salt(salts.scope_for(tenant=grant.tenant))
             _run(pool, "Before going live", Depth.GATE, {*needy, *queued}, None)
+
+
+def _queued_on(pool: Pool) -> list[Grant]:
+    """Less any whose set-up is in trouble, which would hold up the rest."""
+    untroubled = Job.objects.filter(kind=JobKind.PROVISION, state__in=UNFINISHED, error="").values("tenant")
+    ready = ~Q(tenant__state=TenantState.PROVISIONING) | Q(tenant__slug__in=untroubled)
+    return list(pool.grants.verifying().filter(ready, checks=None).select_related("tenant"))
 
 
 def _run(

@@ -2,9 +2,7 @@ import pytest
 
 from apps.isolation.models import Depth
 from apps.isolation.services.running import run_checks
-from apps.salts import services as salts
 from tests.support.engines import RunningEngine
-from tests.support.factories import make_tenant
 from tests.support.taps import tapped
 
 
@@ -13,11 +11,7 @@ class Site:
 
     def __init__(self, platform, tap):
         self.platform, self.tap, self.pool = platform, tap, platform.pool
-
-    def add(self, slug, **fields):
-        tenant = make_tenant(slug, **{"pool": self.pool} | fields)
-        salts.ensure_salt(salts.scope_for(tenant=tenant))
-        return tenant
+        self.add = platform.add_tenant
 
     def tap_the_front(self):
         front = self.platform.cleanup.enter_context(tapped(self.platform.gateway.url))

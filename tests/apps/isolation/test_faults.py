@@ -29,11 +29,14 @@ def test_a_salt_dropped_everywhere_alerts_security_and_suspends_the_classes_that
 
 
 def test_a_salt_dropped_on_any_one_route_is_found_on_that_route(site):
-    site.add("alpha")
+    site.add("alpha"), site.add("beta")
 
     for route in routes.SALTED_FROM:
         site.tap.meddle = lambda path, body, route=route: path == route and drop_salt(path, body)
-        assert having(site.run(), "fail", "route") == {route}
+        run = site.run()
+        assert having(run, "fail", "route") == {route}
+        # On most routes one of them stood for both, until it failed.
+        assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
 
 
 def test_a_salt_dropped_for_one_tenant_fails_that_tenant_alone(site):

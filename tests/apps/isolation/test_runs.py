@@ -1,6 +1,7 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -21,10 +22,11 @@ from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.services import accepting, running
 from apps.salts import services as salts
 from apps.tenants.services import sharing
-from apps.tenants.services.states import begin_verifying
+from tenancy_probe import access
+from tenancy_probe.caller import ProbeUnavailable
 from tests.apps.isolation.reading import having, state_of
 from tests.stack.test_nginx import nginx_before
-from tests.support.factories import make_pool, make_user, run_jobs
+from tests.support.factories import make_pool, make_tenant, make_user, run_jobs
 from tests.support.installation import eventually
 from tests.support.taps import drop_salt
 
@@ -108,9 +110,11 @@ def test_our_nginx_denies_the_engines_routes_and_still_does_after_a_reload(site,
     assert "Exposure: routes that we do not allow" in having(after, "pass")
 
 
-def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(site, security, client_for):
+def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
+    site, security, client_for, cold_engine
+):
     platform = site.platform
-    pool = platform.add_pool("cold", platform.start_engine("--no-enable-prefix-caching").url)
+    pool = platform.add_pool("cold", cold_engine.url)
     waiting = platform.provision(pool=pool)
     assert "Prefix caching is probably off" in CheckRun.objects.get().explanation
     with pytest.raises(ValidationError, match="nothing to accept"):
@@ -162,12 +166,19 @@ def test_a_second_run_sends_nothing_while_the_pool_has_one(db, monkeypatch):
 
 
 def test_grants_that_queue_share_one_run_and_a_fail_in_it_is_not_tried_again_unasked(site):
-    tenants = [site.add(slug, live=False) for slug in ("alpha", "beta", "gamma")]
-    for tenant in tenants:
-        begin_verifying(tenant)
+    # Only the last has a salt before its job has run.
+    tenants = [*(make_tenant(slug, live=False) for slug in ("alpha", "beta")), site.add("gamma", live=False)]
     salt = site.platform.salt(tenants[2].own_scope)
     site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and drop_salt(path, body)
 
     run_jobs()
 
     assert (PoolRun.objects.count(), list(map(state_of, tenants))) == (1, ["live", "live", "verifying"])
+
+
+def test_an_outage_in_the_access_check_does_not_wipe_out_an_exposed_route(site, monkeypatch):
+    site.add("alpha")
+    site.tap_the_front().detours = {"/metrics": site.tap.url}
+    monkeypatch.setattr(access, "check_access", Mock(side_effect=ProbeUnavailable("The gateway is down.")))
+
+    assert having(site.run(), "fail") == {"Exposure: routes that we do not allow"}

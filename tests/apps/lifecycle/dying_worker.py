@@ -1,6 +1,6 @@
-"""Runs a job as a worker does, and is killed once a named piece of it has had its effect.
+"""Runs jobs as a worker does, and is killed once a named piece of each has had its effect.
 
-Usage: python -m tests.apps.lifecycle.dying_worker JOB_ID MODULE FUNCTION
+For each line "JOB_ID MODULE FUNCTION" on standard input it forks a worker, and prints that one's exit code.
 """
 
 import os
@@ -10,9 +10,8 @@ from importlib import import_module
 
 import django
 
-if __name__ == "__main__":
-    job_id, module_name, name = sys.argv[1:]
-    django.setup()
+
+def run_until_killed(job_id, module_name, name):
     module = import_module(module_name)
     real = getattr(module, name)
 
@@ -22,3 +21,12 @@ if __name__ == "__main__":
 
     setattr(module, name, fatal)
     import_module("apps.jobs.runner").run_job(int(job_id))
+
+
+if __name__ == "__main__":
+    django.setup()
+    for line in sys.stdin:
+        if not (worker := os.fork()):
+            run_until_killed(*line.split())
+            sys.exit()
+        print(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]), flush=True)

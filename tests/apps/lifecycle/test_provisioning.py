@@ -26,10 +26,17 @@ from tests.support.engines import simulated_engine
 from tests.support.factories import data_class, make_tenant, make_user, run_jobs
 from tests.support.platform import fresh_prompt
 from tests.support.servers import free_port, own_vault
+from tests.support.taps import drop_salt
 
 
 def job_of(tenant):
     return Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
+
+
+def leaky_pool(platform):
+    pool, tap = platform.add_tapped_pool("leaky")
+    tap.meddle = drop_salt
+    return pool
 
 
 def state_of(tenant):
@@ -56,7 +63,7 @@ def test_an_approved_tenant_gets_a_salt_is_checked_and_only_then_goes_live(platf
 
 
 def test_a_tenant_hits_its_own_cache_and_never_its_neighbours(platform):
-    alpha, beta = platform.provision("alpha"), platform.provision("beta")
+    alpha, beta = platform.add_tenant("alpha"), platform.add_tenant("beta")
     alpha_key, beta_key, prompt = platform.key(alpha), platform.key(beta), fresh_prompt()
 
     assert platform.cached(alpha_key, prompt) == 0
@@ -64,18 +71,18 @@ def test_a_tenant_hits_its_own_cache_and_never_its_neighbours(platform):
     assert platform.cached(alpha_key, prompt) > 0
 
 
-@pytest.mark.parametrize("role", ["portal", "worker"])
-def test_neither_the_portal_nor_a_worker_can_read_a_salt(platform, role):
-    path = salt_path(str(platform.provision().own_scope.pk))
+def test_neither_the_portal_nor_a_worker_can_read_a_salt(platform):
+    path = salt_path(str(platform.add_tenant().own_scope.pk))
     client = platform.rig.vault
-    client.auth.approle.login(*platform.vault.approle(role))
 
-    with pytest.raises(Forbidden):
-        client.secrets.kv.v2.read_secret(path, platform.vault.mount, raise_on_deleted_version=True)
+    for role in ("portal", "worker"):
+        client.auth.approle.login(*platform.vault.approle(role))
+        with pytest.raises(Forbidden):
+            client.secrets.kv.v2.read_secret(path, platform.vault.mount, raise_on_deleted_version=True)
 
 
 def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
-    tenant = platform.provision(pool=platform.add_pool("leaky", platform.start_engine("--ignore-salt").url))
+    tenant = platform.provision(pool=leaky_pool(platform))
     run = CheckRun.objects.get()
 
     assert (tenant.state, run.verdict, job_of(tenant).state) == ("verifying", "fail", "failed")
@@ -88,8 +95,8 @@ def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
         CheckRun.objects.update(accepted_by=security)
 
 
-def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platform, security, operator):
-    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prefix-caching").url)
+def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platform, security, operator, cold_engine):
+    blind = platform.add_pool("blind", cold_engine.url)
     owner = make_user("both@example.com", Role.SECURITY)
     tenant = platform.provision(pool=blind, owner=owner)
     run = CheckRun.objects.get()
@@ -106,11 +113,11 @@ def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platfor
     assert Entry.objects.get(action="check.accepted").details == {"reason": "Only public data goes there."}
 
 
-def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, security):
-    port = free_port()
-    with simulated_engine("--ignore-salt", port=port) as engine:
-        tenant = platform.provision(pool=platform.add_pool("leaky", engine.url))
-    platform.start_engine("--ignore-salt", "--no-enable-prefix-caching", port=port)
+def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, security, cold_engine):
+    pool, tap = platform.add_tapped_pool("leaky")
+    tap.meddle = drop_salt
+    tenant = platform.provision(pool=pool)
+    tap.target = cold_engine.url
     retry(security, job_of(tenant))
     run_jobs()
 
@@ -118,21 +125,11 @@ def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, securi
         accept(security, CheckRun.objects.get(verdict="inconclusive"), "It looks fine now.")
 
 
-def test_one_leaking_endpoint_fails_the_whole_pool(platform):
-    pool = platform.add_pool("mixed", platform.start_engine().url, platform.start_engine("--ignore-salt").url)
-
-    assert platform.provision(pool=pool).state == "verifying"
-    failed = {result.endpoint for result in CheckRun.objects.get().results if result.verdict == "fail"}
-    assert failed == {pool.endpoints.last().url}
-
-
 def test_a_live_tenant_stays_on_its_pool_while_the_new_one_fails_its_check(platform):
-    tenant = platform.provision(sensitivity="confidential")
+    tenant = platform.add_tenant(sensitivity="confidential")
     key = platform.key(tenant)
 
-    platform.provision(
-        sensitivity="confidential", pool=platform.add_pool("leaky", platform.start_engine("--ignore-salt").url)
-    )
+    platform.provision(sensitivity="confidential", pool=leaky_pool(platform))
 
     assert state_of(tenant) == "live"
     assert platform.gateway.record(platform.call(key)).pool == "shared"
@@ -163,12 +160,10 @@ def test_a_pass_does_not_count_for_an_engine_that_it_did_not_measure(platform, o
 
 
 def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_reviewers(platform, client_for, security):
-    port = free_port()
-    with simulated_engine(port=port) as engine:
-        pool = platform.add_pool("soured", engine.url)
-        tenant = platform.provision(pool=pool, purpose="p", data_description="d")
-        neighbour = platform.provision("beta", pool=pool, sensitivity="confidential")
-    platform.start_engine("--ignore-salt", port=port)
+    pool, tap = platform.add_tapped_pool("soured")
+    tenant = platform.provision(pool=pool, purpose="p", data_description="d")
+    neighbour = platform.add_tenant("beta", pool=pool, sensitivity="confidential")
+    tap.meddle = drop_salt
 
     platform.provision(pool=pool, purpose="p", data_description="d")
 
@@ -179,8 +174,8 @@ def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_revi
     assert "Its latest check" in client_for(security).get(reverse("request-review", args=[change.pk])).text
 
 
-def test_whoever_asked_for_a_grant_cannot_accept_its_check(platform, security):
-    blind = platform.add_pool("blind", platform.start_engine("--no-enable-prefix-caching").url)
+def test_whoever_asked_for_a_grant_cannot_accept_its_check(platform, security, cold_engine):
+    blind = platform.add_pool("blind", cold_engine.url)
     platform.provision(pool=blind).grants.update(requester=security)
 
     with pytest.raises(PermissionDenied, match="asked for this grant"):

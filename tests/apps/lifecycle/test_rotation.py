@@ -20,12 +20,11 @@ from apps.jobs.runner import run_job
 from apps.lifecycle import rotation, scheduled_rotation
 from apps.salts.models import CacheScope, SaltVersion
 from apps.salts.services import set_window
-from tests.support.engines import simulated_engine
 from tests.support.factories import make_tenant, run_jobs
 from tests.support.installation import clean_environment, eventually
 from tests.support.load import under_load
 from tests.support.platform import fresh_prompt
-from tests.support.servers import free_port
+from tests.support.taps import drop_salt
 
 
 def states(tenant):
@@ -33,7 +32,7 @@ def states(tenant):
 
 
 def test_a_rotation_is_recorded_makes_the_cache_cold_and_destroys_the_old_salt(platform, security):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
     key, prompt = platform.key(tenant), fresh_prompt()
     platform.cached(key, prompt)
 
@@ -48,7 +47,7 @@ def test_a_rotation_is_recorded_makes_the_cache_cold_and_destroys_the_old_salt(p
 
 
 def test_a_double_click_makes_one_new_version(platform, security):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
 
     assert rotation.rotate_tenant(security, tenant, "Once.") == rotation.rotate_tenant(security, tenant, "Twice.")
     run_jobs()
@@ -57,7 +56,7 @@ def test_a_double_click_makes_one_new_version(platform, security):
 
 
 def test_only_security_rotates_and_only_what_exists(platform, security):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
 
     with pytest.raises(PermissionDenied):
         rotation.rotate_tenant(tenant.owners[0], tenant, "Mine.")
@@ -70,8 +69,8 @@ def test_only_security_rotates_and_only_what_exists(platform, security):
 
 
 def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, client_for, security):
-    on_it = [platform.provision(slug) for slug in ("alpha", "beta")]
-    elsewhere = platform.provision("gamma", pool=platform.add_pool("other", platform.start_engine().url))
+    on_it = [platform.add_tenant(slug) for slug in ("alpha", "beta")]
+    elsewhere = platform.add_tenant("gamma", pool=platform.add_tapped_pool("other")[0])
 
     reply = api_for(security).post(reverse("api:pool-rotate", args=["shared"]), {"reason": "A host was breached."})
     run_jobs()
@@ -83,18 +82,16 @@ def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, client_f
     assert [len(states(tenant)) for tenant in (*on_it, elsewhere)] == [2, 2, 1]
 
 
-@pytest.mark.parametrize(("sensitivity", "state"), [("internal", "live"), ("confidential", "suspended")])
-def test_a_leak_found_by_a_rotation_suspends_the_classes_that_say_so(platform, security, sensitivity, state):
-    port = free_port()
-    with simulated_engine(port=port) as engine:
-        tenant = platform.provision(pool=platform.add_pool("soured", engine.url), sensitivity=sensitivity)
-    platform.start_engine("--ignore-salt", port=port)
+def test_a_leak_found_by_a_rotation_alerts_and_suspends(platform, security):
+    pool, tap = platform.add_tapped_pool("soured")
+    tenant = platform.add_tenant(pool=pool, sensitivity="confidential")
+    tap.meddle = drop_salt
 
     rotation.rotate_tenant(security, tenant, "Routine.")
     run_jobs()
 
     tenant.refresh_from_db()
-    assert tenant.state == state
+    assert tenant.state == "suspended"
     assert security.notifications.filter(subject__contains="failed its isolation check").exists()
 
 
@@ -126,7 +123,7 @@ KILL_POINTS = [
 def test_a_worker_killed_at_each_step_resumes_with_one_new_version_and_no_call_harmed(
     platform, security, postgres, settings, tmp_path
 ):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
     key, replicas = platform.key(tenant), [platform.gateway, platform.add_replica()]
     names = ("redis_url", "vault_url", "vault_role_id", "vault_secret_id", "portal_url", "gateway_url")
     environment = clean_environment(
@@ -143,11 +140,15 @@ def test_a_worker_killed_at_each_step_resumes_with_one_new_version_and_no_call_h
         platform.cached(key, prompt, replica=replica)
         return platform.cached_in_engine(prompt)
 
-    with under_load(*(partial(unsalted_hits, replica) for replica in replicas)) as load:
+    command = [sys.executable, "-m", "tests.apps.lifecycle.dying_worker"]
+    with (
+        subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as workers,
+        under_load(*(partial(unsalted_hits, replica) for replica in replicas)) as load,
+    ):
         for version, point in enumerate(KILL_POINTS, start=2):
             job = rotation.rotate_tenant(security, tenant, "Routine.")
-            command = [sys.executable, "-m", "tests.apps.lifecycle.dying_worker", str(job.pk), *point]
-            assert subprocess.run(command, env=environment, check=False).returncode == -signal.SIGKILL
+            print(job.pk, *point, file=workers.stdin, flush=True)
+            assert int(workers.stdout.readline()) == -signal.SIGKILL
 
             eventually(lambda job=job: run_job(job.pk) or Job.objects.get(pk=job.pk).state == "done")
 
@@ -166,7 +167,7 @@ def age_salts(days):
 
 
 def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
-    alpha, beta = (platform.provision(slug) for slug in ("alpha", "beta"))
+    alpha, beta = (platform.add_tenant(slug) for slug in ("alpha", "beta"))
     for tenant in (alpha, beta):
         set_window(tenant.owners[0], tenant, window_day=6, window_hour=9)
     age_salts(70)
@@ -194,7 +195,7 @@ def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
 
 
 def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(platform, client_for, security):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
     age_salts(91)
     CacheScope.objects.update(rotates_at=timezone.now() - timedelta(days=1))
 

@@ -20,7 +20,7 @@ from tests.support.factories import approve, make_tenant, run_jobs
 
 
 def test_an_owner_can_pull_the_emergency_stop_and_only_security_resumes(platform, api_for, owner, security):
-    key, neighbour = platform.key(platform.provision(owner=owner)), platform.key(platform.provision("beta"))
+    key, neighbour = platform.key(platform.add_tenant(owner=owner)), platform.key(platform.add_tenant("beta"))
     suspend, resume = (reverse(f"api:{name}", args=["alpha"]) for name in ("suspend", "resume"))
 
     assert api_for(owner).post(suspend, {"reason": "A key leaked."}).json() == {"state": "suspended", "applied": True}
@@ -67,7 +67,7 @@ def test_owners_are_reminded_once_at_each_stage(db, owner):
 
 
 def test_an_expired_grant_is_refused_and_a_renewal_brings_the_same_key_back(platform, owner, security):
-    tenant = platform.provision(owner=owner, purpose="p", data_description="d")
+    tenant = platform.add_tenant(owner=owner, purpose="p", data_description="d")
     key = platform.key(tenant)
     Grant.objects.update(expires_at=timezone.now())
     assert apply_now()
@@ -85,7 +85,7 @@ def test_an_expired_grant_is_refused_and_a_renewal_brings_the_same_key_back(plat
 
 
 def test_offboarding_is_confirmed_by_gateway_and_vault_and_keeps_the_history(platform, client_for, owner, security):
-    tenant = platform.provision(owner=owner, purpose="p", data_description="d")
+    tenant = platform.add_tenant(owner=owner, purpose="p", data_description="d")
     key = platform.key(tenant)
     ingest([platform.gateway.record(platform.call(key))])
     change = requesting.start_change(owner, tenant)

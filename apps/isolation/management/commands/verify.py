@@ -54,6 +54,7 @@ class Command(BaseCommand):
     def verify(self, pool: Pool, depth: Depth, grants: list[Grant] | None, patience: float) -> list[CheckResult]:
         expected, deadline = estimate(make_plan(pool, depth, grants)), time.monotonic() + patience
         self.say(f"Checking {pool}: {expected.requests:,} requests, {expected.in_words}.")
+        waiting = False
         while True:
             try:
                 # `None` draws the bar only on a terminal.
@@ -61,7 +62,9 @@ class Command(BaseCommand):
                     run = run_checks(pool, "From the command line", depth, grants=grants, progress=bar.update)
             except Unavailable as error:
                 if isinstance(error, PoolBusy) and time.monotonic() < deadline:
-                    self.say(str(error))
+                    if not waiting:
+                        self.say(str(error))
+                    waiting = True
                     continue
                 return [CheckResult(f"{pool.slug}: the run", Verdict.INCONCLUSIVE, str(error), "Run it again later.")]
             if run is None:
