@@ -9,7 +9,7 @@ from apps.common.errors import Unavailable
 from apps.isolation.checking.duration import expected_duration
 from apps.isolation.models import CheckRun, Depth, Schedule
 from apps.isolation.services.renewing import SCHEDULED, renew_stale_proofs
-from apps.isolation.services.requesting import ON_REQUEST
+from apps.isolation.services.requesting import FROM_COMMAND_LINE, ON_REQUEST
 from apps.isolation.services.running import PoolBusy, run_checks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
@@ -39,13 +39,23 @@ def check_pool(job: Job) -> str:
     occasion = job.arguments.get("occasion", "Its endpoints changed")
     if occasion == SCHEDULED and not Schedule.load().has_room(timezone.now(), expected_duration(pool, depth)):
         return "The window closed before the run could start. It waits for the next."
+    grants, only = pool.grants.current(), job.arguments.get("only")
     try:
-        run = run_checks(pool, occasion, depth) if pool.grants.current().exists() else None
+        some = list(grants.filter(tenant__slug=only)) if only else None
+        run = run_checks(pool, occasion, depth, grants=some) if grants.exists() else None
+    except PoolBusy:
+        raise
     except Unavailable as error:
-        if job.attempts >= MOST_ATTEMPTS and not isinstance(error, PoolBusy):
+        if occasion == FROM_COMMAND_LINE:
+            # Somebody is waiting for the answer.
+            return f"The run could not finish. {error}"
+        if job.attempts >= MOST_ATTEMPTS:
             raise JobFailed(f"The run could not finish. {error}") from None
         raise
-    return _tally(run.checks.all() if run else [])
+    if run is None:
+        return _tally([])
+    Job.objects.filter(pk=job.pk).update(arguments=job.arguments | {"run": run.pk})
+    return _tally(run.checks.all())
 
 
 def _tally(checks: Iterable[CheckRun]) -> str:

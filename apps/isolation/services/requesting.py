@@ -20,6 +20,7 @@ from tenancy_probe.verdict import Verdict
 
 POOL_JOBS = (JobKind.CHECK_POOL, JobKind.RECHECK_POOL)
 ON_REQUEST = "On request"
+FROM_COMMAND_LINE = "From the command line"
 
 
 @serial()
@@ -45,6 +46,18 @@ def request_run(actor: Actor, pool: Pool, *, thorough: bool = False) -> Job:
     depth = Depth.THOROUGH if thorough else Depth.STANDARD
     record(actor, Action.CHECK_REQUESTED, pool, depth=depth)
     return enqueue(JobKind.CHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk, occasion=ON_REQUEST, depth=depth)
+
+
+@serial()
+def request_verification(actor: Actor, pool: Pool, depth: Depth, tenant: Tenant | None) -> Job:
+    """A worker makes the run, since a command may have the portal's AppRole, which reads no engine's key."""
+    require(actor, Permission.RETRY_JOBS)
+    slug = tenant.slug if tenant else ""
+    record(actor, Action.CHECK_REQUESTED, pool, tenant=slug, depth=depth)
+    subject = (tenant or pool).job_subject
+    return enqueue(
+        JobKind.CHECK_POOL, subject, actor=actor, pool=pool.pk, occasion=FROM_COMMAND_LINE, depth=depth, only=slug
+    )
 
 
 @serial()

@@ -16,10 +16,13 @@ from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler
-from apps.isolation import export
+from apps.isolation import export, tasks
 from apps.isolation.checking.duration import estimates
+from apps.isolation.management.commands import verify as verify_command
 from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.services import accepting, running
+from apps.jobs.runner import run_job
+from apps.jobs.services import wait_for
 from apps.salts import services as salts
 from apps.tenants.services import sharing
 from tenancy_probe import access
@@ -29,6 +32,11 @@ from tests.stack.test_nginx import nginx_before
 from tests.support.factories import make_pool, make_tenant, make_user, run_jobs
 from tests.support.installation import eventually
 from tests.support.taps import drop_salt
+
+
+@pytest.fixture(autouse=True)
+def worker(monkeypatch):
+    monkeypatch.setattr(verify_command, "wait_for", lambda job, seconds: run_job(job.pk) or wait_for(job, 0))
 
 
 def verify(capsys, *arguments):
@@ -63,6 +71,17 @@ def test_verify_gives_one_tenants_verdict_and_its_exit_code(site, capsys):
     site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and drop_salt(path, body)
 
     assert [verify(capsys, "--tenant", slug)[0] for slug in ("alpha", "beta")] == [0, 1]
+
+
+def test_verify_is_inconclusive_when_the_engine_is_down_or_no_worker_runs(db, capsys, monkeypatch):
+    make_tenant()
+    monkeypatch.setattr(tasks, "run_checks", Mock(side_effect=Unavailable("The engine is down.")))
+    code, report = verify(capsys)
+    assert (code, report["checks"][0]["reason"]) == (3, "The run could not finish. The engine is down.")
+
+    monkeypatch.setattr(verify_command, "wait_for", lambda job, seconds: job)
+    code, report = verify(capsys, "--wait=0")
+    assert (code, report["checks"][0]["reason"].endswith("is still waiting.")) == (3, True)
 
 
 def test_verify_does_not_pass_for_having_nothing_to_check(db, capsys):
