@@ -89,7 +89,7 @@ def _add_readings(end: datetime) -> None:
         following = clock.next_hour(hour)
         records = Record.objects.filter(gateway=GATEWAY, time__gte=hour, time__lt=following, outcome=Outcome.OK)
         sums = records.values_list("pool").annotate(
-            Count("time"), *map(Sum, ("input_tokens", "cached_tokens", "output_tokens", "duration_ms"))
+            Count("time"), Sum("input_tokens"), Sum("cached_tokens"), Sum("output_tokens"), Sum("duration_ms")
         )
         by_pool = {pool: rest for pool, *rest in sums}
         for pool in pools:

@@ -118,7 +118,9 @@ def _feed(gateway: str, pools: list[str], last_call: datetime | None, now: datet
 def _backlog() -> timedelta:
     """All gateways share the stream. An entry leaves it once stored, and its id is the time by Redis's clock."""
     with redis() as client, client.pipeline() as batch:
-        replies: Any = batch.xrange(STREAM, count=1).time().execute()
+        batch.xrange(STREAM, count=1)
+        batch.time()
+        replies: Any = batch.execute()
     oldest, (seconds, _) = replies
     added = int(oldest[0][0].split(b"-")[0]) // 1000 if oldest else seconds
     return timedelta(seconds=max(seconds - added, 0))

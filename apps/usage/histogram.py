@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 # Stored histograms hold bucket numbers, so changing either of these means rebuilding the roll-ups.
@@ -21,10 +20,6 @@ _MOST_IN_ENTRY = 2**16 - 1
 class Histogram:
     # Bucket n counts the values over GROWTH**(n - 1), up to GROWTH**n. Empty buckets are left out.
     counts: dict[int, int] = field(default_factory=dict)
-
-    @classmethod
-    def from_json(cls, counts: Mapping[str, int]) -> "Histogram":
-        return cls({int(bucket): count for bucket, count in counts.items()})
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Histogram":

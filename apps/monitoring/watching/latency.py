@@ -47,5 +47,5 @@ def _cells(hour: datetime) -> dict[str, list[Cell]]:
         "tenant", "hour", "requests", "input_tokens", "cached_tokens", "ttft", *kind
     ):
         if ttft:
-            cells[tenant].append(Cell(start, tuple(same), calls, tokens - cached, Histogram.from_json(ttft)))
+            cells[tenant].append(Cell(start, tuple(same), calls, tokens - cached, Histogram(ttft)))
     return cells

@@ -1,5 +1,7 @@
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import Count, DateTimeField, F, Func, Max, Q, QuerySet, Sum, Value
@@ -42,7 +44,8 @@ def watch() -> None:
     now = timezone.now()
     since = now - WINDOW
     records = _records(since, now)
-    recent = {row.pop("tenant"): Behaviour(**row) for row in records.values("tenant").annotate(**_COUNTS)}
+    rows: Iterable[Any] = records.values("tenant").annotate(**_COUNTS)
+    recent = {row.pop("tenant"): Behaviour(**row) for row in rows}
     suspects = [slug for slug, behaviour in recent.items() if probing.worth_judging(behaviour)]
 
     history: dict[str, dict[datetime, Behaviour]] = defaultdict(dict)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import msgspec
 from django.db import connection
@@ -109,7 +110,7 @@ class Overlap:
 
     def _near(self, gateway: str, sightings: list[Sighting]) -> Iterator[Sighting]:
         periods = _periods_round(sightings)
-        values = {"starts": list(periods), "ends": list(periods.values()), "gateway": gateway}
+        values: dict[str, Any] = {"starts": list(periods), "ends": list(periods.values()), "gateway": gateway}
         values |= {"source": self._source, "mark": source_mark(self._source), "own": self._source == Format.OWN}
         with connection.cursor() as cursor:
             cursor.execute(_COUNTED_NEAR, values)
