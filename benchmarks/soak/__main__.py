@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import django
 
@@ -21,8 +22,7 @@ MOST_SHOWN = 20
 
 def main() -> int:
     options = _parse()
-    # So that it unwinds, and stops the installation.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_signal(_unwind)
     folder = Path(tempfile.mkdtemp(prefix="tenancy-soak-"))
     say(f"Starting an installation in {folder}. It is kept if the run fails.")
     command = (sys.executable, "-m", "benchmarks.soak.doubled")
@@ -33,6 +33,7 @@ def main() -> int:
             from benchmarks.soak.run import Run
 
             result = Run(installation, options.seed).soak(options.seconds)
+            _on_signal(signal.SIG_IGN)
     except (SoakError, KeyboardInterrupt) as error:
         sys.exit(str(error) or "Stopped.")
 
@@ -43,6 +44,17 @@ def main() -> int:
         shutil.rmtree(folder)
     print(json.dumps(result.counts | {"violations": {name: len(lines) for name, lines in result.violations.items()}}))
     return int(failed)
+
+
+def _on_signal(handler: Any) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _unwind(*_: object) -> None:
+    # A signal during the installation's stop would leave its servers running.
+    _on_signal(signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _set_up_django(installation: Installation) -> None:

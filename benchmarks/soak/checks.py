@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from django.db.models import Count, F, Sum
 from django.db.models.functions import Coalesce
@@ -33,6 +34,8 @@ class Evidence:
     sightings: list[Sighting]
     salts: dict[str, set[str]]
     cache_mode: dict[str, str]
+    # Schedules go on making jobs after this.
+    drained_at: datetime
 
     def salts_of(self, key: Key) -> set[str]:
         derivation, config = _DERIVATIONS[self.cache_mode[key.tenant]], KeyConfig(key.id, key.tenant)
@@ -66,12 +69,13 @@ def counted_once(evidence: Evidence) -> Iterator[str]:
 
 
 def jobs_finished(evidence: Evidence) -> Iterator[str]:
-    for job in Job.objects.exclude(state=JobState.DONE):
+    for job in Job.objects.filter(created_at__lte=evidence.drained_at).exclude(state=JobState.DONE):
         yield f"Job {job.pk} ({job}) is {job.state}. {job.error}"
 
 
 def audit_chain(evidence: Evidence) -> Iterator[str]:
-    yield from map(str, verify().findings)
+    for finding in verify().findings:
+        yield finding.message
 
 
 CHECKS = (salted, counted_once, jobs_finished, audit_chain)

@@ -4,9 +4,11 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from threading import Event
 
 from django.db import connection
+from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.jobs.models import UNFINISHED, Job
@@ -54,10 +56,10 @@ class Run:
 
         say("Waiting for the jobs and the usage logs to drain")
         # What never drains is for the checks to report.
-        poll(self._has_drained)
+        drained_at = poll(self._drained_at) or timezone.now()
         for tenant in {key.tenant for key in organisation.keys}:
             organisation.note_salts(tenant)
-        evidence = Evidence(calls, self._sightings(), organisation.salts, organisation.cache_mode)
+        evidence = Evidence(calls, self._sightings(), organisation.salts, organisation.cache_mode, drained_at)
         violations = {check.__name__: list(check(evidence)) for check in CHECKS}
         controls = Controls(evidence, self._engine_url, self._sightings)
         violations["controls"] = list(controls.missed())
@@ -85,10 +87,11 @@ class Run:
         rotating.result()
         return [call for caller in callers for call in caller.result()], kills
 
-    def _has_drained(self) -> bool:
+    def _drained_at(self) -> datetime | None:
+        now = timezone.now()
         # A gateway deletes a segment of its log once all of it is stored.
         has_segments = any(any((self._installation.data_dir / name).glob("usage-*")) for name in GATEWAYS)
-        return not has_segments and not Job.objects.filter(state__in=UNFINISHED).exists()
+        return None if has_segments or Job.objects.filter(state__in=UNFINISHED).exists() else now
 
     def _sightings(self) -> list[Sighting]:
         return read_sightings(self._installation.data_dir / SIGHTINGS)
