@@ -1,4 +1,5 @@
 from django import forms
+from django.conf import settings
 
 from apps.common.forms import ReasonForm, paragraph
 from apps.salts.models import CacheScope
@@ -33,6 +34,6 @@ class OffboardForm(ReasonForm):
 
 
 class TopUpForm(StateForm):
-    amount = TopUp.amount.field.formfield(label="How much more, for this month?")
+    amount = TopUp.amount.field.formfield(label=f"How much more for this month, in {settings.CURRENCY}?")
 
     field_order = ["amount", "reason"]

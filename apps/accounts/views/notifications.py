@@ -14,7 +14,7 @@ from apps.common.views import Button, Guarded
 
 class NotificationTable(tables.Table):
     subject = tables.Column(linkify=True)
-    body = tables.Column("Details", orderable=False)
+    body = tables.Column("Details", orderable=False, attrs={"td": {"class": "prose"}})
     read_at = tables.Column("State", empty_values=())
     created_at = tables.DateTimeColumn(verbose_name="When", attrs={"td": {"class": "nowrap"}})
 

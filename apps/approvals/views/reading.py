@@ -48,7 +48,7 @@ class Requests(ListPage):
 class RequestList(Requests):
     title = "Requests"
     template_name = "approvals/list.html"
-    empty = "No requests yet. Choose “Request access” to make the first."
+    empty = "There is no request that you may see. Choose “Request access” to make one."
 
 
 class TenantRequests(OneTenant, Requests):

@@ -131,3 +131,14 @@ def test_another_tenants_key_cannot_be_reached_through_ones_own_tenant(db, api_f
 
     assert api_for(owner).post(f"{KEYS}{key.pk}/revoke/").status_code == 404
     assert client_for(owner).post(reverse("key-revoke", args=["alpha", key.pk])).status_code == 404
+
+
+def test_the_keys_tab_leads_to_a_keys_calls_for_those_who_may_read_the_log(client_for, owner, security):
+    key = keys.create_key(owner, make_tenant(owner=owner), name="production").key
+    calls = f"/request-log/?tenant=alpha&amp;key={key.pk}"
+
+    owners_page = client_for(owner).get("/tenants/alpha/keys/").text
+
+    assert f">{key.pk}<" in owners_page
+    assert calls not in owners_page
+    assert calls in client_for(security).get("/tenants/alpha/keys/").text
