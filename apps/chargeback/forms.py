@@ -74,7 +74,7 @@ class CostCentreForm(forms.Form):
 
 
 class AdjustmentForm(forms.Form):
-    tenant = forms.ModelChoiceField(Tenant.objects.all())
+    tenant = forms.ModelChoiceField(Tenant.objects.all(), empty_label="Choose a tenant")
     direction = _one_of("What is it?", {"credit": "A credit: the tenant pays less", "charge": "A further charge"})
     amount = forms.DecimalField(min_value=0, max_digits=15, decimal_places=3)
     reason = forms.CharField(

@@ -40,7 +40,7 @@ class Imports(ListPage):
     permission = Permission.VIEW_INFRASTRUCTURE
     table_class = ImportTable
     filterset_class = ImportFilter
-    empty = "No log has been imported. Upload one to bring in history, or another gateway's traffic."
+    empty = "No log has been imported. An operator uploads one to add history, or another gateway's traffic."
 
     def get_queryset(self) -> QuerySet[LogImport]:
         return LogImport.objects.select_related("job")
