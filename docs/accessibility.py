@@ -63,6 +63,8 @@ def main(axe_path: str, portal_url: str = DEMO_URL, pictures: str = "") -> int:
             page.emulate_media(color_scheme="light")
             page.set_viewport_size(DESKTOP)
             page.goto(url)
+            if page.locator("#swagger-ui").count():
+                page.wait_for_selector(".opblock")
             if pictures:
                 page.screenshot(path=Path(pictures, f"{pages:03}-{role}{urlsplit(url).path.replace('/', '_')}.png"))
             for fault in faults(page, axe):
