@@ -1,6 +1,5 @@
 """Makes the sample organisation through the services that people use. A second run resumes the first."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -33,7 +32,8 @@ from apps.usage.services import ingest
 from tenancy_probe.preflight import normalise_url
 
 HISTORY = timedelta(days=61)
-PROVISION_SECONDS = 600
+# For each job. On a slow CPU, real vLLM takes minutes over the check.
+PROVISION_SECONDS = 1200
 _APPROVED = (Fate.LIVE, Fate.SUSPENDED, Fate.OFFBOARDED)
 
 
@@ -106,11 +106,12 @@ def _open_for_business(pool: Pool) -> None:
     rates.set_rate(person("finance"), pool, starts_on=starts_on, input=uncached, cached_input=cached, output=output)
 
 
+@serial()
 def add_requests() -> None:
+    """In one transaction, so that all the grants of a pool share one check run."""
     for team in sample.TEAMS:
         if not AccessRequest.objects.filter(slug=slug_of(team)).exists():
-            with serial():
-                _decide(team, _request(team))
+            _decide(team, _request(team))
 
 
 def _request(team: Team) -> AccessRequest:
@@ -157,9 +158,8 @@ def wait_until_live(say: Callable[[str], None]) -> None:
     for job in jobs:
         if job.state == JobState.FAILED:
             retry(SYSTEM, job)
-    deadline = time.monotonic() + PROVISION_SECONDS
     for number, job in enumerate(jobs, start=1):
-        if wait_for(job, deadline - time.monotonic()).state != JobState.DONE:
+        if wait_for(job, PROVISION_SECONDS).state != JobState.DONE:
             raise SeedError(f"{job.tenant} did not go live. {job.error or 'Its job is still running.'}")
         say(f"Checked and live: {job.tenant} ({number} of {len(jobs)})")
 

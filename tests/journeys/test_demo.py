@@ -75,6 +75,12 @@ def test_the_sample_organisation_has_variety_and_history(demo, alice):
     assert Decimal(usage["cost"]) > 0
 
 
+def test_verify_passes_on_a_pool_whose_engine_has_a_key(demo):
+    result = demo.cli("verify", "--tenant", "legal-review", "--json")
+
+    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (0, "pass"), result.stdout
+
+
 def test_no_role_is_given_a_link_that_fails(pages):
     assert all(len(replies) > 5 for replies in pages.values())
     assert [(role, reply.url, reply.status_code) for role in ROLES for reply in pages[role] if not reply.ok] == []

@@ -108,6 +108,7 @@ def register_the_pools(operator, finance, engine):
         sees(operator, "0.30.0")
         sees(operator, "--enable-prefix-caching")
 
+    finance.reload()
     click(finance, "Finance sets its rates")
     click(finance, "Main")
     click(finance, "Set a rate")

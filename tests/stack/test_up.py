@@ -140,33 +140,33 @@ def test_every_killed_child_comes_back_and_vault_stays_sealed_only_on_purpose(in
     assert requests.get(f"{installation.portal_url}/healthz").status_code == 200
 
 
-def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(tmp_path):
-    with Installation(tmp_path) as installation:
-        with psycopg.connect(installation.settings["database_url"]) as database:
-            database.execute("CREATE TABLE kept AS SELECT 7 AS n")
-        redis.Redis.from_url(installation.settings["redis_url"]).set("kept", 7)
-        settings = {**installation.settings, "currency": "EUR"}
-        (installation.data_dir / "settings.json").write_text(json.dumps(settings))
-        orphans = installation.processes()
+# Last on this installation, since it stops it.
+def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(installation):
+    with psycopg.connect(installation.settings["database_url"]) as database:
+        database.execute("CREATE TABLE kept AS SELECT 7 AS n")
+    redis.Redis.from_url(installation.settings["redis_url"]).set("kept", 7)
+    settings = {**installation.settings, "currency": "EUR"}
+    (installation.data_dir / "settings.json").write_text(json.dumps(settings))
+    orphans = installation.processes()
 
-        installation.stop(signal.SIGKILL)
-        # Its workers live on and keep the ports, with no parent to name them.
-        os.kill(installation.pids["nginx"], signal.SIGKILL)
-        assert failing(installation)["supervisor"] == "not running"
-        assert survivors(orphans)
-        installation.start()
+    installation.stop(signal.SIGKILL)
+    # Its workers live on and keep the ports, with no parent to name them.
+    os.kill(installation.pids["nginx"], signal.SIGKILL)
+    assert failing(installation)["supervisor"] == "not running"
+    assert survivors(orphans)
+    installation.start()
 
-        assert survivors(orphans) == []
-        assert installation.settings == settings
-        with psycopg.connect(settings["database_url"]) as database:
-            assert database.execute("SELECT n FROM kept").fetchall() == [(7,)]
-        assert redis.Redis.from_url(settings["redis_url"]).get("kept") == b"7"
+    assert survivors(orphans) == []
+    assert installation.settings == settings
+    with psycopg.connect(settings["database_url"]) as database:
+        assert database.execute("SELECT n FROM kept").fetchall() == [(7,)]
+    assert redis.Redis.from_url(settings["redis_url"]).get("kept") == b"7"
 
-        processes = installation.processes()
-        assert installation.stop(signal.SIGINT) == 0
-        eventually(lambda: not survivors(processes))
-        assert installation.cli("status").returncode == 1
-        assert "Is the installation running?" in installation.cli("audit-verify").stderr
+    processes = installation.processes()
+    assert installation.stop(signal.SIGINT) == 0
+    eventually(lambda: not survivors(processes))
+    assert installation.cli("status").returncode == 1
+    assert "Is the installation running?" in installation.cli("audit-verify").stderr
 
 
 def test_a_signal_during_the_first_start_leaves_nothing_running_and_a_folder_that_serves_tls(tmp_path):

@@ -16,10 +16,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="SetupLink",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -27,10 +24,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="User",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("password", models.CharField(max_length=128, verbose_name="password")),
                 ("last_login", models.DateTimeField(blank=True, null=True, verbose_name="last login")),
                 (
@@ -114,10 +108,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="AccountLink",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 (
                     "purpose",
                     models.CharField(choices=[("invitation", "Invitation"), ("reset", "Reset")], max_length=10),
@@ -128,9 +119,7 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="links",
-                        to=settings.AUTH_USER_MODEL,
+                        on_delete=django.db.models.deletion.PROTECT, related_name="links", to=settings.AUTH_USER_MODEL
                     ),
                 ),
             ],
@@ -138,10 +127,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="ApiToken",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=100)),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("read_only", models.BooleanField(default=False)),
@@ -174,10 +160,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="GroupRole",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("group", models.CharField(max_length=300)),
                 (
                     "role",
@@ -239,10 +222,8 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Email",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("address", models.EmailField(blank=True, max_length=254)),
                 ("subject", models.TextField()),
                 ("body", models.TextField(blank=True)),
                 ("link", models.CharField(blank=True, max_length=300)),
@@ -252,6 +233,8 @@ class Migration(migrations.Migration):
                         blank=True, choices=[("invitation", "Invitation"), ("reset", "Reset")], max_length=10
                     ),
                 ),
+                ("attachment_name", models.CharField(blank=True, max_length=200)),
+                ("attachment", models.BinaryField(blank=True, default=b"")),
                 (
                     "state",
                     models.CharField(
@@ -272,6 +255,8 @@ class Migration(migrations.Migration):
                 (
                     "user",
                     models.ForeignKey(
+                        blank=True,
+                        null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="emails",
                         to=settings.AUTH_USER_MODEL,
@@ -281,15 +266,17 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "indexes": [models.Index(fields=["state", "due_at"], name="accounts_em_state_459b1e_idx")],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("user", None), ("address", ""), _connector="XOR"), name="one_recipient"
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
             name="Identity",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("issuer", models.TextField()),
                 ("subject", models.TextField()),
                 (
@@ -316,10 +303,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Notification",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("subject", models.TextField()),
                 ("body", models.TextField(blank=True)),
                 ("link", models.CharField(max_length=300)),

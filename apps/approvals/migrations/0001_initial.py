@@ -12,60 +12,103 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("catalog", "0002_initial"),
-        ("tenants", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name="AccessRequest",
+            name="Approval",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("is_change", models.BooleanField(default=False)),
-                ("slug", models.CharField(blank=True, max_length=50)),
                 (
-                    "state",
+                    "requests_per_minute",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                        verbose_name="requests a minute",
+                    ),
+                ),
+                (
+                    "tokens_per_minute",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                        verbose_name="tokens a minute",
+                    ),
+                ),
+                (
+                    "concurrent_requests",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                        verbose_name="requests at once",
+                    ),
+                ),
+                (
+                    "monthly_budget",
+                    models.DecimalField(
+                        blank=True,
+                        decimal_places=2,
+                        max_digits=12,
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(Decimal("0.01"))],
+                    ),
+                ),
+                ("untrusted", models.BooleanField(default=False, verbose_name="untrusted by other tenants")),
+                (
+                    "cache_mode",
                     models.CharField(
                         choices=[
-                            ("draft", "Draft"),
-                            ("submitted", "Submitted"),
-                            ("questioned", "Question asked"),
-                            ("approved", "Approved"),
-                            ("denied", "Denied"),
-                            ("withdrawn", "Withdrawn"),
+                            ("tenant", "One for the tenant"),
+                            ("key", "One for each key"),
+                            ("end_user", "One for each end user"),
                         ],
-                        default="draft",
+                        default="tenant",
+                        max_length=10,
+                        verbose_name="cache scope",
+                    ),
+                ),
+                ("budget_stops", models.BooleanField(default=True, verbose_name="stop at the budget")),
+                ("reason", models.TextField(max_length=2000)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Note",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("question", "asked"),
+                            ("answer", "answered"),
+                            ("denial", "denied it"),
+                            ("withdrawal", "withdrew it"),
+                        ],
                         max_length=12,
                     ),
                 ),
+                ("text", models.TextField(blank=True, max_length=2000)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "requester",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "tenant",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="requests",
-                        to="tenants.tenant",
-                    ),
-                ),
             ],
             options={
-                "verbose_name": "request",
-                "ordering": ["-pk"],
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Placement",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+            ],
+            options={
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
@@ -181,216 +224,49 @@ class Migration(migrations.Migration):
                 ),
                 ("approvers_needed", models.PositiveSmallIntegerField(default=1)),
                 ("submitted_at", models.DateTimeField(blank=True, null=True)),
-                (
-                    "author",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "data_class",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="catalog.dataclass",
-                    ),
-                ),
-                (
-                    "preferred_pool",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="catalog.pool",
-                    ),
-                ),
-                (
-                    "request",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="revisions",
-                        to="approvals.accessrequest",
-                    ),
-                ),
-                (
-                    "served_models",
-                    models.ManyToManyField(
-                        blank=True, related_name="+", to="catalog.servedmodel", verbose_name="models"
-                    ),
-                ),
             ],
             options={
                 "ordering": ["number"],
             },
         ),
         migrations.CreateModel(
-            name="Note",
+            name="AccessRequest",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("is_change", models.BooleanField(default=False)),
+                ("slug", models.CharField(blank=True, max_length=50)),
                 (
-                    "kind",
+                    "state",
                     models.CharField(
                         choices=[
-                            ("question", "asked"),
-                            ("answer", "answered"),
-                            ("denial", "denied it"),
-                            ("withdrawal", "withdrew it"),
+                            ("draft", "Draft"),
+                            ("submitted", "Submitted"),
+                            ("questioned", "Question asked"),
+                            ("approved", "Approved"),
+                            ("denied", "Denied"),
+                            ("withdrawn", "Withdrawn"),
                         ],
+                        default="draft",
                         max_length=12,
                     ),
                 ),
-                ("text", models.TextField(blank=True, max_length=2000)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 (
-                    "author",
+                    "owner",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
                     ),
                 ),
                 (
-                    "revision",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="notes", to="approvals.revision"
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["pk"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Approval",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "requests_per_minute",
-                    models.PositiveIntegerField(
-                        blank=True,
-                        null=True,
-                        validators=[django.core.validators.MinValueValidator(1)],
-                        verbose_name="requests a minute",
-                    ),
-                ),
-                (
-                    "tokens_per_minute",
-                    models.PositiveIntegerField(
-                        blank=True,
-                        null=True,
-                        validators=[django.core.validators.MinValueValidator(1)],
-                        verbose_name="tokens a minute",
-                    ),
-                ),
-                (
-                    "concurrent_requests",
-                    models.PositiveIntegerField(
-                        blank=True,
-                        null=True,
-                        validators=[django.core.validators.MinValueValidator(1)],
-                        verbose_name="requests at once",
-                    ),
-                ),
-                (
-                    "monthly_budget",
-                    models.DecimalField(
-                        blank=True,
-                        decimal_places=2,
-                        max_digits=12,
-                        null=True,
-                        validators=[django.core.validators.MinValueValidator(Decimal("0.01"))],
-                    ),
-                ),
-                ("untrusted", models.BooleanField(default=False, verbose_name="untrusted by other tenants")),
-                (
-                    "cache_mode",
-                    models.CharField(
-                        choices=[
-                            ("tenant", "One for the tenant"),
-                            ("key", "One for each key"),
-                            ("end_user", "One for each end user"),
-                        ],
-                        default="tenant",
-                        max_length=10,
-                        verbose_name="cache scope",
-                    ),
-                ),
-                ("budget_stops", models.BooleanField(default=True, verbose_name="stop at the budget")),
-                ("reason", models.TextField(max_length=2000)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "data_class",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="catalog.dataclass"
-                    ),
-                ),
-                (
-                    "reviewer",
+                    "requester",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
                     ),
                 ),
-                (
-                    "revision",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="approvals", to="approvals.revision"
-                    ),
-                ),
             ],
             options={
-                "ordering": ["pk"],
+                "verbose_name": "request",
+                "ordering": ["-pk"],
             },
-        ),
-        migrations.AddField(
-            model_name="accessrequest",
-            name="revision",
-            field=models.ForeignKey(
-                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="approvals.revision"
-            ),
-        ),
-        migrations.CreateModel(
-            name="Placement",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "approval",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="placements", to="approvals.approval"
-                    ),
-                ),
-                (
-                    "model",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="catalog.servedmodel"
-                    ),
-                ),
-                (
-                    "pool",
-                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="catalog.pool"),
-                ),
-            ],
-            options={
-                "ordering": ["pk"],
-                "constraints": [models.UniqueConstraint(fields=("approval", "model"), name="one_pool_a_model")],
-            },
-        ),
-        migrations.AddConstraint(
-            model_name="revision",
-            constraint=models.UniqueConstraint(fields=("request", "number"), name="one_row_a_revision"),
-        ),
-        migrations.AddConstraint(
-            model_name="revision",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("submitted_at", None)), fields=("request",), name="one_draft"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="accessrequest",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("state__in", ("submitted", "questioned"))),
-                fields=("slug",),
-                name="one_open_request",
-            ),
         ),
     ]

@@ -144,6 +144,14 @@ class Migration(migrations.Migration):
                     "suspend_on_failed_check",
                     models.BooleanField(default=False, verbose_name="a failed check suspends the tenant"),
                 ),
+                (
+                    "needs_network_probe",
+                    models.BooleanField(
+                        default=False,
+                        help_text="An operator shows that the engines are closed to a tenant-side host, and open to monitoring.",
+                        verbose_name="needs a network probe of the pool before going live",
+                    ),
+                ),
             ],
             options={
                 "verbose_name_plural": "data classes",

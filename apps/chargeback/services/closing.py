@@ -1,6 +1,7 @@
 """A month's way from open, through closed, to issued."""
 
 from datetime import date
+from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -53,7 +54,11 @@ def close(actor: Actor, day: date, *, accept_warnings: bool = False) -> Month:
         Line.objects.bulk_create(book.lines, batch_size=5000)
         PoolLine.objects.bulk_create(book.pool_lines)
         _keep_default_methods(sources, month)
-        figures = {"pool_cost": book.pool_cost, "charged": book.charged, "unallocated": book.unallocated}
+        figures: dict[str, Any] = {
+            "pool_cost": book.pool_cost,
+            "charged": book.charged,
+            "unallocated": book.unallocated,
+        }
         record(actor, Action.MONTH_CLOSED, month, mode=month.mode, **figures, warnings=month.warnings)
     return month
 

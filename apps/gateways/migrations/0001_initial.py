@@ -38,6 +38,15 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="KeyHold",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("backup_made_at", models.DateTimeField()),
+                ("restored_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("confirmed_at", models.DateTimeField(blank=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
             name="LiteLLM",
             fields=[
                 (
@@ -93,6 +102,8 @@ class Migration(migrations.Migration):
                 ("tenant", models.CharField(max_length=50)),
                 ("model", models.CharField(max_length=200)),
                 ("expires_at", models.DateTimeField()),
+                ("requests_per_minute", models.PositiveIntegerField(null=True)),
+                ("revoked", models.BooleanField(default=False)),
                 (
                     "pool",
                     models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name="+", to="catalog.pool"),

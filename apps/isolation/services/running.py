@@ -112,7 +112,7 @@ def turn_on(pool: Pool) -> Iterator[None]:
                 yield
                 return
         time.sleep(0.05)
-    raise PoolBusy(f"Another check is running on {pool}. This one follows it.")
+    raise PoolBusy(f"Another check or a load test is running on {pool}. This one follows it.")
 
 
 def _is_spoilt(plan: Plan, verdict: Verdict) -> bool:

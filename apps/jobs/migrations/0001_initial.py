@@ -1,6 +1,8 @@
 import django.utils.timezone
 from django.db import migrations, models
 
+import apps.jobs.models
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -18,15 +20,13 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Job",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("kind", models.CharField(max_length=40)),
                 ("arguments", models.JSONField(default=dict)),
                 ("subject", models.CharField(max_length=200)),
                 ("tenant", models.CharField(blank=True, db_index=True, max_length=50)),
                 ("requested_by", models.TextField()),
+                ("request_id", models.CharField(default=apps.jobs.models.current_request_id, max_length=32)),
                 (
                     "state",
                     models.CharField(

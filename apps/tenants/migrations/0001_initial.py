@@ -409,6 +409,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="FormerCostCentre",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("code", models.CharField(blank=True, max_length=50)),
+                ("replaced_on", models.DateField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="former_cost_centres",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["replaced_on"],
+            },
+        ),
+        migrations.CreateModel(
             name="TopUp",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -502,5 +521,9 @@ class Migration(migrations.Migration):
                 fields=("tenant", "model"),
                 name="one_verifying_grant_a_model",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="formercostcentre",
+            constraint=models.UniqueConstraint(fields=("tenant", "replaced_on"), name="one_cost_centre_a_day"),
         ),
     ]

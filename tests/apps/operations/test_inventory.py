@@ -12,13 +12,13 @@ from tests.support.factories import make_pool, make_tenant
 
 HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
 QUERIES = {
-    "/": 47,
+    "/": 56,
     "/tenants/": 12,
     "/tenants/?q=tenant&pool=shared&sort=salt_since": 13,
     "/tenants/?export=csv": 7,
-    "/tenants/tenant-0/": 27,
-    "/tenants/tenant-0/keys/": 8,
-    "/tenants/tenant-0/isolation/": 15,
+    "/tenants/tenant-0/": 26,
+    "/tenants/tenant-0/keys/": 9,
+    "/tenants/tenant-0/isolation/": 16,
     "/requests/": 7,
     "/pools/": 7,
     "/pools/shared/": 11,

@@ -35,5 +35,5 @@ CREATE TRIGGER parties_are_frozen BEFORE UPDATE ON approvals_accessrequest
 
 
 class Migration(migrations.Migration):
-    dependencies = [("approvals", "0001_initial")]
+    dependencies = [("approvals", "0002_initial")]
     operations = [migrations.RunSQL([FORWARD], "DROP FUNCTION approvals_refuse, approvals_is_party CASCADE")]

@@ -14,5 +14,5 @@ CREATE TRIGGER command_line_stays_deactivated BEFORE UPDATE ON accounts_user
 
 
 class Migration(migrations.Migration):
-    dependencies = [("approvals", "0002_guards")]
+    dependencies = [("approvals", "0003_guards")]
     operations = [migrations.RunSQL([FORWARD], "DROP FUNCTION approvals_skip_update CASCADE")]
