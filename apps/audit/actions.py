@@ -160,7 +160,6 @@ class Action(models.TextChoices):
     ADJUSTMENT_WITHDRAWN = "billing.adjustment_withdrawn", "Withdrew an adjustment"
 
     # The installation
-    BACKUP_MADE = "installation.backup_made", "Made a backup"
     RESTORED = "installation.restored", "Restored a backup"
     KEYS_CONFIRMED = "installation.keys_confirmed", "Confirmed the keys of a restored installation"
 
