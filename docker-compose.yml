@@ -2,9 +2,9 @@
 name: tenancy-admin
 
 x-ours: &ours
-  build: .
+  # `configure` builds it.
   image: tenancy-admin
-  pull_policy: build
+  pull_policy: never
   init: true
   # The gateway gives open requests 10 seconds to finish.
   stop_grace_period: 15s
@@ -48,6 +48,8 @@ services:
   # Generates the secrets on the first run, and each service's configuration on every run.
   configure:
     <<: *ours
+    build: .
+    pull_policy: build
     restart: "no"
     command: [python, -m, tenancy_admin.stack.compose, configure]
     environment:

@@ -12,7 +12,8 @@ from apps.common.errors import Unavailable
 from apps.forwarding.models import Log, Parcel, Progress
 
 ENTRIES_PER_POST = 500
-LINES_PER_PARCEL = 2000
+# About 200 kB, well under the megabyte that many receivers allow.
+LINES_PER_PARCEL = 500
 # A backlog is worked off in turns, so that it never keeps a worker for long.
 POSTS_PER_TURN = 100
 TIMEOUT_SECONDS = 15

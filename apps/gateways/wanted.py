@@ -37,10 +37,13 @@ def wanted_snapshot(gateway: str) -> config.Snapshot:
     if litellm is None:
         return snapshot
     revoked_probes = ProbeKey.objects.filter(pool__gateway=litellm, revoked=True).values_list("digest", flat=True)
+    # A hold also covers the keys that LiteLLM knows and we do not.
+    on_hold = KeyHold.in_force() is not None
+    serves_unadopted = litellm.unadopted == Unadopted.SALT and not on_hold
     return msgspec.structs.replace(
         snapshot,
-        observe_only=litellm.observe_only,
-        unadopted_salt=_salt(salts.get(UNADOPTED), CacheMode.TENANT) if litellm.unadopted == Unadopted.SALT else None,
+        observe_only=litellm.observe_only and not on_hold,
+        unadopted_salt=_salt(salts.get(UNADOPTED), CacheMode.TENANT) if serves_unadopted else None,
         revoked=frozenset(litellm.keys.values_list("digest", flat=True)).difference(keys).union(revoked_probes),
     )
 

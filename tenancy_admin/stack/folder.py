@@ -55,6 +55,9 @@ class DataFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against a second copy. The system lets go of the lock even after SIGKILL."""
+        if self.installation.exists() and (owner := self.installation.stat().st_uid) != os.geteuid():
+            # We would write its files anew as our own, and its owner could no longer read them.
+            raise StackError(f"{self.path} belongs to the user with id {owner}. Run this as that user.")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not any(self.path.iterdir()):
@@ -72,6 +75,10 @@ class DataFolder:
                     "Stop it first, or choose another folder with --data-dir."
                 ) from None
             yield
+
+    def require_whole(self) -> None:
+        if self.restoring.exists():
+            raise StackError(f"A restore into {self.path} did not finish. Run `restore` again.")
 
     def hand_gateway(self, secret_id: str) -> None:
         write_private(self.gateway_secret_id, secret_id)

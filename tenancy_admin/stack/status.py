@@ -1,11 +1,14 @@
 """Whether each part of an installation works, and if not, why."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
+import psutil
 
+from apps.jobs.pulse import PULSE_SECONDS
 from tenancy_admin.config import Config
 from tenancy_admin.stack import probes
 from tenancy_admin.stack.roster import Entry, Roster
@@ -34,21 +37,33 @@ def check(config: Config, roster: Roster | None) -> Status:
         "vault": partial(probes.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id),
         "nginx": partial(probes.http_problem, f"{endpoint}/", meanings={404: ""}),
     }
+    at_work: dict[str, Probe] = {
+        "worker": partial(probes.jobs_problem, config.redis_url),
+        "consumer": partial(probes.consumer_problem, config.redis_url),
+    }
     if roster:
+        # One that has just started has had no time to leave its mark.
+        asks |= {name: ask for name, ask in at_work.items() if _has_settled(roster.services.get(name))}
         entries = {"supervisor": roster.supervisor, **roster.services}
         checks = {name: partial(_process_status, entry, asks.get(name)) for name, entry in entries.items()}
     else:
         asks["portal"] = partial(
             probes.http_problem, f"{config.portal_url}/readyz", meanings={503: "cannot use the database"}
         )
-        asks["jobs"] = partial(probes.jobs_problem, config.redis_url)
-        asks["consumer"] = partial(probes.consumer_problem, config.redis_url)
+        asks |= {"jobs": at_work["worker"], "consumer": at_work["consumer"]}
         # Only a gateway that is serving asks for a key.
         asks["gateway"] = partial(probes.http_problem, f"{endpoint}/models", meanings={401: ""})
         checks = {name: partial(_server_status, ask) for name, ask in asks.items()}
     with ThreadPoolExecutor(len(checks)) as pool:
         services = dict(zip(checks, pool.map(lambda run: run(), checks.values()), strict=True))
     return Status(all(service.healthy for service in services.values()), services)
+
+
+def _has_settled(entry: Entry | None) -> bool:
+    try:
+        return entry is not None and time.time() - psutil.Process(entry.pid).create_time() > PULSE_SECONDS
+    except psutil.Error:
+        return False
 
 
 def _server_status(ask: Probe) -> ServiceStatus:

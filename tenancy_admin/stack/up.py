@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from tenancy_admin import config, variables
 from tenancy_admin.stack import litellm
 from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
-from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import SETTINGS as SETTLED
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -78,8 +77,7 @@ def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
 
 
 def _plan(folder: DataFolder, exposure: Exposure, demo: bool, with_litellm: bool) -> Plan:
-    if folder.restoring.exists():
-        raise StackError(f"A restore into {folder.path} did not finish. Run `restore` again.")
+    folder.require_whole()
     installation = Installation.load(folder.installation, demo=demo)
     installation.choose_gateway(folder.installation, litellm=with_litellm)
     _stop_orphans(folder)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tenancy_admin.stack.backup import archive
+from tenancy_admin.stack.backup.making import back_up
 from tenancy_admin.stack.backup.restoring import restore
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.folder import DataFolder
@@ -62,3 +63,32 @@ def test_a_folder_with_an_installation_is_left_alone(backup, tmp_path):
         restore(backup, DataFolder(tmp_path / "data"))
 
     assert json.loads((tmp_path / "data/installation.json").read_text()) == {}
+
+
+def test_a_second_try_does_not_clear_away_the_backup_itself(backup, tmp_path):
+    folder = DataFolder(tmp_path / "data")
+    folder.restoring.mkdir(parents=True)
+    inside = backup.rename(folder / "backup")
+
+    with pytest.raises(StackError, match="Move the backup out"):
+        restore(inside, folder)
+
+    assert inside.exists()
+
+
+def test_a_half_restored_folder_is_not_backed_up(tmp_path):
+    folder = DataFolder(tmp_path / "data")
+    folder.restoring.mkdir(parents=True)
+    folder.installation.write_text("{}")
+
+    with pytest.raises(StackError, match="did not finish"):
+        back_up(folder, tmp_path / "backup")
+
+
+def test_another_users_installation_is_left_as_it_is(tmp_path, monkeypatch):
+    folder = DataFolder(tmp_path)
+    folder.installation.write_text("{}")
+    monkeypatch.setattr("os.geteuid", lambda: folder.installation.stat().st_uid + 1)
+
+    with pytest.raises(StackError, match="Run this as that user"), folder.claimed():
+        pass

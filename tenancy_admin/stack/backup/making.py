@@ -30,6 +30,7 @@ def back_up(folder: DataFolder, file: Path) -> datetime:
     """Works while the installation runs, and while it is stopped."""
     if not folder.installation.exists():
         raise StackError(f"{folder.path} holds no installation that `up` made. Name one with --data-dir.")
+    folder.require_whole()
     if file.exists():
         raise StackError(f"{file} exists. Choose another name, or remove it first.")
     try:

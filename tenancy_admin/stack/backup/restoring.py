@@ -19,6 +19,8 @@ def restore(file: Path, folder: DataFolder) -> dict[str, Any]:
     """Makes a stopped installation in a folder that is new, or that holds only a restore which did not finish."""
     if not file.is_file():
         raise StackError(f"{file} is not a file.")
+    if file.resolve().is_relative_to(folder.path.resolve()):
+        raise StackError(f"{file} is inside {folder.path}, which must be empty. Move the backup out of it.")
     with folder.claimed():
         _clear(folder)
         try:
@@ -36,12 +38,13 @@ def _clear(folder: DataFolder) -> None:
     if present and not folder.restoring.exists():
         raise StackError(f"{folder.path} is not empty. Move it aside, or restore into another with --data-dir.")
     stop_orphans(folder)
-    for path in present:
+    # The marker itself stays, or an interruption here would leave what looks like an installation.
+    folder.restoring.mkdir(mode=0o700, exist_ok=True)
+    for path in (*folder.restoring.iterdir(), *(path for path in present if path != folder.restoring)):
         if path.is_dir():
             shutil.rmtree(path)
         else:
             path.unlink()
-    folder.restoring.mkdir(mode=0o700)
 
 
 def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dict[str, Any]:

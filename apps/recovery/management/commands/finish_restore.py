@@ -7,7 +7,8 @@ from django.core.management import BaseCommand, CommandError, CommandParser, cal
 
 from apps.common.errors import Unavailable
 from apps.common.permissions import command_line
-from apps.gateways import budgets
+from apps.forwarding.services import keep_for_forwarding
+from apps.gateways import budgets, delivery
 from apps.gateways.models import Key
 from apps.recovery import services
 from apps.usage.services import ingest_lines
@@ -27,10 +28,14 @@ class Command(BaseCommand):
         call_command("migrate", verbosity=0, interactive=False)
         services.begin_anew(actor, options["made_at"])
         if options["usage"]:
-            with options["usage"].open("rb") as lines:
-                ingest_lines(lines)
+            lines = options["usage"].read_bytes().splitlines()
+            ingest_lines(lines)
+            keep_for_forwarding(lines)
         try:
+            # First, since gateways that outlived the database still serve the keys.
+            delivery.publish()
             new_salts = services.replace_salts(actor)
+            delivery.publish()
             budgets.restore_counters()
         except Unavailable as error:
             raise CommandError(str(error)) from error
