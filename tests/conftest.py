@@ -1,3 +1,5 @@
+import gc
+
 # Each comes before those that import it, so that pytest can rewrite its assertions.
 pytest_plugins = [
     "tests.support.servers",
@@ -6,3 +8,9 @@ pytest_plugins = [
     "tests.support.portal",
     "tests.support.platform",
 ]
+
+
+def pytest_collection_finish():
+    # What is loaded by now lives for ever, and would be scanned again at every full collection.
+    gc.freeze()
+    gc.set_threshold(50_000)

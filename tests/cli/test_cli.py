@@ -3,7 +3,6 @@ import subprocess
 
 import pytest
 
-from tenancy_admin.cli.management import COMMANDS
 from tenancy_admin.stack.installation import Installation
 from tests.support.installation import FROM_CHECKOUT, clean_environment
 from tests.support.servers import free_port
@@ -90,7 +89,8 @@ def test_a_vllm_that_does_not_answer_is_named_at_once(cli):
     assert f"The vLLM server at {url} does not answer" in result.stderr
 
 
-@pytest.mark.parametrize("command", ["up", "status", "run", *COMMANDS])
+# tests/release builds the parser of every other command.
+@pytest.mark.parametrize("command", ["up", "status", "run", "scan", "verify", "manage"])
 def test_help_needs_no_installation(cli, command):
     result = cli(command, "--help")
 

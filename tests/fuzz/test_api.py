@@ -153,7 +153,7 @@ class Fuzzer:
         return schemathesis.Response(reply.status_code, reply_headers, content, request, elapsed=0, verify=False)
 
 
-@pytest.mark.packaging
+@pytest.mark.slow
 @pytest.mark.timeout(300 * SCALE)
 def test_no_request_gets_a_500_or_a_reply_that_the_schema_does_not_describe(
     people,  # noqa: F811

@@ -26,6 +26,8 @@ from tests.support.installation import Installation, eventually
 from tests.support.load import under_load
 from tests.support.platform import fresh_prompt
 
+pytestmark = pytest.mark.slow
+
 ROLES = ("owner", "security", "finance", "operator", "auditor", "administrator")
 
 

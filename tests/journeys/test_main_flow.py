@@ -275,4 +275,4 @@ def test_a_tenant_goes_from_a_request_to_a_salted_metered_call(installation, eng
     assert AUDITED_STEPS - {row["action"] for row in csv.DictReader(log.splitlines())} == set()
     assert installation.cli("audit-verify").returncode == 0
     security.get_by_role("link", name="API reference").click()
-    expect(security.get_by_text("/api/v1/tenants/{slug}/usage/").first).to_be_visible(timeout=PATIENCE_MS)
+    expect(security.get_by_text("/api/v1/accelerators/").first).to_be_visible(timeout=PATIENCE_MS)

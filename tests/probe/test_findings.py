@@ -49,5 +49,5 @@ def test_what_blinds_the_check_says_so_and_does_not_block(changes, code):
     [finding] = findings(replace(SOUND, **changes), shared=True)
 
     assert (finding.code, finding.blocking) == (code, False)
-    assert "inconclusive" in finding.message
+    assert ("rely on timing" if code == "token_details_off" else "inconclusive") in finding.message
     assert "--" in finding.remedy

@@ -17,7 +17,6 @@ from apps.usage.templatetags.usage import UNKNOWN, milliseconds, ratio
 from apps.usage.views.base import FilteredPage, as_labels
 
 # Few enough that the charts below are not lost.
-PAGE_SIZE = 20
 # In the export, where there is room for them.
 _EXPORTED_ONLY = ("slug", "cached", "p99", "samples", "estimated", "unmetered", "unpriced")
 

@@ -3,7 +3,6 @@ from django.urls import reverse
 
 from apps.usage.importing.models import WaitingRecord
 from apps.usage.services import ingest
-from apps.usage.views import fleet
 from tenancy_gateway.record import Outcome
 from tests.apps.usage.pages import exported, headline, own_queries, traces
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record
@@ -39,7 +38,7 @@ def test_it_sets_tenants_side_by_side_and_counts_what_the_figures_lack(client):
 
 
 def test_the_table_is_paged_and_leads_to_the_same_period_of_a_tenant(client, monkeypatch):
-    monkeypatch.setattr(fleet, "PAGE_SIZE", 1)
+    monkeypatch.setattr("apps.common.lists.PAGE_SIZE", 1)
 
     page = client.get(FLEET, {"period": "7d", "model": "smol", "page": 2, "per_page": -1})
 
