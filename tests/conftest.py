@@ -1,5 +1,7 @@
 import gc
 
+import pytest
+
 # Each comes before those that import it, so that pytest can rewrite its assertions.
 pytest_plugins = [
     "tests.support.servers",
@@ -8,6 +10,18 @@ pytest_plugins = [
     "tests.support.portal",
     "tests.support.platform",
 ]
+
+
+# These start real vLLM or LiteLLM once for the whole process, so they run in the same one.
+SHARING_REAL_SERVERS = ("tests/conformance/", "tests/probe/", "tests/apps/isolation/", "tests/journeys/test_real_vllm")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        file = item.nodeid.partition("::")[0]
+        together = item.get_closest_marker("real_engine") and file.startswith(SHARING_REAL_SERVERS)
+        item.add_marker(pytest.mark.xdist_group("real-servers" if together else file.replace("/", ".")))
 
 
 def pytest_collection_finish():

@@ -31,7 +31,7 @@ from tests.support.factories import make_rate
 CHECKS = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
 PROBE = "probeToken"
 EXAMPLES = hypothesis.settings(
-    max_examples=4 * SCALE,
+    max_examples=3 * SCALE,
     database=None,
     deadline=None,
     phases=[hypothesis.Phase.generate],

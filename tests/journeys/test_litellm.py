@@ -1,4 +1,4 @@
-"""`up --demo --vllm URL --litellm COMMAND`: real LiteLLM in front of real vLLM."""
+"""`up --demo --vllm URL --litellm COMMAND`: real LiteLLM. tests/conformance has it in front of real vLLM."""
 
 import os
 
@@ -7,6 +7,7 @@ import psycopg
 import pytest
 import requests
 
+from tests.support.engines import simulated_engine
 from tests.support.installation import Installation, eventually
 from tests.support.platform import fresh_prompt
 
@@ -14,10 +15,16 @@ pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, real_vllm):
+def engine():
+    with simulated_engine() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, engine):
     if not (command := os.environ.get("LITELLM_COMMAND")):
         pytest.fail("Set LITELLM_COMMAND to a command that runs the LiteLLM proxy on loopback.", pytrace=False)
-    flags = ("--demo", "--vllm", real_vllm.url, "--litellm", command)
+    flags = ("--demo", "--vllm", engine.url, "--litellm", command)
     with Installation(tmp_path_factory.mktemp("demo"), *flags) as installation:
         yield installation
 
@@ -47,14 +54,12 @@ def test_the_call_after_a_rotation_is_cold_and_calls_reach_the_owners_usage(demo
     assert (after["requests"], after["cached_tokens"]) == (before["requests"] + 3, before["cached_tokens"] + hit)
 
 
-def test_a_repeat_hits_the_cache_and_a_neighbours_copy_does_not_even_with_the_salt(demo, alice, bob, real_vllm):
+def test_a_repeat_hits_the_cache_and_a_neighbours_copy_does_not_even_with_the_salt(demo, alice, bob, engine):
     # The search for her salt leaves its prompt cached under every salt that it tries, Bob's too. So it has its own.
     decoy, prompt = fresh_prompt(), fresh_prompt()
     assert alice.cached(decoy) == alice.cached(prompt) == 0
     # Straight to the engine, the right salt does hit. So this is Alice's, and it is worth stealing.
-    stolen = next(
-        salt for salt in demo.salts().values() if alice.cached(decoy, engine_url=real_vllm.url, cache_salt=salt)
-    )
+    stolen = next(salt for salt in demo.salts().values() if alice.cached(decoy, engine_url=engine.url, cache_salt=salt))
 
     assert bob.cached(prompt, cache_salt=stolen) == 0
     assert alice.cached(prompt) > 0

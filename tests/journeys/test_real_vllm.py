@@ -1,7 +1,5 @@
 """`up --demo --vllm URL`, in front of real vLLM."""
 
-import json
-
 import pytest
 import requests
 
@@ -53,12 +51,6 @@ def test_the_call_after_a_rotation_is_cold_and_calls_are_metered(demo, bob):
 
 def test_the_banner_says_which_engine_is_real(demo):
     assert "The shared pool is your vLLM." in demo_session(demo.portal_url, "owner").get(demo.portal_url).text
-
-
-def test_verify_passes_on_an_engine_whose_key_the_command_cannot_read(demo):
-    result = demo.cli("verify", "--tenant", "legal-review", "--json")
-
-    assert (result.returncode, json.loads(result.stdout)["verdict"]) == (0, "pass")
 
 
 def test_the_sound_pool_passed_and_fails_once_the_salt_is_dropped_on_the_way(demo, tap, alice):

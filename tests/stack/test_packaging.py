@@ -38,7 +38,15 @@ def test_an_installed_copy_runs_the_demo(tmp_path):
     (tmp_path / "pins.txt").write_text("\n".join(pins))
     programs = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--quiet", "--constraint", tmp_path / "pins.txt", wheel(ROOT, tmp_path))
+    run(
+        programs / "pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--constraint",
+        tmp_path / "pins.txt",
+        wheel(ROOT, tmp_path),
+    )
 
     with Installation(tmp_path, "--demo", command=[programs / "tenancy-admin"]) as installation:
         demo = installation.demo
