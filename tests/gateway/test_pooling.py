@@ -11,7 +11,9 @@ from tests.gateway.rig import MODEL, local_session
 from tests.support.engines import real_engine, simulated_engine
 
 
-@pytest.fixture(scope="module", params=["simulated", pytest.param("real", marks=pytest.mark.real_engine)])
+@pytest.fixture(
+    scope="module", params=["simulated", pytest.param("real", marks=[pytest.mark.real_engine, pytest.mark.exhaustive])]
+)
 def engine(request):
     if request.param == "simulated":
         with simulated_engine("--runner=pooling") as engine:

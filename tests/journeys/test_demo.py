@@ -132,7 +132,7 @@ def test_the_real_salts_and_keys_are_found_nowhere_else(demo, alice, pages):
     places = {
         "database": database_dump(demo),
         "redis": redis_dump(demo),
-        "logs": b"".join(path.read_bytes() for path in demo.logs if path.exists()),
+        "logs": demo.logs,
         "pages": b"".join(reply.content for replies in pages.values() for reply in replies),
         "api": b"".join([*api_replies(demo, alice.slug), *(reply.content for reply in errors)]),
     }

@@ -11,7 +11,7 @@ from tests.support.engines import simulated_engine
 from tests.support.installation import Installation, eventually
 from tests.support.platform import fresh_prompt
 
-pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.real_engine, pytest.mark.exhaustive, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,6 @@ def test_a_revoked_key_is_refused(demo, bob):
 
 def test_no_log_holds_a_salt_or_the_master_key(demo):
     secrets = [*demo.salts().values(), demo.secrets.litellm_master_key]
-    assert not [
-        path.name for path in demo.logs if any(secret in path.read_text(errors="replace") for secret in secrets)
-    ]
+    logs = demo.logs
+    assert b"POST /v1/chat/completions" in logs
+    assert not [secret for secret in secrets if secret.encode() in logs]

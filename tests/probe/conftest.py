@@ -12,7 +12,10 @@ def simulated():
         yield engine
 
 
-@pytest.fixture(scope="package", params=["simulated", pytest.param("real_vllm", marks=pytest.mark.real_engine)])
+@pytest.fixture(
+    scope="package",
+    params=["simulated", pytest.param("real_vllm", marks=[pytest.mark.real_engine, pytest.mark.exhaustive])],
+)
 def engine(request):
     """Each engine in turn. What a test on this fixture shows is the contract between the two."""
     return request.getfixturevalue(request.param)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.probe.calls import CHAT, COMPLETIONS, GENERATIVE_ROUTES, ask, events, get, post
 
-pytestmark = pytest.mark.real_engine
+pytestmark = [pytest.mark.real_engine, pytest.mark.exhaustive]
 
 STORY = "Tell me a long story about a"
 

@@ -20,7 +20,7 @@ from tests.stack.test_compose import SERVICES, UnopenedVault
 from tests.support.installation import FROM_CHECKOUT, clean_environment, eventually, free_port_pair
 from tests.support.servers import ScratchPostgres, free_port, running
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 
 class Host:

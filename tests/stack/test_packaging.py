@@ -32,6 +32,7 @@ def test_a_git_url_gives_the_same_files_as_the_checkout(tmp_path):
     assert set(ZipFile(from_git).namelist()) == set(ZipFile(from_checkout).namelist())
 
 
+@pytest.mark.exhaustive
 def test_an_installed_copy_runs_the_demo(tmp_path):
     # The lock's versions, so that a release elsewhere cannot change the result. pip takes no hashes here.
     pins = re.findall(r"^\S+==[^\\\n]+", (ROOT / "requirements.lock").read_text(), re.MULTILINE)

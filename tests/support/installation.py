@@ -146,7 +146,12 @@ class Installation:
     def logs(self):
         """Each service's log, the gateway's usage log, and what `up` itself printed."""
         files = [*(self.data_dir / "logs").iterdir(), *(self.data_dir / "gateway").rglob("*")]
-        return [path for path in files if path.is_file()] + [self.folder / "up.out", self.folder / "up.err"]
+        contents = []
+        for path in [*files, self.folder / "up.out", self.folder / "up.err"]:
+            # The gateway deletes a segment once it is stored.
+            with suppress(FileNotFoundError, IsADirectoryError):
+                contents.append(path.read_bytes())
+        return b"\n".join(contents)
 
     @property
     def services(self):
