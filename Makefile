@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Container images often set this. An installation is a dozen processes, and each would compile all the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lock env browser bench-gateway bench-usage soak
 
