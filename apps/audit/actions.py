@@ -160,6 +160,7 @@ class Action(models.TextChoices):
     ADJUSTMENT_WITHDRAWN = "billing.adjustment_withdrawn", "Withdrew an adjustment"
 
     # The installation
+    BACKED_UP = "installation.backed_up", "Took a backup"
     RESTORED = "installation.restored", "Restored a backup"
     KEYS_CONFIRMED = "installation.keys_confirmed", "Confirmed the keys of a restored installation"
 
