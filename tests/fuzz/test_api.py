@@ -1,19 +1,17 @@
 """schemathesis on every operation of the OpenAPI schema: no 500, and no reply that the schema does not describe."""
 
-import re
 from collections import defaultdict
+from datetime import timedelta
 
 import hypothesis
 import pytest
 import requests
-import schemathesis
 from django.db import transaction
 from django.test import Client
 from django.utils import timezone
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.core.failures import FailureGroup
-from schemathesis.specs.openapi import checks
 
 from apps.accounts.services.tokens import create_token
 from apps.catalog.models import Pool
@@ -25,10 +23,9 @@ from tests.access.test_matrix import MATRIX, objects, people  # noqa: F401
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record
 from tests.fuzz.fence import fenced
 from tests.fuzz.mutations import SCALE
+from tests.support.api import CHECKS, as_response, match, schema
 from tests.support.factories import make_rate
 
-# The schema lists no 500, so the first of these finds any.
-CHECKS = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
 PROBE = "probeToken"
 EXAMPLES = hypothesis.settings(
     max_examples=3 * SCALE,
@@ -57,6 +54,9 @@ REAL_VALUES = {
     "input": "1",
     "cached_input": "0.1",
     "output": "4",
+    "owner": "o@example.com",
+    "starts_on": "2031-01-01",
+    "until": str(timezone.localdate() + timedelta(days=7)),
 }
 
 
@@ -66,10 +66,6 @@ def with_real_values(value):
     if isinstance(value, dict):
         return {name: REAL_VALUES.get(name) or with_real_values(item) for name, item in value.items()}
     return value
-
-
-def match(path, url):
-    return re.fullmatch(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", path), url)
 
 
 def add_usage():
@@ -83,14 +79,13 @@ def add_usage():
 class Fuzzer:
     def __init__(self, people, objects):  # noqa: F811
         self.client = Client()
-        self.document = self.client.get("/api/v1/schema/?format=json").json()
         self.tokens = {who: create_token(person, name="fuzz")[1] for who, person in people.items()}
         self.tokens[PROBE] = issue_token(people["P"], Pool.objects.get(slug="shared"), "tenant").token
         self.rows = defaultdict(dict)
         for row, methods in MATRIX.items():
             url = row.format_map(objects)
             # /requests/choices/ also fits /requests/{id}/.
-            if paths := [path for path in self.document["paths"] if match(path, url)]:
+            if paths := [path for path in schema().raw_schema["paths"] if match(path, url)]:
                 self.rows[min(paths, key=lambda path: path.count("{"))][url] = methods
         self.faults = {}
         self.statuses = defaultdict(set)
@@ -149,8 +144,7 @@ class Fuzzer:
             )
             content = reply.getvalue()
             transaction.set_rollback(True)
-        reply_headers = {name: [value] for name, value in reply.items()}
-        return schemathesis.Response(reply.status_code, reply_headers, content, request, elapsed=0, verify=False)
+        return as_response(reply, content, request)
 
 
 @pytest.mark.slow
@@ -169,10 +163,7 @@ def test_no_request_gets_a_500_or_a_reply_that_the_schema_does_not_describe(
     monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
     add_usage()
     fuzzer = Fuzzer(people, objects)
-    # The token is ours to send.
-    config = schemathesis.Config.from_dict({"generation": {"with-security-parameters": False}})
-    schema = schemathesis.openapi.from_dict(fuzzer.document, config=config)
-    operations = [result.ok() for result in schema.get_all_operations()]
+    operations = [result.ok() for result in schema().get_all_operations()]
 
     with fenced(redis_server.port, vault.port):
         for operation in operations:

@@ -8,11 +8,11 @@ from django.conf import settings as django_settings
 from django.db import connection
 from django.test import Client
 from redis import Redis
-from rest_framework.test import APIClient
 
 from apps.accounts.roles import Role
 from apps.accounts.services.tokens import create_token
 from tenancy_admin.settings.connections import database
+from tests.support.api import CheckedClient
 from tests.support.factories import make_user
 
 
@@ -105,6 +105,6 @@ def client_for(db):
 def api_for(db):
     def with_token(user):
         _, secret = create_token(user, name="test")
-        return APIClient(headers={"Authorization": f"Bearer {secret}"})
+        return CheckedClient(secret)
 
     return with_token

@@ -2,7 +2,6 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
-from rest_framework.test import APIClient
 
 from apps.audit.models import Entry
 from apps.isolation.surroundings.evidence import results_for, standings, unmet_demand
@@ -12,6 +11,7 @@ from apps.isolation.surroundings.services.addresses import set_addresses
 from apps.isolation.surroundings.services.reminders import ask_for_probes
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from tests.support.api import CheckedClient
 from tests.support.factories import data_class, make_tenant
 
 NETWORK, PROBING = "/api/v1/pools/shared/network/", "/api/v1/network-probe/"
@@ -55,7 +55,7 @@ def test_a_bad_address_is_named_and_changes_nothing(pool, operator, api_for):
 def test_a_probe_token_opens_one_route_until_it_is_used(pool, operator, api_for, monkeypatch):
     monkeypatch.setattr(probes, "is_up", lambda url: True)
     issued = api_for(operator).post(f"{NETWORK}tokens/", {"vantage": "tenant"}).json()
-    host = APIClient(headers={"Authorization": f"Bearer {issued['token']}"})
+    host = CheckedClient(issued["token"])
     [address] = host.get(PROBING).json()["addresses"]
 
     def send(address=address, **more):
@@ -71,7 +71,7 @@ def test_a_probe_token_opens_one_route_until_it_is_used(pool, operator, api_for,
 
 @pytest.mark.parametrize("change", ["expired", "issuer left", "issuer lost the role"])
 def test_a_probe_token_ends(pool, operator, change):
-    host = APIClient(headers={"Authorization": f"Bearer {probes.issue_token(operator, pool, 'tenant').token}"})
+    host = CheckedClient(probes.issue_token(operator, pool, "tenant").token)
     assert host.get(PROBING).status_code == 200
 
     if change == "expired":
