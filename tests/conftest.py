@@ -14,14 +14,22 @@ pytest_plugins = [
 
 # These start real vLLM or LiteLLM once for the whole process, so they run in the same one.
 SHARING_REAL_SERVERS = ("tests/conformance/", "tests/probe/", "tests/apps/isolation/", "tests/journeys/test_real_vllm")
+# These take longest, so they start first. At the end they would leave the other processes idle.
+LONGEST = ("real-servers", "tests.journeys.", "tests.stack.", "tests.access.", "tests.fuzz.", "tests.apps.lifecycle.")
 
 
-@pytest.hookimpl(tryfirst=True)
+def group_of(item):
+    file = item.nodeid.partition("::")[0]
+    together = item.get_closest_marker("real_engine") and file.startswith(SHARING_REAL_SERVERS)
+    return "real-servers" if together else file.replace("/", ".")
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        file = item.nodeid.partition("::")[0]
-        together = item.get_closest_marker("real_engine") and file.startswith(SHARING_REAL_SERVERS)
-        item.add_marker(pytest.mark.xdist_group("real-servers" if together else file.replace("/", ".")))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    yield
+    items.sort(key=lambda item: [not group_of(item).startswith(prefix) for prefix in LONGEST])
 
 
 def pytest_collection_finish():
