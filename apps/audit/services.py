@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -12,21 +12,21 @@ from apps.audit.actions import Action
 from apps.audit.chain import follow
 from apps.audit.models import FIRST_HASH, Entry
 from apps.common.locks import serial
-from apps.common.permissions import Actor, System
+from apps.common.permissions import Actor, System, signature
 from apps.common.validation import required
 
 
-@serial()
 def record(actor: Actor, action: Action, target: Model, /, *, tenant: str = "", **details: Any) -> Entry:
     """Appends to the log. Call it in the transaction of the change, so that both happen or neither."""
-    last = Entry.objects.values_list("number", "hash").first()
-    if last is None:
-        head.begin()
-    number, previous = last or (0, FIRST_HASH)
-    entry = Entry(
-        number=number + 1,
-        time=timezone.now(),
-        actor=getattr(actor, "email", str(actor)),
+    entry = new_entry(actor, action, target, tenant=tenant, **details)
+    record_all([entry])
+    return entry
+
+
+def new_entry(actor: Actor, action: Action, target: Model, /, *, tenant: str = "", **details: Any) -> Entry:
+    """For `record_all`, which gives it its place in the chain."""
+    return Entry(
+        actor=signature(actor),
         actor_id=actor.pk,
         action=action.value,
         target=str(target),
@@ -35,10 +35,21 @@ def record(actor: Actor, action: Action, target: Model, /, *, tenant: str = "", 
         tenant=tenant,
         details=_plain(details),
     )
-    entry.hash = entry.hash_after(previous)
-    entry.save(force_insert=True)
-    transaction.on_commit(lambda: head.advance(entry.number), robust=True)
-    return entry
+
+
+@serial()
+def record_all(entries: Sequence[Entry]) -> None:
+    """Like `record`, in two queries for any number of entries."""
+    last = Entry.objects.values_list("number", "hash").first()
+    if last is None:
+        head.begin()
+    number, previous = last or (0, FIRST_HASH)
+    for entry in entries:
+        entry.number = number = number + 1
+        entry.time = timezone.now()
+        entry.hash = previous = entry.hash_after(previous)
+    Entry.objects.bulk_create(entries)
+    transaction.on_commit(lambda: head.advance(number), robust=True)
 
 
 def restart_head(actor: System, reason: str) -> Entry:

@@ -68,6 +68,11 @@ def command_line() -> System:
         return System("command line")
 
 
+def signature(actor: Actor) -> str:
+    """How records name an actor: a person by their address, since names repeat and change."""
+    return getattr(actor, "email", str(actor))
+
+
 def require(actor: Actor, permission: Permission) -> None:
     if not actor.can(permission):
         raise PermissionDenied(f"Your roles do not let you {permission.replace('_', ' ')}.")

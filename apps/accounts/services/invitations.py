@@ -10,10 +10,10 @@ from apps.accounts.roles import Role
 from apps.accounts.services.groups import follow_groups
 from apps.accounts.services.links import email_link, issue_link
 from apps.accounts.services.notifications import alert_person, alert_security
-from apps.accounts.services.people import create_person, end_access, find_person, reactivate
+from apps.accounts.services.people import create_person, end_access, find_person, new_person, reactivate, store_people
 from apps.accounts.services.roles import in_words, store_roles
 from apps.audit.actions import Action
-from apps.audit.services import record
+from apps.audit.services import new_entry, record, record_all
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
 from apps.common.validation import required
@@ -35,18 +35,24 @@ def invite(actor: Actor, *, email: str, name: str = "", roles: Iterable[str] = (
     return Invitation(user, issue_link(user, LinkPurpose.INVITATION, shown_to=actor))
 
 
-@serial()
 def ensure_invited(actor: Actor, email: str) -> User:
-    """Finds the person, who may be deactivated, or invites them with no role.
+    return ensure_all_invited(actor, [email])[email]
 
-    The caller has checked its own permission. The link is only e-mailed: its holder can take the account.
+
+@serial()
+def ensure_all_invited(actor: Actor, emails: Iterable[str]) -> dict[str, User]:
+    """Finds each person, who may be deactivated, or invites them with no role.
+
+    The caller has checked its own permission. A link is only e-mailed: its holder can take the account.
     """
-    if user := find_person(email):
-        return user
-    user = create_person(actor, email=email)
-    record(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=False)
-    email_invitation(user, by=actor)
-    return user
+    addresses = {email: email.strip().lower() for email in emails}
+    people = User.objects.in_bulk(addresses.values(), field_name="email")
+    if new := [new_person(address) for address in dict.fromkeys(addresses.values()) if address not in people]:
+        store_people(actor, new)
+        record_all([new_entry(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=False) for user in new])
+        email_invitation(*new, by=actor)
+        people |= {user.email: user for user in new}
+    return {email: people[address] for email, address in addresses.items()}
 
 
 @serial()
@@ -83,10 +89,10 @@ def recover_administrator(actor: System, email: str) -> Invitation:
     return Invitation(user, issue_link(user, LinkPurpose.RESET, shown_to=actor))
 
 
-def email_invitation(user: User, *, by: Actor | None = None) -> None:
+def email_invitation(*people: User, by: Actor | None = None) -> None:
     opening = f"{by.email} invited you" if isinstance(by, User) else "You are invited"
     body = f"{opening} to Tenancy Admin, where teams request and manage their access to language models."
-    email_link(user, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
+    email_link(people, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
 
 
 def _unclaim(actor: Actor, user: User) -> None:

@@ -1,12 +1,14 @@
 """One-time links to an account. These are parts of other services, which check the permission."""
 
+from collections.abc import Iterable
+
 from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import EmailState, LinkPurpose, User
+from apps.accounts.models import Email, EmailState, LinkPurpose, User
 from apps.accounts.secrets import digest, new_secret
-from apps.common.permissions import Actor
+from apps.common.permissions import Actor, signature
 
 
 def issue_link(user: User, purpose: LinkPurpose, *, shown_to: Actor | None = None) -> str:
@@ -15,15 +17,15 @@ def issue_link(user: User, purpose: LinkPurpose, *, shown_to: Actor | None = Non
     user.links.create(
         purpose=purpose,
         digest=digest(secret),
-        shown_to=getattr(shown_to, "email", str(shown_to or "")),
+        shown_to=signature(shown_to) if shown_to else "",
         expires_at=timezone.now() + purpose.lifetime,
     )
     return settings.PORTAL_URL + reverse("account-link", args=[secret])
 
 
-def email_link(user: User, purpose: LinkPurpose, subject: str, body: str) -> None:
+def email_link(people: Iterable[User], purpose: LinkPurpose, subject: str, body: str) -> None:
     if settings.MAIL_SERVER:
-        user.emails.create(subject=subject, body=body, link_purpose=purpose)
+        Email.objects.bulk_create(Email(user=user, subject=subject, body=body, link_purpose=purpose) for user in people)
 
 
 def void_links(user: User) -> None:

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import Email, Notification, User
-from apps.common.permissions import Actor, Permission
+from apps.common.permissions import Actor, Permission, signature
 
 
 class Attachment(NamedTuple):
@@ -45,17 +45,17 @@ def alert_security(actor: Actor, subject: str, *, link: str) -> None:
     Auditors hear of it too, in case that person is all of security.
     """
     people = User.objects.holding(Permission.VIEW_AUDIT)
-    notify((user for user in people if user.pk != actor.pk), subject, link=link, body=_done_by(actor))
+    notify((user for user in people if user.pk != actor.pk), subject, link=link, body=done_by(actor))
 
 
 def alert_person(actor: Actor, user: User, subject: str) -> None:
     """For a change to someone's account."""
-    body = "If this was not you, tell an administrator at once." if actor == user else _done_by(actor)
+    body = "If this was not you, tell an administrator at once." if actor == user else done_by(actor)
     notify([user], subject, link=reverse("account"), body=body)
 
 
-def _done_by(actor: Actor) -> str:
-    return f"Done by {getattr(actor, 'email', actor)}."
+def done_by(actor: Actor) -> str:
+    return f"Done by {signature(actor)}."
 
 
 def mark_read(user: User, notifications: QuerySet[Notification]) -> int:

@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from django.core.exceptions import ValidationError
 
@@ -9,7 +9,7 @@ from apps.accounts.services.notifications import alert_security
 from apps.accounts.services.roles import known_roles, require_an_administrator
 from apps.accounts.services.tokens import revoke_all_tokens
 from apps.audit.actions import Action
-from apps.audit.services import record
+from apps.audit.services import new_entry, record, record_all
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.validation import required
@@ -24,13 +24,24 @@ def add_person(actor: Actor, *, email: str, name: str = "", roles: Iterable[Role
 
 def create_person(actor: Actor, *, email: str, name: str = "", roles: Iterable[str] = ()) -> User:
     """For services that have checked a permission of their own."""
+    user = new_person(email, name, roles)
+    user.validate_unique()
+    store_people(actor, [user])
+    return user
+
+
+def new_person(email: str, name: str = "", roles: Iterable[str] = ()) -> User:
+    """Valid but unsaved. It takes no query, so the address may be someone's already."""
     given = known_roles(roles)
     user = User(email=email.strip().lower(), name=name, roles=given, given_roles=given)
     user.set_unusable_password()
-    user.full_clean()
-    user.save()
-    record(actor, Action.PERSON_CREATED, user, email=user.email, roles=user.roles)
+    user.clean_fields()
     return user
+
+
+def store_people(actor: Actor, people: Sequence[User]) -> None:
+    User.objects.bulk_create(people)
+    record_all([new_entry(actor, Action.PERSON_CREATED, user, email=user.email, roles=user.roles) for user in people])
 
 
 def find_person(email: str) -> User | None:

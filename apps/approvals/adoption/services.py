@@ -1,19 +1,20 @@
-from itertools import count
+from collections.abc import Iterator
 
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.invitations import ensure_invited
+from apps.accounts.services.invitations import ensure_all_invited
 from apps.accounts.services.notifications import notify
 from apps.accounts.services.people import find_person
 from apps.approvals.adoption.candidates import Candidate, candidates
 from apps.approvals.importing.reading.grid import tidy
 from apps.approvals.importing.requester import ensure_stored
-from apps.approvals.models import AccessRequest, RequestState
+from apps.approvals.models import RequestState
 from apps.approvals.options import models_on_offer
-from apps.approvals.services.requesting import submit_for
+from apps.approvals.services.requesting import Submission, submit_all
+from apps.approvals.taken import Taken
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
@@ -23,7 +24,6 @@ from apps.gateways.drivers.litellm.proxies import survey
 from apps.gateways.drivers.litellm.state import Actual
 from apps.gateways.drivers.litellm.wanted import wanted_state
 from apps.gateways.models import LiteLLM
-from apps.tenants.models import Tenant
 
 
 def preview(actor: User, gateway: LiteLLM) -> list[Candidate]:
@@ -67,9 +67,11 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
     if not (new := [each for each in found if not each.skipped]):
         return found
     actor = ensure_stored(actor)
-    for each in new:
-        admin = ensure_invited(actor, each.owner) if each.owner else fallback
-        each.request = _request(actor, gateway, each, admin if admin.is_active else fallback).pk
+    admins = ensure_all_invited(actor, (each.owner for each in new if each.owner))
+    owners = {email: admin for email, admin in admins.items() if admin.is_active}
+    requests = submit_all(actor, _submissions(gateway, new, owners, fallback))
+    for each, request in zip(new, requests, strict=True):
+        each.request = request.pk
         gateway.adoptions.create(
             team_id=each.team_id, key_digest=each.key_digest, label=each.label, request_number=each.request
         )
@@ -80,30 +82,28 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
     return found
 
 
-def _request(actor: User, gateway: LiteLLM, candidate: Candidate, owner: User) -> AccessRequest:
-    purpose = f"Imported from the LiteLLM gateway {gateway}. Working keys there: {candidate.keys:,}."
-    if others := tidy(", ".join(candidate.other_names))[:1000]:
+def _submissions(
+    gateway: LiteLLM, teams: list[Candidate], owners: dict[str, User], fallback: User
+) -> Iterator[Submission]:
+    taken, models = Taken(), ServedModel.objects.in_bulk(field_name="name")
+    # Strict, but not so strict that classifying public data would take two reviewers.
+    placeholder = DataClass.objects.order_by("approvers", "-rank").first()
+    for team in teams:
+        # LiteLLM's aliases need not be unique.
+        name = taken.free_name(" ".join(tidy(team.label).split())[:90] or "Team")
+        answers = {
+            "name": name,
+            "purpose": _purpose(gateway, team),
+            "data_description": "LiteLLM does not say, so the class is only a placeholder. Security must classify it.",
+            "data_class": placeholder,
+            "served_models": [models[model] for model in team.models],
+            **team.limits,
+        }
+        yield Submission(owners.get(team.owner, fallback), answers, taken.take(name))
+
+
+def _purpose(gateway: LiteLLM, team: Candidate) -> str:
+    purpose = f"Imported from the LiteLLM gateway {gateway}. Working keys there: {team.keys:,}."
+    if others := tidy(", ".join(team.other_names))[:1000]:
         purpose += f" It also uses {others}. If one of those stands for a model on our pools, grant that model too."
-    return submit_for(
-        actor,
-        owner,
-        name=_free_name(candidate.label),
-        purpose=purpose,
-        data_description="LiteLLM does not say, so the class is only a placeholder. Security must classify it.",
-        # Strict, but not so strict that classifying public data would take two reviewers.
-        data_class=DataClass.objects.order_by("approvers", "-rank").first(),
-        served_models=ServedModel.objects.filter(name__in=candidate.models),
-        slug="",
-        **candidate.limits,
-    )
-
-
-def _free_name(label: str) -> str:
-    """LiteLLM's aliases need not be unique."""
-    base = " ".join(tidy(label).split())[:90] or "Team"
-    tenants, requests = Tenant.objects.current(), AccessRequest.objects.under_review()
-    return next(
-        name
-        for name in (base if number == 1 else f"{base} ({number})" for number in count(1))
-        if not tenants.filter(name__iexact=name).exists() and not requests.filter(revision__name__iexact=name).exists()
-    )
+    return purpose

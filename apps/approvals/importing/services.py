@@ -4,15 +4,15 @@ from django.core.exceptions import ValidationError
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.accounts.services.invitations import ensure_invited
+from apps.accounts.services.invitations import ensure_all_invited
 from apps.accounts.services.notifications import notify
 from apps.approvals.importing.planning import Planner
 from apps.approvals.importing.plans import Line, Plan, Upload
 from apps.approvals.importing.reading.grid import Unreadable, tidy
 from apps.approvals.importing.reading.table import Table, read_table
 from apps.approvals.importing.requester import ensure_stored
-from apps.approvals.models import AccessRequest, RequestState
-from apps.approvals.services.requesting import submit_for
+from apps.approvals.models import RequestState
+from apps.approvals.services.requesting import Submission, submit_all
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
@@ -52,7 +52,10 @@ def _store(actor: User, upload: Upload, table: Table, previewed: str, through: S
     actor = ensure_stored(actor)
     name = " ".join(tidy(upload.name.encode(errors="replace").decode()).split())[:200]
     by = f"the {through}" if through else actor.email
-    requests = [_request(actor, line, f"Imported from row {line.row} of {name} by {by}.") for line in plan.new]
+    owners = ensure_all_invited(actor, (line.owner for line in plan.new))
+    requests = submit_all(actor, [_submission(line, owners[line.owner], f"{name} by {by}") for line in plan.new])
+    for line, request in zip(plan.new, requests, strict=True):
+        line.request = request.pk
     record(
         through or actor,
         Action.TENANTS_IMPORTED,
@@ -73,19 +76,15 @@ def _store(actor: User, upload: Upload, table: Table, previewed: str, through: S
     return plan
 
 
-def _request(actor: User, line: Line, origin: str) -> AccessRequest:
-    request = submit_for(
-        actor,
-        ensure_invited(actor, line.owner),
-        slug=line.slug,
-        name=line.name,
-        kind=line.kind,
-        purpose=origin,
-        data_description=f"The spreadsheet gives only the class, {line.data_class}.",
-        data_class=line.data_class,
-        served_models=line.models,
-        monthly_budget=line.monthly_budget,
-        cost_centre=line.cost_centre,
-    )
-    line.request = request.pk
-    return request
+def _submission(line: Line, owner: User, origin: str) -> Submission:
+    answers = {
+        "name": line.name,
+        "kind": line.kind,
+        "purpose": f"Imported from row {line.row} of {origin}.",
+        "data_description": f"The spreadsheet gives only the class, {line.data_class}.",
+        "data_class": line.data_class,
+        "served_models": line.models,
+        "monthly_budget": line.monthly_budget,
+        "cost_centre": line.cost_centre,
+    }
+    return Submission(owner, answers, line.slug)

@@ -1,23 +1,36 @@
 """What the people who ask can do."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
 from apps.approvals.options import pools_open_to
+from apps.approvals.taken import Taken
 from apps.audit.actions import Action
-from apps.audit.services import record
+from apps.audit.models import Entry
+from apps.audit.services import new_entry, record, record_all
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
-from apps.common.slugs import first_free, slug_for
 from apps.common.validation import required
 from apps.tenants.models import Tenant, TenantKind
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A request for a new tenant, made in someone else's name."""
+
+    owner: User
+    answers: dict[str, Any]
+    # Made from the name if it is empty.
+    slug: str = ""
 
 
 @serial()
@@ -28,14 +41,34 @@ def start_request(actor: User, **answers: Any) -> AccessRequest:
     return request
 
 
-@serial()
 def submit_for(actor: User, owner: User, *, slug: str = "", **answers: Any) -> AccessRequest:
-    """An import's request, in someone else's name. It notifies nobody, since an import makes many."""
+    return submit_all(actor, [Submission(owner, answers, slug)])[0]
+
+
+@serial()
+def submit_all(actor: User, submissions: Iterable[Submission]) -> list[AccessRequest]:
+    """An import's requests, in a fixed number of queries. It notifies nobody, since they are many."""
     require(actor, Permission.IMPORT_TENANTS)
-    request = AccessRequest.objects.create(requester=actor, owner=owner, slug=slug)
-    request.revision = _write(actor, Revision(request=request, number=1), None, answers)
-    _send(actor, request, request.revision)
-    return request
+    taken, drafts, asked = Taken(), [], []
+    for each in submissions:
+        request = AccessRequest(requester=actor, owner=each.owner, state=RequestState.SUBMITTED)
+        draft = Revision(request=request, number=1)
+        models = _fill(actor, draft, None, each.answers)
+        _check_answers(request, draft, models, taken)
+        request.slug = taken.take(draft.name, each.slug)
+        _mark_submitted(actor, request, draft)
+        drafts.append(draft)
+        asked += [Revision.served_models.through(revision=draft, servedmodel=model) for model in models]
+
+    requests = AccessRequest.objects.bulk_create([draft.request for draft in drafts])
+    Revision.objects.bulk_create(drafts)
+    Revision.served_models.through.objects.bulk_create(asked)
+    for draft in drafts:
+        draft.request.revision = draft
+    AccessRequest.objects.bulk_update(requests, ["revision"])
+    prefetch_related_objects(drafts, "served_models")
+    record_all([_submission_entry(actor, Action.REQUEST_SUBMITTED, request) for request in requests])
+    return requests
 
 
 @serial()
@@ -63,7 +96,9 @@ def save_draft(actor: User, request: AccessRequest, **answers: Any) -> Revision:
     """Answers that are left out stay as they were. Reviewers go on seeing the submitted revision."""
     _require_editor(actor, request)
     draft = request.draft or Revision(request=request, number=request.revisions.count() + 1)
-    _write(actor, draft, draft if draft.pk else request.revision or request.tenant, answers)
+    models = _fill(actor, draft, draft if draft.pk else request.revision or request.tenant, answers)
+    draft.save()
+    draft.served_models.set(models)
     if request.state == RequestState.DRAFT:
         request.revision = draft
         request.save()
@@ -71,13 +106,16 @@ def save_draft(actor: User, request: AccessRequest, **answers: Any) -> Revision:
     return draft
 
 
-def _write(actor: User, draft: Revision, earlier: Tenant | Revision | None, answers: dict[str, Any]) -> Revision:
+def _fill(
+    actor: User, draft: Revision, earlier: Tenant | Revision | None, answers: dict[str, Any]
+) -> list[ServedModel]:
+    """Saves nothing. Returns the models asked for, which only a saved revision can hold."""
     if kinds := answers.get("data_kinds"):
         known = {kind for data_class in DataClass.objects.all() for kind in data_class.kinds}
         if not known.issuperset(kinds):
             raise ValidationError({"data_kinds": f"Choose among: {'; '.join(sorted(known))}."})
     values = (starting_answers(earlier) if earlier else {}) | answers
-    models: Iterable[ServedModel] = values.pop("served_models", ())
+    models = list(dict.fromkeys(values.pop("served_models", ())))
     if not earlier or values.get("kind") != earlier.kind:
         # Only security lifts it from a tenant that has it.
         tenant = draft.request.tenant
@@ -88,14 +126,17 @@ def _write(actor: User, draft: Revision, earlier: Tenant | Revision | None, answ
     draft.data_class = draft.data_class or draft.indicated_class
     # Related objects were loaded by the caller, so looking each up again would tell nothing.
     draft.clean_fields(exclude=[field.name for field in Revision._meta.fields if field.is_relation])
-    draft.save()
-    draft.served_models.set(models)
-    return draft
+    return models
 
 
 def check_complete(request: AccessRequest, draft: Revision) -> None:
+    _check_answers(request, draft, list(draft.served_models.all()), Taken(but_for=request))
+
+
+def _check_answers(request: AccessRequest, draft: Revision, models: list[ServedModel], taken: Taken) -> None:
     problems = {}
-    if _name_taken(request, draft.name):
+    keeps_name = request.tenant is not None and request.tenant.name.lower() == draft.name.lower()
+    if taken.has_name(draft.name) and not keeps_name:
         problems["name"] = "A tenant or an open request has this name. Choose another, or ask its owner to add you."
     if not draft.purpose.strip():
         problems["purpose"] = "Say what the team will use the models for."
@@ -103,7 +144,7 @@ def check_complete(request: AccessRequest, draft: Revision) -> None:
         problems["data_description"] = "Say what data will be in the prompts."
     if draft.data_class is None:
         problems["data_class"] = "Choose a data class, or tick the kinds of data so that one can be worked out."
-    if not (models := list(draft.served_models.all())):
+    if not models:
         problems["served_models"] = "Choose at least one model."
     elif retired := [model.name for model in models if model.retired(timezone.localdate())]:
         problems["served_models"] = f"Leave out what has been retired: {', '.join(retired)}."
@@ -136,17 +177,28 @@ def _send(actor: User, request: AccessRequest, draft: Revision) -> None:
                 "Start again from the tenant's page."
             )
     else:
-        request.slug = _free_slug(request, draft.name)
+        request.slug = Taken(but_for=request).take(
+            draft.name, request.slug if request.current.name == draft.name else ""
+        )
 
     action = Action.REQUEST_AMENDED if request.under_review else Action.REQUEST_SUBMITTED
+    _mark_submitted(actor, request, draft)
+    draft.save(update_fields=["author", "submitted_at", "approvers_needed"])
+    request.revision, request.state = draft, RequestState.SUBMITTED
+    request.save()
+    record_all([_submission_entry(actor, action, request)])
+
+
+def _mark_submitted(actor: User, request: AccessRequest, draft: Revision) -> None:
     draft.author, draft.submitted_at = actor, timezone.now()
     draft.approvers_needed = max(
         each.approvers for each in (draft.data_class, request.tenant and request.tenant.data_class) if each
     )
-    draft.save(update_fields=["author", "submitted_at", "approvers_needed"])
-    request.revision, request.state = draft, RequestState.SUBMITTED
-    request.save()
-    record(actor, action, request, tenant=request.slug, revision=draft.number, answers=starting_answers(draft))
+
+
+def _submission_entry(actor: User, action: Action, request: AccessRequest) -> Entry:
+    sent = request.current
+    return new_entry(actor, action, request, tenant=request.slug, revision=sent.number, answers=starting_answers(sent))
 
 
 @serial()
@@ -210,19 +262,3 @@ def _check_changeable(tenant: Tenant, but_for: AccessRequest | None = None) -> N
         raise ValidationError(f"{tenant} has been offboarded. Request a new tenant instead.")
     if other := tenant.requests.under_review().exclude(pk=but_for.pk if but_for else 0).first():
         raise ValidationError(f"Request {other.pk} for {tenant} is still under review. Amend that one.")
-
-
-def _name_taken(request: AccessRequest, name: str) -> bool:
-    tenants = Tenant.objects.current().filter(name__iexact=name).exclude(pk=request.tenant_id or 0)
-    requests = AccessRequest.objects.under_review().filter(revision__name__iexact=name).exclude(pk=request.pk)
-    return tenants.exists() or requests.exists()
-
-
-def _free_slug(request: AccessRequest, name: str) -> str:
-    base = request.slug if request.slug and request.current.name == name else slug_for(name, "tenant")
-    others = AccessRequest.objects.under_review().exclude(pk=request.pk)
-    taken = {
-        *Tenant.objects.filter(slug__startswith=base).values_list("slug", flat=True),
-        *others.filter(slug__startswith=base).values_list("slug", flat=True),
-    }
-    return first_free(base, taken)

@@ -6,7 +6,7 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.accounts.services.invitations import ensure_invited
-from apps.accounts.services.notifications import notify
+from apps.accounts.services.notifications import done_by, notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
@@ -113,7 +113,7 @@ def _give(actor: Actor, membership: Membership, role: str) -> None:
 def _announce(actor: Actor, membership: Membership, before: str) -> None:
     tenant, user = membership.tenant, membership.user
     standing = {"owner": "now an owner", "member": "now a member", "": "no longer a member"}[membership.role]
-    body = f"Done by {getattr(actor, 'email', actor)}."
+    body = done_by(actor)
     if actor.pk != user.pk:
         link = tenant.get_absolute_url() if membership.role else reverse("tenants")
         notify([user], f"You are {standing} of {tenant}", link=link, body=body)

@@ -1,5 +1,6 @@
 import json
 from io import StringIO
+from unittest.mock import Mock
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -20,6 +21,7 @@ from apps.approvals.models import AccessRequest
 from apps.approvals.options import compare_pools
 from apps.approvals.services import requesting, reviewing
 from apps.audit.actions import Action
+from apps.audit.chain import follow
 from apps.audit.models import Entry
 from apps.common.permissions import SYSTEM, Permission
 from apps.tenants.models import Tenant
@@ -141,12 +143,7 @@ def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner):
 
 
 def test_a_failure_half_way_stores_nothing(operator, monkeypatch):
-    def submit_for(actor, owner, **answers):
-        if answers["slug"] == "legal":
-            raise ValidationError("Refused")
-        return requesting.submit_for(actor, owner, **answers)
-
-    monkeypatch.setattr(services, "submit_for", submit_for)
+    monkeypatch.setattr(services, "notify", Mock(side_effect=ValidationError("Refused")))
     before = stored()
     with pytest.raises(ValidationError):
         services.import_tenants(operator, upload())
@@ -208,17 +205,35 @@ def test_our_own_export_reads_back_unchanged(kind, security, client_for):
     assert [line.name for line in plan.unchanged] == ["=Alpha, Inc.", "Beta"]
 
 
-def test_a_preview_takes_as_many_queries_for_many_rows_as_for_few(operator):
+@pytest.mark.parametrize("service", [services.preview, services.import_tenants])
+def test_many_rows_take_as_many_queries_as_few(operator, service, settings):
+    settings.MAIL_SERVER = {"host": "127.0.0.1"}
     services.import_tenants(operator, upload())
     make_tenant()
 
     def queries(rows):
-        content = FILE + "".join(f"T{each},t{each}@example.com,public,smol\n" for each in range(rows))
+        content = FILE + "".join(f"T{rows} {each},t{rows}.{each}@example.com,public,smol\n" for each in range(rows))
         with CaptureQueriesContext(connection) as captured:
-            assert len(services.preview(operator, upload(content)).new) == rows
+            assert len(service(operator, upload(content)).new) == rows
         return len(captured)
 
-    assert queries(1) == queries(200)
+    assert queries(1) == queries(50)
+
+
+def test_an_import_puts_each_person_and_request_in_the_audit_chain(operator):
+    services.import_tenants(operator, upload())
+    entries = list(Entry.objects.filter(actor=operator.email).oldest_first())
+    assert [entry.action for entry in entries] == [
+        *[Action.PERSON_CREATED] * 2,
+        *[Action.PERSON_INVITED] * 2,
+        *[Action.REQUEST_SUBMITTED] * 3,
+        Action.TENANTS_IMPORTED,
+    ]
+    assert (entries[4].tenant, set(entries[4].details["answers"]["served_models"])) == (
+        "data-science",
+        {"smol", "Org/Big"},
+    )
+    assert not any(finding for _, finding in follow(Entry.objects.oldest_first()))
 
 
 def test_the_page_previews_and_stores_only_on_confirmation(operator, client_for):
