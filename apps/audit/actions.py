@@ -98,6 +98,7 @@ class Action(models.TextChoices):
     DRIFT_REPAIRED = "gateway.drift_repaired", "Repaired a gateway's config"
     GATEWAY_REGISTERED = "gateway.registered", "Registered a gateway"
     GATEWAY_CHANGED = "gateway.changed", "Changed a gateway"
+    GATEWAY_UNREGISTERED = "gateway.unregistered", "Unregistered a gateway"
     MASTER_KEY_SET = "gateway.master_key_set", "Replaced a gateway's master key"
     LITELLM_UPDATED = "gateway.litellm_updated", "Changed a team or a key in LiteLLM"
     TEAMS_IMPORTED = "gateway.teams_imported", "Imported LiteLLM's teams as requests"

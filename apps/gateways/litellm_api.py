@@ -107,6 +107,12 @@ class Gateways(Collection):
         values = self.parse(LiteLLMChangeSerializer, partial=True)
         return Response(self.get_serializer(gateways.change_gateway(self.user, self.get_object(), **values)).data)
 
+    @extend_schema(responses={202: JobSerializer})
+    def destroy(self, request: Request, name: str) -> Response:
+        """Unregisters one that has no pool. Its keys count as expired here, and nothing in LiteLLM is changed."""
+        job = gateways.unregister_gateway(self.user, self.get_object())
+        return Response(JobSerializer(job).data, status.HTTP_202_ACCEPTED)
+
     @extend_schema(request=ProxiesSerializer, responses=LiteLLMSerializer)
     @action(methods=["put"], detail=True)
     def proxies(self, request: Request, name: str) -> Response:

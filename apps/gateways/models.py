@@ -46,6 +46,11 @@ class Unadopted(models.TextChoices):
     REFUSE = "refuse", "Refuse them on our pools"
 
 
+class Registered(models.Manager["LiteLLM"]):
+    def get_queryset(self) -> models.QuerySet["LiteLLM"]:
+        return super().get_queryset().filter(unregistered_at=None)
+
+
 class LiteLLM(models.Model):
     """A LiteLLM deployment: one or more proxies on one database. Its `Gateway` row has the same name."""
 
@@ -64,6 +69,11 @@ class LiteLLM(models.Model):
     error = models.TextField(blank=True)
     remarks = models.JSONField(default=list, blank=True)
     proxy_reports = models.JSONField(default=list, blank=True)
+    # The row stays, since keys refer to it. Registering the name again overwrites it.
+    unregistered_at = models.DateTimeField(null=True, blank=True)
+
+    objects = Registered()
+    ever_registered = models.Manager()  # noqa: DJ012 (the first manager is the default)
 
     class Meta:
         ordering = ["name"]

@@ -47,7 +47,7 @@ class GatewayStatus:
 
 def gateway_status(name: str = BUILTIN) -> GatewayStatus:
     gateway, wanted = Gateway.named(name), wanted_snapshot(name)
-    litellm = None if name == BUILTIN else LiteLLM.objects.get(name=name)
+    litellm = None if name == BUILTIN else LiteLLM.ever_registered.get(name=name)
     references = [wanted.unadopted_salt, *(tenant.salt for tenant in wanted.tenants.values())]
     salts = {salt.scope: salt.version for salt in references if salt}
     engine_keys = {slug: pool.engine_key_version for slug, pool in wanted.pools.items() if pool.engine_key_version}

@@ -4,7 +4,8 @@ from datetime import timedelta
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.gateways import budgets, delivery
+from apps.gateways import budgets, delivery, reconciler
+from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.sync import COMPARE_EVERY, is_due
 from apps.gateways.models import BUILTIN, LiteLLM
 from apps.gateways.services.gateways import enqueue_comparison
@@ -40,9 +41,20 @@ def reconcile() -> None:
 
 def push_and_read_back(job: Job) -> str:
     if name := job.arguments.get("gateway"):
-        return delivery.confirm([name], None)
+        return delivery.confirm([name], None) if name in delivery.in_use() else "It is no longer registered."
     reconcile()
     return delivery.confirm([BUILTIN], None) if BUILTIN in delivery.in_use() else "The config is published."
+
+
+def release_plugin(job: Job) -> str:
+    """A plug-in that is still installed would otherwise keep to its last config for ever."""
+    return f"Config {reconciler.push(job.arguments['gateway'])} is published."
+
+
+def destroy_master_key(job: Job) -> str:
+    # The name may have been registered again meanwhile, with a later version.
+    master_keys.destroy(job.arguments["gateway"], up_to=job.arguments["master_key_version"])
+    return ""
 
 
 def reprice(job: Job) -> str:
@@ -51,6 +63,11 @@ def reprice(job: Job) -> str:
 
 
 define(JobKind.PUSH_CONFIG, Step("Push the config and read it back", push_and_read_back))
+define(
+    JobKind.UNREGISTER_GATEWAY,
+    Step("Publish a config with no pool, tenant or key", release_plugin),
+    Step("Destroy its master key in Vault", destroy_master_key),
+)
 define(JobKind.REPRICE, Step("Price this month's spend at the new rates", reprice))
 schedule("reconcile gateways", timedelta(seconds=4), reconcile)
 schedule("restore spend counters", timedelta(seconds=30), budgets.restore_counters)

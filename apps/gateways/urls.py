@@ -12,6 +12,7 @@ urlpatterns = [
     path("gateway/<slug:name>/proxies/", litellm.SetProxies.as_view(), name="litellm-proxies"),
     path("gateway/<slug:name>/preview/", litellm.Preview.as_view(), name="litellm-preview"),
     path("gateway/<slug:name>/push/", litellm.Push.as_view(), name="litellm-push"),
+    path("gateway/<slug:name>/unregister/", litellm.Unregister.as_view(), name="litellm-unregister"),
     path("tenants/<slug:slug>/keys/", keys.KeyList.as_view(), name="tenant-keys"),
     path("tenants/<slug:slug>/keys/new/", keys.CreateKey.as_view(), name="key-create"),
     path("tenants/<slug:slug>/keys/<slug:key>/rotate/", keys.RotateKey.as_view(), name="key-rotate"),

@@ -29,7 +29,7 @@ _DERIVATIONS: dict[str, config.Derivation] = {
 
 def wanted_snapshot(gateway: str) -> config.Snapshot:
     """With version 0. The reconciler numbers it."""
-    litellm = None if gateway == BUILTIN else LiteLLM.objects.get(name=gateway)
+    litellm = None if gateway == BUILTIN else LiteLLM.ever_registered.get(name=gateway)
     salts = salts_in_use()
     tenants = _tenants(litellm, salts)
     keys = {digest: key for digest, key in (_keys(litellm) | _probe_keys(litellm)).items() if key.tenant in tenants}

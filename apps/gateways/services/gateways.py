@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.urls import reverse
+from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
@@ -23,7 +25,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.salts import services as salts
-from apps.tenants.models import Grant
+from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.grants import end_grant
 from tenancy_probe.preflight import normalise_url
 
@@ -78,6 +80,33 @@ def change_gateway(actor: Actor, gateway: LiteLLM, *, end_grants: bool = False, 
             record(actor, Action.GATEWAY_CHANGED, gateway, changes=changes)
             enqueue_comparison(gateway, actor)
     return gateway
+
+
+@serial()
+def unregister_gateway(actor: Actor, gateway: LiteLLM) -> Job:
+    """Asks nothing of LiteLLM, which may be gone already."""
+    require(actor, Permission.MANAGE_POOLS)
+    if pools := ", ".join(map(str, gateway.pools.all())):
+        raise ValidationError(f"Give its pools another gateway first: {pools}.")
+    now = timezone.now()
+    if not LiteLLM.objects.filter(pk=gateway.pk).update(unregistered_at=now, observe_only=True):
+        raise ValidationError(f"{gateway} is unregistered already.")
+    gateway.refresh_from_db()
+    keys = gateway.keys.filter(revoked_at=None, expires_at__gt=now)
+    record(actor, Action.GATEWAY_UNREGISTERED, gateway, expired_keys=keys.values_list("pk", flat=True))
+    body = f"{actor} unregistered the gateway. Only LiteLLM now decides whether they still work there."
+    for tenant in Tenant.objects.filter(pk__in=keys.values("tenant")):
+        link = reverse("tenant-keys", args=[tenant.slug])
+        notify(tenant.owners, f"The keys of {tenant} at {gateway} are no longer managed here", body=body, link=link)
+    # Not revoked, or registering it again to only observe would delete them from LiteLLM.
+    keys.update(expires_at=now)
+    return enqueue(
+        JobKind.UNREGISTER_GATEWAY,
+        gateway.job_subject,
+        actor=actor,
+        gateway=gateway.name,
+        master_key_version=gateway.master_key_version,
+    )
 
 
 @serial()

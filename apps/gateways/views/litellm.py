@@ -2,7 +2,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from django.forms import model_to_dict
+from django.forms import Form, model_to_dict
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
@@ -100,6 +100,17 @@ class SetProxies(OneGateway, FormPage):
     def perform(self, form: ProxiesForm) -> HttpResponse:
         gateways.set_proxies(self.user, self.gateway, **form.cleaned_data)
         return self.done("Every proxy accepts the master key, which is now in Vault.", self.gateway)
+
+
+class Unregister(OneGateway, FormPage):
+    title = "Unregister this gateway"
+    template_name = "gateways/unregister.html"
+    permission = Permission.MANAGE_POOLS
+    submit_label = "Unregister"
+    dangerous = True
+
+    def perform(self, form: Form) -> HttpResponse:
+        return self.done(f"{self.gateway} is unregistered.", gateways.unregister_gateway(self.user, self.gateway))
 
 
 class Preview(OneGateway, Page):

@@ -54,7 +54,7 @@ class LiteLLMDriver(BuiltinDriver):
     @contextmanager
     def admitting(self, probe_keys: Sequence[str], model: str, lifetime: timedelta) -> Iterator[None]:
         """In no team, since a check comes before the team may use the model."""
-        gateway = LiteLLM.objects.get(name=self.name)
+        gateway = self._registered()
         if gateway.observe_only:
             raise Unavailable(sync.OBSERVING)
         proxies = survey(gateway)
@@ -78,4 +78,9 @@ class LiteLLMDriver(BuiltinDriver):
     @contextmanager
     def _in_charge(self) -> Iterator[LiteLLM]:
         with lock(f"litellm {self.name}"):
-            yield LiteLLM.objects.get(name=self.name)
+            yield self._registered()
+
+    def _registered(self) -> LiteLLM:
+        if gateway := LiteLLM.objects.filter(name=self.name).first():
+            return gateway
+        raise Unavailable("It is no longer registered, so nothing is changed there.")

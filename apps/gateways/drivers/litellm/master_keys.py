@@ -27,3 +27,8 @@ def read(gateway: LiteLLM) -> str:
             raise_on_deleted_version=True,
         )
     return reply["data"]["data"][MASTER_KEY_FIELD]
+
+
+def destroy(gateway: str, *, up_to: int) -> None:
+    with vault() as kv:
+        kv.destroy_secret_versions(master_key_path(gateway), list(range(1, up_to + 1)), settings.VAULT_MOUNT)

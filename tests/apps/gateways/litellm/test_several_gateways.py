@@ -15,12 +15,15 @@ from apps.catalog.models import Pool
 from apps.catalog.services.pools import change_pool
 from apps.common.errors import Unavailable
 from apps.gateways import tasks
+from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm import master_keys
+from apps.gateways.drivers.litellm.client import Client
 from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
 from apps.gateways.models import BUILTIN, Key, LiteLLM
 from apps.gateways.services import gateways, key_states, keys
 from apps.gateways.wanted import wanted_snapshot
 from apps.jobs.models import Job
+from apps.jobs.runner import run_job
 from apps.lifecycle.rotation import rotate_tenant
 from apps.salts import services as salts
 from apps.tenants.models import Grant
@@ -197,6 +200,46 @@ def test_a_pool_with_tenants_cannot_slip_behind_another_gateway_unchecked(db, op
 
     assert "Move them first" in reply.json()["gateway"][0]
     assert Pool.objects.get().gateway is None
+
+
+def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_client, operator, client_for, api_for):
+    pool, browser, page = make_pool("far", gateway=dead), client_for(operator), "/gateway/edge/unregister/"
+    tenant = make_tenant()
+    key = stored_key(tenant, "far", gateway=dead)
+    tasks.reconcile()
+    run_jobs("push_config")
+    assert "Edit Far" in browser.get(page).text
+    assert "Far" in api_for(operator).delete("/api/v1/gateways/edge/").json()["non_field_errors"][0]
+
+    change_pool(operator, pool, gateway=None)
+    assert "1 active key counts as expired" in browser.get(page).text
+    browser.post(page)
+    run_job(Job.objects.get(kind="push_config", subject=dead.job_subject).pk)
+
+    assert set(Job.objects.filter(subject=dead.job_subject).values_list("state", flat=True)) == {"done"}
+    last = BuiltinDriver("edge").read()
+    assert (last.observe_only, last.pools, set(last.tenants), last.keys) == (True, {}, {"_canary"}, {})
+    with pytest.raises(Unavailable):
+        master_keys.read(dead)
+    assert "Gateway edge" not in browser.get("/").text
+    assert api_for(operator).patch("/api/v1/pools/far/", {"gateway": "edge"}).status_code == 400
+    assert tenant.owners[0].notifications.filter(subject__contains="no longer managed").exists()
+    owners, url = api_for(tenant.owners[0]), f"/api/v1/tenants/alpha/keys/{key.pk}/"
+    assert owners.get(url).json().items() >= {"state": "expired", "gateway": "edge"}.items()
+    assert owners.post(f"{url}revoke/").json()["applied"] is False
+
+
+def test_a_name_that_is_registered_again_keeps_its_new_master_key(dead, redis_client, operator, monkeypatch):
+    monkeypatch.setattr(Client, "version", lambda client: "1.0")
+    job = gateways.unregister_gateway(operator, dead)
+
+    values = {"proxies": dead.proxies, "url": dead.url, "unadopted": "refuse"}
+    gateways.register_gateway(operator, name="edge", master_key="sk-next", **values)
+    run_job(job.pk)
+
+    again = LiteLLM.objects.get()
+    assert Job.objects.get(pk=job.pk).state == "done"
+    assert (master_keys.read(again), again.observe_only) == ("sk-next", False)
 
 
 def answering(status, body):
