@@ -1,6 +1,7 @@
 """Posts the audit and request logs to a collector, as JSON Lines. Each line is sent at least once."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import datetime
 
 import requests
@@ -17,6 +18,20 @@ LINES_PER_PARCEL = 500
 # A backlog is worked off in turns, so that it never keeps a worker for long.
 POSTS_PER_TURN = 100
 TIMEOUT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Standing:
+    log: Log
+    # When its oldest unsent line was written.
+    waiting_since: datetime | None
+    # Why the latest try failed, if it did.
+    error: str
+
+    @property
+    def problem(self) -> str:
+        """A sentence, or nothing."""
+        return self.error and f"Forwarding of the {self.log.label.lower()} log is held up. {self.error}"
 
 
 def keep_for_forwarding(lines: list[bytes]) -> None:
@@ -45,10 +60,18 @@ def oldest_waiting() -> dict[Log, datetime | None]:
     return waiting
 
 
+def standings() -> list[Standing]:
+    """One for each log that is forwarded."""
+    waiting = oldest_waiting()
+    errors = dict(Progress.objects.filter(log__in=list(waiting)).values_list("log", "error"))
+    return [Standing(log, since, errors.get(log, "")) for log, since in waiting.items()]
+
+
 def _take_turn(log: Log, url: str, post_next: Callable[[Progress, str], bool]) -> None:
     if not url:
         return
     progress = Progress.objects.get_or_create(log=log)[0]
+    before = progress.sent_up_to, progress.error
     try:
         for _ in range(POSTS_PER_TURN):
             if not post_next(progress, url):
@@ -58,7 +81,8 @@ def _take_turn(log: Log, url: str, post_next: Callable[[Progress, str], bool]) -
         progress.error = str(error)
         raise
     finally:
-        progress.save()
+        if (progress.sent_up_to, progress.error) != before:
+            progress.save()
 
 
 def _post_entries(progress: Progress, url: str) -> bool:

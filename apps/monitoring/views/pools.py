@@ -8,6 +8,7 @@ from django.utils.decorators import method_decorator
 from apps.catalog.models import Pool
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, Page
+from apps.forwarding.services import standings
 from apps.monitoring import feed, load
 from apps.monitoring.charts import charts
 from apps.monitoring.crowding import Coincidence
@@ -34,7 +35,7 @@ class Overview(LoadPage):
         loads = load.loads(load.pools(), self.period, feeds)
         # Any other pool has one tenant.
         crowding = [row for each in loads if each.pool.shared for row in _crowding(each)]
-        return super().get_context_data(feeds=feeds, loads=loads, crowding=crowding)
+        return super().get_context_data(feeds=feeds, forwarded=standings(), loads=loads, crowding=crowding)
 
 
 @method_decorator(allow_plotly, name="get")

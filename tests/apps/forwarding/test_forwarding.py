@@ -64,6 +64,25 @@ def test_request_lines_wait_until_the_collector_takes_them(collector):
     assert not Parcel.objects.exists()
 
 
+def test_operators_see_why_forwarding_is_held_up_until_it_goes_on(collector, redis_client, operator, client_for):
+    services.keep_for_forwarding([b"{}"])
+    collector.statuses = [401]
+    page = client_for(operator)
+
+    with pytest.raises(Unavailable):
+        services.forward_requests()
+    assert "requests log is held up. The log collector answered 401." in page.get("/load/").text
+    services.forward_requests()
+    assert "held up" not in page.get("/load/").text.lower()
+
+
+def test_a_turn_with_nothing_to_send_writes_nothing(collector, django_assert_num_queries):
+    services.forward_requests()
+
+    with django_assert_num_queries(2):
+        services.forward_requests()
+
+
 def test_what_the_consumer_stores_is_forwarded(collector, redis_client):
     call = usage_record()
     ship(redis_client, "receipt", call)
