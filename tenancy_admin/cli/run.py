@@ -85,6 +85,8 @@ def _beat(options: Namespace) -> None:
 
     from tenancy_admin.celery import app
 
+    # Django's checks load every page, and beat only sends a message.
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
     beat_init.connect(lambda **_: _report_ready(options), weak=False)
     # What is due is in the database, so beat needs no file of its own.
     app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])

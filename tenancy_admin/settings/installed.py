@@ -57,6 +57,8 @@ else:
     SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008", "security.W012", "security.W016"]
 
 STATIC_ROOT = STATE_DIR / "static"
+# Pages name only these, so the others need not be compressed too.
+WHITENOISE_KEEP_ONLY_HASHED_FILES = True
 STORAGES = {
     "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
     "staticfiles": {"BACKEND": "apps.common.storage.StaticFiles"},

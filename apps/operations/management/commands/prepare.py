@@ -7,14 +7,16 @@ from typing import Any
 from django.conf import settings
 from django.contrib.staticfiles import finders
 from django.core.management import BaseCommand, CommandError, call_command
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
 from apps.accounts.services.setup import issue_setup_link
 from apps.catalog.services.defaults import create_default_classes
 from apps.common.errors import Unavailable
 from apps.common.locks import lock
 from apps.gateways import delivery
+from apps.operations import schema
+
+# Static files that libraries ship and no page loads.
+UNUSED = ["*.map", "redoc", "rest_framework"]
 
 
 class Command(BaseCommand):
@@ -22,7 +24,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         with lock("prepare"):
-            self.migrate()
+            schema.migrate()
             self.collect_static_files()
         create_default_classes()
         try:
@@ -31,18 +33,12 @@ class Command(BaseCommand):
             raise CommandError(str(error)) from error
         self.stdout.write(json.dumps({"setup_url": None if settings.DEMO else issue_setup_link()}))
 
-    def migrate(self) -> None:
-        executor = MigrationExecutor(connection)
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            call_command("migrate", verbosity=0, interactive=False)
-        call_command("createcachetable", verbosity=0)
-
     def collect_static_files(self) -> None:
         """Compressing them takes seconds, so it is skipped when none has changed."""
-        files = (storage.path(path) for finder in finders.get_finders() for path, storage in finder.list([]))
+        files = (storage.path(path) for finder in finders.get_finders() for path, storage in finder.list(UNUSED))
         stamps = sorted((path, (stat := os.stat(path)).st_mtime_ns, stat.st_size) for path in files)  # noqa: PTH116
         fingerprint = hashlib.sha256(repr(stamps).encode()).hexdigest()
         marker = Path(str(settings.STATIC_ROOT)) / ".collected"
         if not marker.exists() or marker.read_text() != fingerprint:
-            call_command("collectstatic", verbosity=0, interactive=False, clear=marker.exists())
+            call_command("collectstatic", verbosity=0, interactive=False, clear=marker.exists(), ignore_patterns=UNUSED)
             marker.write_text(fingerprint)
