@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tenancy_gateway import routes
-from tenancy_gateway.refusal import denied
+from tenancy_gateway.refusal import denied, unknown_key
 from tenancy_gateway.snapshot import KeyConfig, PoolConfig, Snapshot, TenantConfig
 
 
@@ -17,7 +17,7 @@ class Caller(Struct, frozen=True):
 def identify(snapshot: Snapshot, digest: str) -> Caller:
     key = snapshot.keys.get(digest)
     if key is None or key.tenant not in snapshot.tenants:
-        raise denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
+        raise unknown_key()
     return Caller(key, snapshot.tenants[key.tenant])
 
 

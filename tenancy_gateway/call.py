@@ -12,7 +12,7 @@ from tenancy_gateway.limits.limiter import NO_LIMITS
 from tenancy_gateway.limits.ticket import Ticket
 from tenancy_gateway.open_calls import Watch
 from tenancy_gateway.record import Outcome, UsageRecord
-from tenancy_gateway.refusal import Refusal, denied, unavailable
+from tenancy_gateway.refusal import Refusal, denied, unavailable, unrecorded
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.rules import body as body_rules
 from tenancy_gateway.rules import fields
@@ -117,7 +117,7 @@ class Call:
     async def admit(self) -> dict[str, str]:
         """Takes a place under the limits, and returns the headers that say what is left."""
         if not self._replica.log.writable:
-            raise unavailable("log_unwritable", "The gateway cannot record usage at the moment.")
+            raise unrecorded()
         self.is_committed = True
         caller = self.caller
         if caller.key.probe:

@@ -58,5 +58,13 @@ def unavailable(code: str, message: str) -> Refusal:
     return Refusal(503, Outcome.UNAVAILABLE, code, f"{message} Try again shortly.", headers={"Retry-After": "1"})
 
 
+def unknown_key() -> Refusal:
+    return denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
+
+
+def unrecorded() -> Refusal:
+    return unavailable("log_unwritable", "The gateway cannot record usage at the moment.")
+
+
 def engine_error(code: str, message: str) -> Refusal:
     return Refusal(502, Outcome.ENGINE_ERROR, code, message)

@@ -7,7 +7,7 @@ from tenancy_gateway.access import Caller
 from tenancy_gateway.call import Call
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.record import Outcome
-from tenancy_gateway.refusal import denied
+from tenancy_gateway.refusal import denied, unknown_key
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.snapshot import Derivation, KeyConfig, PoolConfig, SaltRef, Snapshot, TenantConfig
 from tenancy_gateway.tokens import Tokens
@@ -82,7 +82,7 @@ class UnadoptedCall(TenantCall):
 
     def _identify(self, snapshot: Snapshot) -> None:
         if self._digest in snapshot.revoked:
-            raise denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
+            raise unknown_key()
         salt, pool = snapshot.unadopted_salt, snapshot.pools.get(self._pool)
         if salt is None or pool is None or not pool.shared:
             raise denied(403, "key_not_adopted", "This model is for approved tenants. Request access in the portal.")

@@ -7,7 +7,6 @@ switches can be set by the caller. Every other request goes in as it came.
 import asyncio
 import hmac
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -21,7 +20,7 @@ from tenancy_gateway.litellm.listing import Listing
 from tenancy_gateway.litellm.reply import Reply
 from tenancy_gateway.litellm.visit import Visit
 from tenancy_gateway.litellm.worker import Worker
-from tenancy_gateway.refusal import Refusal, denied
+from tenancy_gateway.refusal import Refusal, denied, unknown_key
 from tenancy_gateway.rules import headers as header_rules
 from tenancy_gateway.rules import parsing
 from tenancy_gateway.snapshot import KeyConfig, Snapshot, key_digest
@@ -79,7 +78,7 @@ class Front:
         if digest not in snapshot.keys:
             if digest in snapshot.revoked:
                 # LiteLLM's workers remember a deleted key for a minute.
-                raise denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
+                raise unknown_key()
             return await self._app(scope, receive, reply.send)
 
         if visit.route == routes.MODELS:
@@ -96,7 +95,12 @@ class Front:
             raw, has_more = await asgi.read_body(receive, routes.MAX_BODY_BYTES)
         except ConnectionError:
             return None
-        body = None if has_more else _for_our_pools(raw, snapshot, snapshot.keys[digest])
+        try:
+            body = None if has_more else _for_our_pools(raw, snapshot, snapshot.keys[digest])
+        except Refusal:
+            # So that the refusal is logged, as the tenant's.
+            self._authenticate(visit, digest)
+            raise
         if body is None:
             return await self._app(scope, asgi.replay(raw, receive, has_more=has_more), reply.send)
 
@@ -154,9 +158,23 @@ def _api_key(visit: Visit) -> str:
 def _for_our_pools(raw: bytes, snapshot: Snapshot, key: KeyConfig) -> dict[str, Any] | None:
     """The body, if it names a granted model. Any other may be for a provider, where our rules have no say."""
     tenant = snapshot.tenants.get(key.tenant)
-    with suppress(Refusal):
-        body = parsing.parse(raw)
+
+    def is_ours(body: Any) -> bool:
         model = body.get("model")
-        if key.probe or (isinstance(model, str) and tenant and model in tenant.grants):
-            return body
-    return None
+        return bool(key.probe or (isinstance(model, str) and tenant and model in tenant.grants))
+
+    try:
+        body = parsing.parse(raw)
+    except Refusal as refusal:
+        # Breaking a limit must not be a way to hand LiteLLM an unscreened body for our pools.
+        try:
+            whole = orjson.loads(raw)
+        except orjson.JSONDecodeError as error:
+            # Nothing can tell which model one so deep is for.
+            if "depth" in error.msg:
+                raise refusal from None
+            return None
+        if isinstance(whole, dict) and is_ours(whole):
+            raise
+        return None
+    return body if is_ours(body) else None

@@ -6,11 +6,10 @@ from tenancy_gateway import tokens
 from tenancy_gateway.litellm import asgi
 from tenancy_gateway.litellm.visit import Visit
 from tenancy_gateway.record import Outcome
-from tenancy_gateway.refusal import Refusal
+from tenancy_gateway.refusal import Refusal, unrecorded
 from tenancy_gateway.rules.body import Cleaned
 from tenancy_gateway.scrubbing import Scrubber
 from tenancy_gateway.server.proxy import CLIENT_LEFT
-from tenancy_gateway.server.relay import unrecorded
 from tenancy_gateway.snapshot import PoolConfig
 from tenancy_gateway.streams import EventStream
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 
 import aiohttp
 import orjson
@@ -78,6 +79,9 @@ class Proxy:
 
     async def _serve_here(self, request: web.BaseRequest, call: Call, headers: dict[str, str]) -> web.StreamResponse:
         if call.route == OTHER_ROUTE:
+            # Only so that the record names the tenant. The answer is the same for any key, or none.
+            with suppress(Refusal):
+                call.authenticate(header_rules.api_key(request.headers))
             served = ", ".join(f"{method} {path}" for method, path in routes.ALLOWED)
             raise denied(404, "route_not_allowed", f"This gateway serves only: {served}.")
         call.authenticate(header_rules.api_key(request.headers))

@@ -10,7 +10,7 @@ from aiohttp import web
 from tenancy_gateway import routes, tokens
 from tenancy_gateway.call import Call, Forward
 from tenancy_gateway.record import Outcome
-from tenancy_gateway.refusal import Refusal, engine_error, unavailable
+from tenancy_gateway.refusal import Refusal, engine_error, unrecorded
 from tenancy_gateway.scrubbing import drop_private_fields
 from tenancy_gateway.streams import EventStream
 
@@ -118,7 +118,3 @@ async def _drain(answer: aiohttp.ClientResponse) -> None:
 
 def _broke_off() -> Refusal:
     return engine_error("engine_broke_off", "The engine stopped before its answer was complete. Try again.")
-
-
-def unrecorded() -> Refusal:
-    return unavailable("log_unwritable", "The gateway cannot record usage at the moment.")

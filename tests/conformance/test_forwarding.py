@@ -35,6 +35,16 @@ def test_a_long_context_passes_whole(gateway, tenant, upstream):
     assert upstream.last.body["messages"] == messages
 
 
+@pytest.mark.parametrize("depth", [100, 5000])
+def test_a_body_that_is_nested_too_deeply_is_refused_and_logged(gateway, tenant, upstream, depth):
+    raw = json.dumps(CHAT | {"metadata": "deep"}).replace('"deep"', "[" * depth + "]" * depth)
+
+    response = gateway.request("POST", routes.CHAT, tenant.key, {"Content-Type": "application/json"}, data=raw)
+
+    assert error_code(response) == (400, "body_too_deep")
+    assert (gateway.record(response).tenant, upstream.received) == (tenant.slug, [])
+
+
 @pytest.mark.parametrize(
     ("status", "body", "expected"),
     [

@@ -26,6 +26,8 @@ def test_only_exact_methods_and_paths_are_served(gateway, tenant, upstream):
     connection.close()
 
     assert upstream.received == []
+    assert [record.cause for record in gateway.records(tenant)] == ["route_not_allowed"] * len(attempts)
+    assert error_code(gateway.request("GET", "/metrics")) == (404, "route_not_allowed")
 
 
 def test_every_route_needs_a_key(gateway, tenant):
