@@ -1,12 +1,11 @@
 """Two replicas on real servers, while those servers and the replicas themselves fail."""
 
 import signal
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import cycle
 
 import msgspec
 import requests
@@ -19,51 +18,28 @@ from tenancy_gateway.snapshot import Limits, SaltRef
 from tenancy_gateway.vault import fingerprint
 from tests.gateway.rig import Rig, error_code, eventually
 from tests.gateway.upstream import answer_when_let_go
+from tests.support.load import under_load
 from tests.support.servers import own_vault
 
-MOST_CALLS = 20_000
+
+def chatting(replicas, key):
+    """A load of one caller for each replica, who streams every other call."""
+
+    def caller(replica):
+        streams = cycle([False, True])
+        return lambda: replica.chat(key, stream=next(streams))
+
+    return under_load(*map(caller, replicas))
 
 
-class Load:
-    """One caller for each replica."""
-
-    def __init__(self, key):
-        self.key = key
-        self.stopped = threading.Event()
-        self.statuses = []
-        self.answered = []
-
-    def run(self, replica):
-        for number in range(MOST_CALLS):
-            if self.stopped.wait(0.005):
-                return
-            try:
-                response = replica.chat(self.key, stream=number % 2 == 1)
-            except requests.RequestException:
-                self.statuses.append(None)
-            else:
-                self.statuses.append(response.status_code)
-                self.answered.append(response.headers["X-Request-Id"])
-
-    def go_on(self):
-        """Waits until some more calls have ended."""
-        target = len(self.statuses) + 20
-        eventually(lambda: len(self.statuses) >= target)
+def statuses(load):
+    """With None for a call that got no answer."""
+    assert all(isinstance(failure, requests.RequestException) for failure in load.failures)
+    return {response.status_code for response in load.results} | {None for _ in load.failures}
 
 
-@contextmanager
-def under_load(replicas, key):
-    load = Load(key)
-    with ThreadPoolExecutor() as threads:
-        callers = [threads.submit(load.run, replica) for replica in replicas]
-        try:
-            load.go_on()
-            yield load
-            load.go_on()
-        finally:
-            load.stopped.set()
-    for caller in callers:
-        caller.result()
+def answered(load):
+    return {response.headers["X-Request-Id"] for response in load.results}
 
 
 def consume_until_logs_are_empty(rig):
@@ -88,13 +64,13 @@ def wipe(server):
 
 
 def test_a_salt_rotates_with_no_call_failed_or_unsalted(rig, tenant, upstream):
-    with under_load(rig.replicas, tenant.key) as load:
+    with chatting(rig.replicas, tenant.key) as load:
         new_salt, version = rig.write_salt(tenant.slug)
         rig.change_tenant(tenant, salt=SaltRef(tenant.slug, version))
         rig.apply()
         rig.vault.secrets.kv.v2.destroy_secret_versions(f"salts/{tenant.slug}", [1], mount_point=rig.mount)
 
-    assert set(load.statuses) == {200}
+    assert statuses(load) == {200}
     assert set(upstream.salts) == {tenant.salt, new_salt}
     upstream.received.clear()
     assert all(replica.chat(tenant.key).ok for replica in rig.replicas)
@@ -111,7 +87,7 @@ def test_vault_can_be_sealed_and_its_credential_replaced_without_downtime(tmp_pa
             ((name, value),) = expected.items()
             eventually(lambda: [getattr(lease, name) for lease in rig.leases()] == [value, value])
 
-        with under_load(replicas, known.key) as load:
+        with chatting(replicas, known.key) as load:
             new = rig.add_tenant(pool)
             vault.seal()
             rig.apply(secrets_too=False)
@@ -140,7 +116,7 @@ def test_vault_can_be_sealed_and_its_credential_replaced_without_downtime(tmp_pa
             rig.apply()
             assert all(replica.chat(newest.key).ok for replica in replicas)
 
-    assert set(load.statuses) == {200}
+    assert statuses(load) == {200}
 
 
 def test_service_goes_on_under_local_limits_while_redis_restarts(site, own_server, upstream):
@@ -149,7 +125,7 @@ def test_service_goes_on_under_local_limits_while_redis_restarts(site, own_serve
     limited = site.add_tenant(pool, limits=Limits(requests_per_minute=3))
     first, second = site.start(2)
 
-    with under_load(site.replicas, busy.key) as load:
+    with chatting(site.replicas, busy.key) as load:
         assert first.chat(limited.key).ok
         own_server.stop()
         load.go_on()
@@ -157,22 +133,22 @@ def test_service_goes_on_under_local_limits_while_redis_restarts(site, own_serve
         own_server.start()
         eventually(lambda: all("shared through Redis again" in each.output.read_text() for each in site.replicas))
 
-    assert set(load.statuses) == {200}
+    assert statuses(load) == {200}
     # The count from before the restart is still there, and a replica that never saw it obeys it.
     assert [second.chat(limited.key).status_code for _ in range(3)] == [200, 200, 429]
-    assert set(load.answered) <= set(consume_until_logs_are_empty(site))
+    assert answered(load) <= set(consume_until_logs_are_empty(site))
 
 
 def test_service_goes_on_while_redis_hangs(site, own_server, upstream):
     tenant = site.add_tenant(site.add_pool(upstream.url), limits=Limits(concurrent_requests=10))
-    with under_load(site.start(2), tenant.key) as load:
+    with chatting(site.start(2), tenant.key) as load:
         own_server.process.send_signal(signal.SIGSTOP)
         try:
             load.go_on()
         finally:
             own_server.process.send_signal(signal.SIGCONT)
 
-    assert set(load.statuses) == {200}
+    assert statuses(load) == {200}
 
 
 def test_a_wiped_redis_loses_no_usage_or_spend_and_revives_no_key(site, own_server, upstream):
@@ -185,7 +161,7 @@ def test_a_wiped_redis_loses_no_usage_or_spend_and_revives_no_key(site, own_serv
     site.apply()
     assert [first.chat(spent.key).status_code for _ in range(2)] == [200, 429]
 
-    with under_load([first, second], busy.key) as load:
+    with chatting([first, second], busy.key) as load:
         eventually(lambda: site.redis.xlen("tenancy:usage"))
         wipe(own_server)
         eventually(lambda: [lease.version for lease in site.leases()] == [site.version] * 2)
@@ -202,9 +178,9 @@ def test_a_wiped_redis_loses_no_usage_or_spend_and_revives_no_key(site, own_serv
         site.apply()
         newcomer.wait_until_ready()
 
-    assert set(load.statuses) == {200}
+    assert statuses(load) == {200}
     assert newcomer.chat(revoked).status_code == 401
-    assert set(load.answered) <= set(consume_until_logs_are_empty(site))
+    assert answered(load) <= set(consume_until_logs_are_empty(site))
 
 
 def test_a_restarted_replica_refuses_a_snapshot_older_than_it_has_served(site, upstream):
@@ -229,7 +205,7 @@ def test_every_answered_call_is_counted_once_when_a_replica_is_killed(site, upst
     tenant = site.add_tenant(site.add_pool(upstream.url))
     victim, survivor = site.start(2)
 
-    with under_load(site.replicas, tenant.key) as load:
+    with chatting(site.replicas, tenant.key) as load:
         victim.kill()
         with max(victim.folder.glob("usage-*")).open("ab") as segment:
             segment.write(b'{"id":"half a li')
@@ -238,8 +214,8 @@ def test_every_answered_call_is_counted_once_when_a_replica_is_killed(site, upst
         victim.wait_until_ready()
 
     counts = consume_until_logs_are_empty(site)
-    assert {counts[request_id] for request_id in load.answered} == {1}
-    assert set(load.statuses) == {200, None}
+    assert {counts[request_id] for request_id in answered(load)} == {1}
+    assert statuses(load) == {200, None}
     assert {lease.replica for lease in site.leases()} == {victim.name, survivor.name}
     assert site.redis.xlen("tenancy:usage") == 0
 
