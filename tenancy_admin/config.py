@@ -4,7 +4,6 @@ from collections.abc import Collection
 from email.utils import parseaddr
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
 import msgspec
@@ -13,7 +12,7 @@ from tenancy_admin import variables
 from tenancy_admin.safety import refuse_unsafe
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
-from tenancy_gateway.servers import DEFAULT_MOUNT, VaultServer, is_loopback
+from tenancy_gateway.servers import DEFAULT_MOUNT, VaultServer, is_loopback, web_url
 
 SETTINGS_FILE = "settings.json"
 
@@ -61,10 +60,10 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     oidc_trust_email: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("portal_url", "gateway_url"):
-            url = urlsplit(getattr(self, name))
-            if url.scheme not in ("http", "https") or not url.hostname:
-                raise SettingError(f"{PREFIX}{name.upper()} must start with http:// or https://.")
+        web_url("PORTAL_URL", self.portal_url)
+        web_url("GATEWAY_URL", self.gateway_url)
+        if self.internal_gateway_url:
+            web_url("INTERNAL_GATEWAY_URL", self.internal_gateway_url)
         if self.billing_time_zone != "UTC" and self.billing_time_zone not in available_timezones():
             raise SettingError(f"{PREFIX}BILLING_TIME_ZONE must name a time zone, such as Europe/Berlin.")
         if "@" not in parseaddr(self.email_from)[1] or not self.email_from.isprintable():
@@ -81,8 +80,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             if not getattr(self, name):
                 raise SettingError(f"Single sign-on needs {PREFIX}{name.upper()} too.")
         # In the code flow, TLS is all that vouches for the ID token.
-        url = urlsplit(self.oidc_issuer)
-        if not url.hostname or not (url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname))):
+        url = web_url("OIDC_ISSUER", self.oidc_issuer)
+        if url.scheme != "https" and not is_loopback(url.hostname):
             raise SettingError(f"{PREFIX}OIDC_ISSUER must start with https://, unless it is on loopback.")
         if "/.well-known/" in url.path:
             raise SettingError(f"{PREFIX}OIDC_ISSUER must be the issuer itself, without /.well-known/.")
@@ -92,7 +91,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
 def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Config:
     """`ignoring` names the variables that must not win over the folder's settings."""
-    values = _stored(folder or environment.read("data_dir"))
+    named = folder or environment.read("data_dir")
+    values = _stored(Path(named) / SETTINGS_FILE) if named else {}
     variables.refuse_unknown(Config.__struct_fields__, stored=values)
     missing = []
     for field in msgspec.structs.fields(Config):
@@ -101,10 +101,7 @@ def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Confi
         elif field.required and field.name not in values:
             missing.append(PREFIX + field.name.upper())
     if missing:
-        raise SettingError(
-            "No installation found. Name the folder of one made by `tenancy-admin up` with --data-dir or "
-            f"{PREFIX}DATA_DIR, or set these for external servers: {', '.join(missing)}."
-        )
+        raise SettingError(_what_is_missing(missing, named))
     try:
         config = msgspec.convert(values, Config, strict=False)
     except msgspec.ValidationError as error:
@@ -114,10 +111,23 @@ def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Confi
     return config
 
 
-def _stored(folder: Path | str | None) -> dict[str, object]:
-    if folder and (path := Path(folder) / SETTINGS_FILE).exists():
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=dict[str, object])
-        except (OSError, msgspec.DecodeError) as error:
-            raise SettingError(f"{path} cannot be read as a JSON object: {error}.") from error
-    return {}
+def _stored(path: Path) -> dict[str, object]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except PermissionError:
+        raise SettingError(f"You may not read {path}. Run this as the user who owns the installation.") from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise SettingError(f"{path} cannot be read as a JSON object: {error}.") from error
+
+
+def _what_is_missing(variables: list[str], folder: Path | str | None) -> str:
+    if len(variables) < sum(field.required for field in msgspec.structs.fields(Config)):
+        return f"Some settings are missing. Set {', '.join(variables)}."
+    if folder:
+        return f"No installation found in {folder}. Check the folder's name, or make one there with `tenancy-admin up`."
+    return (
+        "No installation found. Name the folder of one made by `tenancy-admin up` with --data-dir or "
+        f"{PREFIX}DATA_DIR, or set these for external servers: {', '.join(variables)}."
+    )

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tenancy_admin.settings.connections import database
 from tenancy_gateway.environment import PREFIX, SettingError
-from tenancy_gateway.servers import check_redis, is_loopback, refuse_in_the_clear
+from tenancy_gateway.servers import check_redis, is_loopback, refuse_in_the_clear, web_url
 
 if TYPE_CHECKING:
     from tenancy_admin.config import Config
@@ -24,7 +24,7 @@ def refuse_unsafe(config: "Config") -> None:
         )
     for name in ("portal_url", "gateway_url"):
         url = urlsplit(getattr(config, name))
-        if url.scheme != "https" and not is_loopback(url.hostname or ""):
+        if url.scheme != "https" and not is_loopback(url.hostname):
             raise SettingError(
                 f"{PREFIX}{name.upper()} must start with https:// unless it is on loopback, "
                 "or passwords and keys would cross the network in the clear."
@@ -57,8 +57,6 @@ def _check_database(config: "Config") -> None:
 def _check_forwarding(config: "Config") -> None:
     for name in ("forward_audit_url", "forward_requests_url"):
         if text := getattr(config, name):
-            url = urlsplit(text)
-            if url.scheme not in ("http", "https") or not url.hostname:
-                raise SettingError(f"{PREFIX}{name.upper()} must start with http:// or https://.")
+            url = web_url(name.upper(), text)
             if url.scheme == "http" and not config.trusted_network:
                 refuse_in_the_clear(name.upper(), url.hostname, "Use https://")

@@ -1,10 +1,11 @@
 """How the portal and the gateway reach the servers that they share, and which ways of doing so are refused."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import hvac
 from redis.connection import parse_url
@@ -34,9 +35,7 @@ class VaultServer:
         )
 
     def check(self, *, trusted_network: bool) -> None:
-        url = urlsplit(self.url)
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise SettingError(f"{PREFIX}VAULT_URL must start with http:// or https://.")
+        url = web_url("VAULT_URL", self.url)
         if url.scheme == "http" and not trusted_network:
             refuse_in_the_clear("VAULT_URL", url.hostname, "Use https://")
         if self.ca_certificate and not Path(self.ca_certificate).is_file():
@@ -53,6 +52,14 @@ class VaultServer:
         )
 
 
+def web_url(name: str, text: str) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    raise SettingError(f"{PREFIX}{name} must start with http:// or https://, and be a valid URL.")
+
+
 def check_redis(url: str, *, trusted_network: bool) -> None:
     try:
         options = parse_url(url)
@@ -64,7 +71,7 @@ def check_redis(url: str, *, trusted_network: bool) -> None:
         refuse_in_the_clear("REDIS_URL", options.get("host", ""), "Use rediss://, with its certificate checked")
 
 
-def refuse_in_the_clear(name: str, host: str, remedy: str) -> None:
+def refuse_in_the_clear(name: str, host: str | None, remedy: str) -> None:
     """An empty host is a socket on this machine."""
     if host and not is_loopback(host):
         raise SettingError(
@@ -73,8 +80,8 @@ def refuse_in_the_clear(name: str, host: str, remedy: str) -> None:
         )
 
 
-def is_loopback(host: str) -> bool:
+def is_loopback(host: str | None) -> bool:
     try:
-        return ip_address(host).is_loopback
+        return ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"

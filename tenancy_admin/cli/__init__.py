@@ -42,13 +42,20 @@ def main(argv: Sequence[str] | None = None) -> int:
             return management.delegate(PROGRAM, arguments[0], arguments[1:])
         options = _parser().parse_args(arguments)
         return options.handler(options)
-    except (SettingError, StackError) as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
-        if "--json" in arguments:
-            print(json.dumps({"error": str(error)}))
-        return WRONG_CALL if isinstance(error, SettingError) else FAILED
+    except SettingError as error:
+        message, code = str(error), WRONG_CALL
+    except StackError as error:
+        message, code = str(error), FAILED
+    except PermissionError as error:
+        if not error.filename:
+            raise
+        message, code = f"You may not use {error.filename}. Run this as the user who owns it.", FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
+    print(f"{PROGRAM}: {message}", file=sys.stderr)
+    if "--json" in arguments:
+        print(json.dumps({"error": message}))
+    return code
 
 
 def _common_options() -> argparse.ArgumentParser:

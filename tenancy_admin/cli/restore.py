@@ -1,4 +1,5 @@
 import json
+import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -23,5 +24,6 @@ def handle(options: Namespace) -> int:
         print(json.dumps({"data_dir": str(folder.path), **report}))
     else:
         print(f"Restored into {folder.path}. New salts: {report['new_salts']}. Keys on hold: {report['held_keys']}.")
-        print("Start it with `up`. No key is served until an operator has confirmed the list in the portal.")
+        print(f"Start it with the same flags as before: tenancy-admin up --data-dir {shlex.quote(str(folder.path))}")
+        print("No key is served until an operator has confirmed the list in the portal.")
     return DONE

@@ -32,4 +32,7 @@ def handle(options: Namespace) -> int:
         for name, service in status.services.items():
             restarts = f" (restarts: {service.restarts})" if service.restarts else ""
             print(f"{name:<18}{'ok' if service.healthy else 'FAILING':<9}{service.detail}{restarts}")
+        if folder and "supervisor" in status.services and not status.healthy:
+            is_up = status.services["supervisor"].pid
+            print(f"The logs are in {folder.logs}." if is_up else f"Start {folder.path} with `tenancy-admin up`.")
     return DONE if status.healthy else FAILED

@@ -1,11 +1,11 @@
 import json
 import re
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenancy_admin.cli.exit_codes import DONE, FAILED, WRONG_CALL
+from tenancy_admin.cli.exit_codes import DONE, FAILED
+from tenancy_gateway.environment import SettingError
 
 if TYPE_CHECKING:
     from tenancy_probe.evidence.verification import Result
@@ -26,11 +26,7 @@ def handle(options: Namespace) -> int:
         with options.file.open("rb") as file:
             result = verify(file, options.digest)
     except OSError as error:
-        message = f"Cannot read {options.file}: {error.strerror}."
-        print(message, file=sys.stderr)
-        if options.json:
-            print(json.dumps({"error": message}))
-        return WRONG_CALL
+        raise SettingError(f"Cannot read {options.file}: {error.strerror}.") from error
     compared = options.digest is not None
     print(json.dumps(_document(result, compared)) if options.json else _text(result, compared))
     return DONE if result.intact else FAILED

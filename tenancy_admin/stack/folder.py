@@ -55,9 +55,7 @@ class DataFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against a second copy. The system lets go of the lock even after SIGKILL."""
-        if self.installation.exists() and (owner := self.installation.stat().st_uid) != os.geteuid():
-            # We would write its files anew as our own, and its owner could no longer read them.
-            raise StackError(f"{self.path} belongs to the user with id {owner}. Run this as that user.")
+        self.require_own()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not any(self.path.iterdir()):
@@ -75,6 +73,11 @@ class DataFolder:
                     "Stop it first, or choose another folder with --data-dir."
                 ) from None
             yield
+
+    def require_own(self) -> None:
+        if self.installation.exists() and (owner := self.installation.stat().st_uid) != os.geteuid():
+            # We would write its files anew as our own, and its owner could no longer read them.
+            raise StackError(f"{self.path} belongs to the user with id {owner}. Run this as that user.")
 
     def require_whole(self) -> None:
         if self.restoring.exists():

@@ -13,10 +13,10 @@ from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.vault import UNSEAL_KEY_FILE, Keyholder
-from tenancy_admin.stack.vault_access import AppRole
+from tenancy_admin.stack.vault_access import AppRole, name_of
 from tenancy_gateway.vault import fingerprint
 
-VAULT_ROLE = "tenancy-gateway"
+VAULT_ROLE = name_of("gateway")
 
 
 class Replacement:
@@ -52,6 +52,7 @@ class Replacement:
 
 @contextmanager
 def replacement(folder: DataFolder) -> Iterator[Replacement]:
+    folder.require_own()
     with (folder.run / "gateway-credential.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

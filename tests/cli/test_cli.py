@@ -1,8 +1,12 @@
+import errno
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from tenancy_admin.cli import main
 from tenancy_admin.stack.installation import Installation
 from tests.support.installation import FROM_CHECKOUT, clean_environment
 from tests.support.servers import free_port
@@ -41,6 +45,7 @@ def cli(tmp_path):
         (["up", "--litellm", ""], "must be a command"),
         (["up", "--litellm", "./no-such-litellm --debug"], "is not a program"),
         (["audit-verify"], "No installation found"),
+        (["audit-verify", "--data-dir", "mistyped"], "mistyped. Check the folder's name"),
         (["run", "worker"], "No installation found"),
     ],
 )
@@ -96,6 +101,21 @@ def test_help_needs_no_installation(cli, command):
 
     assert result.returncode == 0
     assert f"tenancy-admin {command}" in result.stdout
+
+
+@pytest.mark.parametrize("arguments", [["status"], ["backup", "file"], ["up"]])
+def test_another_users_folder_is_named_without_a_traceback(tmp_path, monkeypatch, capsys, arguments):
+    # Root, who may run these tests, is refused nothing.
+    def refuse(path, **_):
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    monkeypatch.setattr(os, "environ", clean_environment(TENANCY_DATA_DIR=str(tmp_path)))
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "exists", refuse)
+        patch.setattr(Path, "read_bytes", refuse)
+        assert main(arguments) == 1
+
+    assert "Run this as the user who owns" in capsys.readouterr().err
 
 
 def test_json_is_one_document_even_with_no_installation(cli):

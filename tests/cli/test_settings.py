@@ -25,6 +25,8 @@ IN_THE_CLEAR = [
     {"VAULT_URL": "http://vault.example"},
     {"FORWARD_AUDIT_URL": "http://logs.example"},
 ]
+WEB_ADDRESSES = ("PORTAL_URL", "GATEWAY_URL", "INTERNAL_GATEWAY_URL", "VAULT_URL", "FORWARD_AUDIT_URL")
+MALFORMED = ("https://[hunter2", "https://host.example:hunter2")
 
 
 @pytest.fixture
@@ -46,6 +48,8 @@ def load(monkeypatch):
         ({"SECRET_KEY": "hunter2"}, "50 or more random characters"),
         ({"SECRET_KEY": "a" * 64}, "50 or more random characters"),
         ({"PORTAL_URL": "http://tenancy.example", "TRUSTED_NETWORK": "true"}, "PORTAL_URL must start with https://"),
+        *(({name: url}, f"{name} must .* be a valid URL") for name in WEB_ADDRESSES for url in MALFORMED),
+        ({"STATE_DIR": ""}, "^Some settings are missing. Set TENANCY_STATE_DIR.$"),
         ({"REDIS_URL": "redis.example"}, "must start with redis://"),
         ({"VAULT_CA_CERTIFICATE": "missing.pem"}, "is not a file"),
         ({"MONITORING_NETWORKS": "10.0.0.5/24"}, "must list networks"),

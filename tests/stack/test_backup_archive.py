@@ -10,6 +10,7 @@ from tenancy_admin.stack.backup.making import back_up
 from tenancy_admin.stack.backup.restoring import restore
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.gateway_credential import replacement
 
 
 @pytest.fixture
@@ -91,4 +92,6 @@ def test_another_users_installation_is_left_as_it_is(tmp_path, monkeypatch):
     monkeypatch.setattr("os.geteuid", lambda: folder.installation.stat().st_uid + 1)
 
     with pytest.raises(StackError, match="Run this as that user"), folder.claimed():
+        pass
+    with pytest.raises(StackError, match="Run this as that user"), replacement(folder):
         pass
