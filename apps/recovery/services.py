@@ -1,4 +1,4 @@
-"""What makes a restored database safe to serve from."""
+"""The record of a backup, and what makes a restored database safe to serve from."""
 
 import time
 from collections.abc import Collection
@@ -14,6 +14,7 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
+from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.chargeback.services.numbering import start_epoch
 from apps.common.locks import serial
@@ -25,6 +26,12 @@ from apps.salts import services as salts
 from apps.salts.models import CacheScope, SaltState
 
 REASON = "Restored from a backup"
+
+
+@serial()
+def record_backup(actor: Actor, file: str) -> None:
+    """Its target is the newest entry: the backup holds the installation as it was then."""
+    record(actor, Action.BACKED_UP, Entry.objects.first() or Entry(number=0), file=file)
 
 
 @serial()

@@ -10,6 +10,7 @@ from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.nginx import Nginx
 from tenancy_admin.stack.nginx_conf import Layout
+from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.postgres import Postgres
 from tenancy_admin.stack.probes import http_problem
@@ -137,3 +138,15 @@ class Plan:
 
     def _address(self, name: str) -> str:
         return address(LOOPBACK, self.installation.ports[name])
+
+
+def make_plan(folder: DataFolder, installation: Installation, exposure: Exposure) -> Plan:
+    """Settles the ports and writes the settings. The folder must be claimed, with nothing of it running."""
+    programs = install_servers()
+    installation.choose_ports(PORTS, reserved=(exposure.port, exposure.gateway_port))
+    installation.save(folder.installation)
+    plan = Plan(folder, installation, exposure, programs)
+    plan.state.mkdir(mode=0o700, exist_ok=True)
+    folder.update_settings(plan.settings())
+    folder.hand_gateway(installation.approles["gateway"].secret_id)
+    return plan

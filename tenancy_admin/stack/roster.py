@@ -45,6 +45,9 @@ class Roster(msgspec.Struct):
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
+    def runs(self, *names: str) -> bool:
+        return all(name in self.services and self.services[name].alive for name in names)
+
     def write(self, folder: DataFolder) -> None:
         write_private(_path(folder), msgspec.json.encode(self))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.folder import DataFolder
-from tenancy_admin.stack.roster import Entry, Roster, birth
+from tenancy_admin.stack.roster import Entry, Roster, birth, stop_orphans
 from tenancy_admin.stack.service import POLL_SECONDS, START_SECONDS, Service
 
 FIRST_DELAY_SECONDS = 0.5
@@ -22,6 +22,12 @@ def say(message: str) -> None:
     # A closed terminal or a full disk must not get in the way of looking after the services.
     with contextlib.suppress(OSError):
         print(message, file=sys.stderr, flush=True)
+
+
+def clear_up(folder: DataFolder) -> None:
+    """After a supervisor that was killed. The folder must be claimed."""
+    if orphans := stop_orphans(folder):
+        say(f"Stopped what the last run left behind: {', '.join(orphans)}")
 
 
 def restart_delay(last_delay: float, ran_for: float) -> float:

@@ -10,11 +10,9 @@ from tenancy_admin.stack.exposure import SETTINGS as SETTLED
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
-from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.plan import PORTS, Plan
+from tenancy_admin.stack.plan import Plan, make_plan
 from tenancy_admin.stack.ports import require_free
-from tenancy_admin.stack.roster import stop_orphans
-from tenancy_admin.stack.supervisor import Supervisor, say
+from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
 
@@ -50,7 +48,9 @@ def up(
         with supervisor.in_charge():
             say(f"Starting {'the demo' if demo else 'Tenancy Admin'} in {folder.path}")
             supervisor.start(*plan.stores(), *(simulated_engines(plan, engine) if demo else []))
+            say("Preparing the database")
             supervisor.run_once(preparation := plan.management_command("prepare"))
+            say("Starting the portal, the workers and the gateway")
             supervisor.start(*plan.application(gateway))
             supervisor.start(plan.proxy(settings.monitoring_networks))
             if gateway:
@@ -80,27 +80,10 @@ def _plan(folder: DataFolder, exposure: Exposure, demo: bool, with_litellm: bool
     folder.require_whole()
     installation = Installation.load(folder.installation, demo=demo)
     installation.choose_gateway(folder.installation, litellm=with_litellm)
-    _stop_orphans(folder)
+    clear_up(folder)
     require_free(exposure.listen, exposure.port, "the portal")
     require_free(exposure.listen, exposure.gateway_port, "the tenants' endpoint")
     return make_plan(folder, installation, exposure)
-
-
-def _stop_orphans(folder: DataFolder) -> None:
-    if orphans := stop_orphans(folder):
-        say(f"Stopped what the last run left behind: {', '.join(orphans)}")
-
-
-def make_plan(folder: DataFolder, installation: Installation, exposure: Exposure) -> Plan:
-    """Settles the ports and writes the settings. The folder must be claimed, with nothing of it running."""
-    programs = install_servers()
-    installation.choose_ports(PORTS, reserved=(exposure.port, exposure.gateway_port))
-    installation.save(folder.installation)
-    plan = Plan(folder, installation, exposure, programs)
-    plan.state.mkdir(mode=0o700, exist_ok=True)
-    folder.update_settings(plan.settings())
-    folder.hand_gateway(installation.approles["gateway"].secret_id)
-    return plan
 
 
 def _announce(plan: Plan, setup_url: str | None) -> None:

@@ -5,14 +5,17 @@ import os
 import signal
 import socket
 import stat
+import subprocess
 
 import psutil
 import psycopg
 import pytest
 import redis
 import requests
+from django.db import connection
 from hvac.exceptions import InvalidRequest
 
+from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.vault import Keyholder
 from tenancy_gateway import channel
 from tenancy_gateway.vault import fingerprint
@@ -76,6 +79,19 @@ def test_each_service_holds_its_own_vault_role_and_the_gateway_no_database(insta
         variables = psutil.Process(installation.pids[name]).environ()
         assert variables["TENANCY_VAULT_ROLE_ID"] == installation.secrets.approles[name].role_id
     assert not {"TENANCY_DATA_DIR", "TENANCY_DATABASE_URL"} & set(variables)
+
+
+@pytest.mark.django_db
+def test_a_first_start_makes_the_same_tables_as_djangos_own_migrate(installation, postgres):
+    def schema(url):
+        # Partitions are made as usage arrives, and the tests' database has a trigger switched off.
+        options = ["--schema-only", "--restrict-key=same", "--exclude-table=usage_record_[0-9]*"]
+        dump = subprocess.check_output([install_servers() / "bin/pg_dump", *options, url], text=True)
+        return [line for line in dump.splitlines() if line and "DISABLE TRIGGER" not in line]
+
+    by_django = f"{postgres.url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
+
+    assert schema(installation.settings["database_url"]) == schema(by_django)
 
 
 def test_a_second_copy_on_the_same_folder_is_refused(installation):
@@ -153,19 +169,24 @@ def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(inst
     # Its workers live on and keep the ports, with no parent to name them.
     os.kill(installation.pids["nginx"], signal.SIGKILL)
     assert failing(installation)["supervisor"] == "not running"
-    assert survivors(orphans)
+    backup = installation.cli("backup", "backup.tar")
+    assert (backup.returncode, backup.stderr) == (0, "")
+    assert installation.services["gateway"].alive
     installation.start()
 
     assert survivors(orphans) == []
     assert installation.settings == settings
     with psycopg.connect(settings["database_url"]) as database:
         assert database.execute("SELECT n FROM kept").fetchall() == [(7,)]
+        query = "SELECT details::jsonb FROM audit_entry WHERE action = 'installation.backed_up'"
+        assert database.execute(query).fetchall() == [({"file": str(installation.folder / "backup.tar")},)]
     assert redis.Redis.from_url(settings["redis_url"]).get("kept") == b"7"
 
     processes = installation.processes()
     assert installation.stop(signal.SIGINT) == 0
     eventually(lambda: not survivors(processes))
-    assert installation.cli("status").returncode == 1
+    stopped = installation.cli("status")
+    assert (stopped.returncode, "with `tenancy-admin up`" in stopped.stdout) == (1, True)
     assert "Is the installation running?" in installation.cli("audit-verify").stderr
 
 

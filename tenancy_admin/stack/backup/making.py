@@ -1,6 +1,6 @@
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -16,10 +16,9 @@ from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.plan import Plan
-from tenancy_admin.stack.roster import Roster, stop_orphans
-from tenancy_admin.stack.supervisor import Supervisor
-from tenancy_admin.stack.up import make_plan
+from tenancy_admin.stack.plan import Plan, make_plan
+from tenancy_admin.stack.roster import Roster
+from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 
 # A restored installation gets new passwords and AppRoles. These it needs: the database is signed or encrypted
 # with them, or names them.
@@ -35,6 +34,7 @@ def back_up(folder: DataFolder, file: Path) -> datetime:
         raise StackError(f"{file} exists. Choose another name, or remove it first.")
     try:
         with TemporaryDirectory(prefix=".backup-", dir=file.parent) as parts, _running(folder) as plan:
+            _record(plan, file)
             made_at = datetime.now(UTC)
             _gather(plan, Path(parts))
             archive.pack(Path(parts), file, release=version("tenancy-admin"), made_at=made_at)
@@ -48,16 +48,23 @@ def back_up(folder: DataFolder, file: Path) -> datetime:
 @contextmanager
 def _running(folder: DataFolder) -> Iterator[Plan]:
     installation, roster = Installation.read(folder.installation), Roster.read(folder)
-    if roster and roster.supervisor.alive:
+    # A killed supervisor's services serve on, and a backup must not be what stops them.
+    if roster and (roster.supervisor.alive or roster.runs("postgres", "vault")):
         yield Plan(folder, installation, Exposure.unused(), install_servers())
         return
-    with ExitStack() as stack:
-        stack.enter_context(folder.claimed())
-        stop_orphans(folder)
+    with folder.claimed():
+        clear_up(folder)
         plan, supervisor = make_plan(folder, installation, Exposure.unused()), Supervisor(folder)
-        stack.enter_context(supervisor.in_charge(for_a_task=True))
-        supervisor.start(plan.vault, plan.postgres)
-        yield plan
+        with supervisor.in_charge(for_a_task=True):
+            supervisor.start(plan.vault, plan.postgres)
+            yield plan
+
+
+def _record(plan: Plan, file: Path) -> None:
+    """First, so that a restored log shows the backup that it came from."""
+    if not plan.management_command("record_backup", str(file)).succeeds():
+        # An installation that is broken may be the one that most needs saving.
+        say("This backup could not be put in the audit log, for the reason above. It is taken all the same.")
 
 
 def _gather(plan: Plan, parts: Path) -> None:

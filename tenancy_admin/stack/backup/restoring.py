@@ -10,9 +10,8 @@ from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
-from tenancy_admin.stack.roster import stop_orphans
-from tenancy_admin.stack.supervisor import Supervisor, say
-from tenancy_admin.stack.up import make_plan
+from tenancy_admin.stack.plan import make_plan
+from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 
 
 def restore(file: Path, folder: DataFolder) -> dict[str, Any]:
@@ -37,7 +36,7 @@ def _clear(folder: DataFolder) -> None:
     present = [path for path in folder.path.iterdir() if path != folder.run and path.name != "lost+found"]
     if present and not folder.restoring.exists():
         raise StackError(f"{folder.path} is not empty. Move it aside, or restore into another with --data-dir.")
-    stop_orphans(folder)
+    clear_up(folder)
     # The marker itself stays, or an interruption here would leave what looks like an installation.
     folder.restoring.mkdir(mode=0o700, exist_ok=True)
     for path in (*folder.restoring.iterdir(), *(path for path in present if path != folder.restoring)):
