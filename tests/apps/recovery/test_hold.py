@@ -28,6 +28,16 @@ def test_keys_are_held_until_an_operator_confirms_them_once(owner, operator):
         confirm_keys(operator)
 
 
+def test_the_api_lists_the_keys_and_confirms_them(owner, operator, api_for):
+    key, api = create_key(owner, make_tenant(owner=owner), name="leaked").key, api_for(operator)
+    begin_anew(SYSTEM, timezone.now())
+
+    assert [held["id"] for held in api.get("/api/v1/restore/").json()["keys"]] == [key.pk]
+    assert api.post("/api/v1/restore/", {"revoke": [key.pk]}).status_code == 204
+    assert api.get("/api/v1/restore/").json() == {"waiting": False, "backup_made_at": None, "keys": []}
+    assert wanted_snapshot(BUILTIN).keys == {}
+
+
 def test_the_hold_covers_keys_that_only_litellm_knows(operator):
     make_litellm("edge", observe_only=True, unadopted=Unadopted.SALT)
     CacheScope.objects.create(unadopted=True).versions.create(number=1, state=SaltState.IN_USE)
