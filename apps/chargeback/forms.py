@@ -1,10 +1,11 @@
+from collections.abc import Collection
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.utils import timezone
 
-from apps.chargeback.kinds import Basis, Idle, Method
+from apps.chargeback.kinds import Basis, Category, Idle, Method
 from apps.chargeback.models import BillingDetails, BillingSettings, PoolCost, PoolMethod, Statement
 from apps.chargeback.models.fields import PLAUSIBLE_DAY
 from apps.common.forms import DateInput, service_fields
@@ -21,27 +22,53 @@ def _one_of(label: str, choices: Any, **options: Any) -> forms.ChoiceField:
     return forms.ChoiceField(label=label, choices=choices, widget=forms.RadioSelect, **options)
 
 
+class BranchingForm(forms.Form):
+    """Some fields apply to one answer only. chargeback.css hides the others, so what they hold is left out."""
+
+    question: str
+    only_for: dict[str, Collection[str]]
+
+    def clean(self) -> None:
+        answer = self.cleaned_data.get(self.question)
+        for name, answers in self.only_for.items():
+            if answer not in answers:
+                self.errors.pop(name, None)
+                self.cleaned_data[name] = None
+
+
 class SettingsForm(forms.Form):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields = service_fields(BillingSettings, *BillingSettings.EDITABLE)
 
 
-class CostForm(forms.Form):
+class CostForm(BranchingForm):
+    question = "basis"
+    only_for = {"accelerators": [Basis.HOURLY], "months": [Basis.ONE_TIME], "ends_on": [Basis.HOURLY, Basis.MONTHLY]}
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields = service_fields(PoolCost, *PoolCost.EDITABLE)
+        self.fields["category"] = _one_of("What kind of cost is it?", Category.choices)
         self.fields["basis"] = _one_of("How is it paid?", Basis.choices)
         self.fields["amount"].label = f"Amount, in {settings.CURRENCY}"
+        self.fields["accelerators"].required = self.fields["months"].required = True
 
 
-class MethodForm(forms.Form):
+class MethodForm(BranchingForm):
+    question = "method"
+    only_for = {
+        **dict.fromkeys(("capacity", "idle", "input_weight", "cached_weight", "output_weight"), (Method.COST_RECOVERY,)),
+        "tenant": [Method.DEDICATED],
+    }
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields = service_fields(PoolMethod, "starts_on", *PoolMethod.EDITABLE)
         self.fields["starts_on"].label = "From which day?"
         self.fields["starts_on"].help_text = "A second method for one day replaces the first."
         self.fields["method"] = _one_of("How is the pool charged?", _METHODS)
+        self.fields["capacity"].required = True
         self.fields["idle"] = _one_of(
             "Who pays for idle capacity?",
             Idle.choices,

@@ -94,6 +94,7 @@ class PoolPage(OnePool, Page):
 
 
 class SaveCost(OnePool, FormPage):
+    template_name = "chargeback/cost.html"
     form_class = CostForm
 
     @property
@@ -134,5 +135,6 @@ class SetMethod(OnePool, FormPage):
         return model_to_dict(latest, PoolMethod.EDITABLE) | {"starts_on": clock.today().replace(day=1)}
 
     def perform(self, form: MethodForm) -> HttpResponse:
-        pools.set_method(self.user, self.pool, **form.cleaned_data)
+        given = {name: value for name, value in form.cleaned_data.items() if value is not None}
+        pools.set_method(self.user, self.pool, **given)
         return self.done("The method is set.", self.page)

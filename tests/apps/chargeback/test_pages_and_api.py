@@ -65,6 +65,20 @@ def test_finance_enters_costs_a_method_and_a_credit_on_forms(finance, client_for
     assert page.get("/billing/pools/shared/costs/0/remove/").status_code == 404
 
 
+def test_the_forms_leave_out_what_does_not_apply_to_the_answer(finance, client_for, pool):
+    page, day = client_for(finance), {"starts_on": "2024-03-01"}
+    cost = {"name": "Power", "category": "other", "amount": "50", "months": "0"} | day
+    method = {"method": "rate_card", "capacity": "0", "tenant": pool.grants.first().tenant_id} | day
+
+    refused = page.post("/billing/pools/shared/costs/new/", cost | {"basis": "hourly"})
+    page.post("/billing/pools/shared/costs/new/", cost | {"basis": "monthly", "accelerators": "2"})
+    page.post("/billing/pools/shared/method/", method)
+
+    assert list(refused.context["form"].errors) == ["accelerators"]
+    assert pool.costs.values_list("accelerators", "months").get(name="Power") == (None, None)
+    assert pool.methods.values_list("method", "capacity", "tenant").get() == ("rate_card", None, None)
+
+
 def test_a_running_month_shows_its_forecast_charts_and_statements(finance, client_for):
     page = client_for(finance)
     for day in range(1, 20):
