@@ -1,4 +1,4 @@
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from django import forms
@@ -16,6 +16,7 @@ _METHODS = {
     Method.COST_RECOVERY: "Cost recovery: the cost is split by weighted use, and the rates are provisional.",
     Method.DEDICATED: "Dedicated: one tenant pays the whole cost, by the day.",
 }
+_RECOVERY_TERMS = ("capacity", "idle", "input_weight", "cached_weight", "output_weight")
 
 
 def _one_of(label: str, choices: Any, **options: Any) -> forms.ChoiceField:
@@ -26,7 +27,7 @@ class BranchingForm(forms.Form):
     """Some fields apply to one answer only. chargeback.css hides the others, so what they hold is left out."""
 
     question: str
-    only_for: dict[str, Collection[str]]
+    only_for: Mapping[str, Collection[str]]
 
     def clean(self) -> None:
         answer = self.cleaned_data.get(self.question)
@@ -57,10 +58,7 @@ class CostForm(BranchingForm):
 
 class MethodForm(BranchingForm):
     question = "method"
-    only_for = {
-        **dict.fromkeys(("capacity", "idle", "input_weight", "cached_weight", "output_weight"), (Method.COST_RECOVERY,)),
-        "tenant": [Method.DEDICATED],
-    }
+    only_for = {name: [Method.COST_RECOVERY] for name in _RECOVERY_TERMS} | {"tenant": [Method.DEDICATED]}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

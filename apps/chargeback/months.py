@@ -51,3 +51,10 @@ def objection_to_closing(month: Month) -> str:
     if earlier := next((m for m in billing_months() if m.first_day < month.first_day and not m.issued), None):
         return f"Months are settled in order. {'Close' if earlier.is_open else 'Issue'} {earlier} first."
     return ""
+
+
+def objection_to_issuing(month: Month) -> str:
+    """Why it can be neither issued nor reopened, or nothing."""
+    if month.issued:
+        return f"{month} is already issued, and cannot change. Make an adjustment instead."
+    return f"{month} is not closed." if month.is_open else ""

@@ -11,7 +11,7 @@ from apps.audit.services import record
 from apps.chargeback.cautions import book_warnings, feed_warnings
 from apps.chargeback.drafting import draft
 from apps.chargeback.models import Line, Month, MonthState, PoolLine, PoolMethod, Statement
-from apps.chargeback.months import objection_to_closing
+from apps.chargeback.months import objection_to_closing, objection_to_issuing
 from apps.chargeback.services.numbering import give_numbers
 from apps.chargeback.sources import Sources
 from apps.common.locks import serial
@@ -98,8 +98,6 @@ def issue(actor: Actor, day: date) -> Month:
 
 def _closed(day: date) -> Month:
     month = Month.objects.of(day)
-    if month.issued:
-        raise ValidationError(f"{month} is already issued, and cannot change. Make an adjustment instead.")
-    if month.is_open:
-        raise ValidationError(f"{month} is not closed.")
+    if objection := objection_to_issuing(month):
+        raise ValidationError(objection)
     return month

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from apps.chargeback.cautions import warnings_of
 from apps.chargeback.forms import CloseForm
 from apps.chargeback.models import Month
-from apps.chargeback.months import objection_to_closing
+from apps.chargeback.months import objection_to_closing, objection_to_issuing
 from apps.chargeback.services import closing
 from apps.chargeback.views.base import OneMonth
 from apps.common.permissions import Permission
@@ -22,8 +22,15 @@ class MonthChange(OneMonth):
         return self.month
 
 
-class Close(MonthChange, FormPage):
-    template_name = "chargeback/close.html"
+class Step(MonthChange, FormPage):
+    template_name = "chargeback/step.html"
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return warnings_of(self.book, self.sources)
+
+
+class Close(Step):
     intro = "Closing stores these figures for you to check. You can reopen the month until you issue it."
     form_class = CloseForm
     submit_label = "Close month"
@@ -36,23 +43,22 @@ class Close(MonthChange, FormPage):
     def objection(self) -> str:
         return objection_to_closing(self.month)
 
-    @cached_property
-    def warnings(self) -> list[str]:
-        return warnings_of(self.book, self.sources) if self.month.is_open else []
-
     def perform(self, form: CloseForm) -> HttpResponse:
         month = closing.close(self.user, self.month.first_day, **form.cleaned_data)
         return self.done(f"{month} is closed. Check the statements, then issue them.", month)
 
 
-class Issue(MonthChange, FormPage):
-    template_name = "chargeback/issue.html"
+class Issue(Step):
     intro = "Each statement gets its number and goes to its tenant. From then on only an adjustment can correct it."
     submit_label = "Issue statements"
 
     @property
     def title(self) -> str:
         return f"Issue the statements for {self.month}"
+
+    @cached_property
+    def objection(self) -> str:
+        return objection_to_issuing(self.month)
 
     def perform(self, form: Any) -> HttpResponse:
         return self.done("The statements are issued.", closing.issue(self.user, self.month.first_day))

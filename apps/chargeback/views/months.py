@@ -16,7 +16,7 @@ from apps.chargeback import analysis, charts
 from apps.chargeback.cautions import warnings_of
 from apps.chargeback.drafting import draft
 from apps.chargeback.exports.files import MONTH_FILES
-from apps.chargeback.months import billing_months, objection_to_closing
+from apps.chargeback.months import billing_months, objection_to_closing, why_not_billed
 from apps.chargeback.outlook import outlook
 from apps.chargeback.sources import Sources
 from apps.chargeback.totals import MonthTotals, settled_totals
@@ -59,6 +59,10 @@ class MonthTab(OneMonth):
     def objection(self) -> str:
         return objection_to_closing(self.month)
 
+    @cached_property
+    def not_billed(self) -> str:
+        return why_not_billed(self.month)
+
 
 @method_decorator(allow_plotly, name="get")
 class MonthOverview(MonthTab, Page):
@@ -80,7 +84,7 @@ class MonthOverview(MonthTab, Page):
 
 class StatementTable(tables.Table):
     tenant_name = tables.Column("Tenant", linkify=True)
-    number = tables.Column()
+    number = tables.Column(attrs={"td": {"class": "nowrap"}})
     cost_centres = NamesColumn("Cost centres")
     adjusted = AmountColumn("Adjustments", default="")
     total = AmountColumn()

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from django.conf import settings
 from django.forms import model_to_dict
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
@@ -77,6 +78,10 @@ class StatementPage(OneStatement, Page):
             corrected_by=later.exclude(month__first_day=self.month.first_day).select_related("month").distinct(),
             usage_period=self.usage_period,
         )
+
+    @property
+    def has_mail(self) -> bool:
+        return bool(settings.MAIL_SERVER)
 
     @property
     def usage_period(self) -> str:

@@ -23,7 +23,9 @@ def test_finance_runs_a_month_through_the_api(finance, api_for):
     assert api.post(f"{BILLING}/pools/shared/methods/", method | {"capacity": "1"}).status_code == 201
     api.post("/api/v1/tenants/alpha/cost-centre/", {"cost_centre": "CC-5", "starts_on": "2024-04-01"})
     credit = api.post(f"{BILLING}/adjustments/", {"tenant": "alpha", "amount": "-20", "reason": "Outage."}).json()
-    assert api.post(f"{month}/close/").json()["state"] == "closed"
+    assert api.patch(f"{month}/", {"showback": False}).json()["showback"] is False
+    states = [api.post(f"{month}/{step}/").json()["state"] for step in ("close", "reopen", "close")]
+    assert states == ["closed", "open", "closed"]
     assert "already closed" in api.post(f"{month}/close/").json()["non_field_errors"][0]
     (statement,) = api.post(f"{month}/issue/").json()["statements"]
 
@@ -61,7 +63,8 @@ def test_finance_enters_costs_a_method_and_a_credit_on_forms(finance, client_for
     assert totals(settle(APRIL)) == {"alpha": "-5.00"}
     assert "April 2024" in page.get("/billing/adjustments/?export=csv").text
     assert [len(page.get(f"/billing/adjustments/?waiting={n}").context["table"].rows) for n in ("", 0, 1)] == [1, 1, 0]
-    assert "adjusts this one" in page.get("/tenants/alpha/statements/2024-03/").text
+    corrected = page.get("/tenants/alpha/statements/2024-03/").text
+    assert ("adjusts this one" in corrected, "Send again" in corrected) == (True, False)
     assert page.get("/billing/pools/shared/costs/0/remove/").status_code == 404
 
 
@@ -97,12 +100,14 @@ def test_a_running_month_shows_its_forecast_charts_and_statements(finance, clien
     assert page.get("/billing/months/2024-13/").status_code == 404
 
 
-@pytest.mark.parametrize("month", ["2024-02", "2024-07"])
-def test_a_month_before_billing_or_still_to_come_is_empty(finance, client_for, month):
+@pytest.mark.parametrize(("month", "why"), [("2024-02", "Billing starts on"), ("2024-07", "has not begun")])
+def test_a_month_before_billing_or_still_to_come_is_empty(finance, client_for, month, why):
     page = client_for(finance)
 
-    assert "No cost and no use" in page.get(f"/billing/months/{month}/").text
+    overview = page.get(f"/billing/months/{month}/").text
+    assert [words in overview for words in (why, "No cost and no use", "closing would store")] == [True, True, False]
     assert "Nothing to pay" in page.get(f"/tenants/alpha/statements/{month}/").text
     assert "Close month</button>" not in page.get(f"/billing/months/{month}/close/").text
+    assert "Issue statements</button>" not in page.get(f"/billing/months/{month}/issue/").text
     assert len(page.get(f"/billing/months/{month}/exports/focus/").text.splitlines()) == 1
     assert page.get(f"/billing/months/{month}/exports/xlsx/").status_code == 200

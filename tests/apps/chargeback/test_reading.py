@@ -11,7 +11,6 @@ from apps.accounts.mail import send_pending
 from apps.accounts.models import Email
 from apps.chargeback.reading import reconcile
 from apps.chargeback.services import closing
-from apps.chargeback.services.sending import send_again
 from apps.chargeback.services.settings import change_settings, set_details
 from apps.chargeback.tasks import send_statements
 from apps.common.permissions import SYSTEM
@@ -97,11 +96,11 @@ def test_the_statement_leads_from_the_figure_of_dashboard_and_budget_to_its_tota
     ]
 
 
-def test_the_billing_contact_and_the_owner_get_the_pdf_once_and_again_on_request(owner, mailbox):
+def test_the_billing_contact_and_the_owner_get_the_pdf_once_and_again_on_request(owner, mailbox, finance, api_for):
     alpha = Tenant.objects.get(slug="alpha")
     set_details(owner, alpha, contact="accounts@example.org", reference="PO 7")
     use("alpha", MARCH, 100)
-    (statement,) = settle(MARCH).statements
+    settle(MARCH)
     mailbox.start()
 
     run_jobs(JobKind.SEND_STATEMENTS)
@@ -116,7 +115,7 @@ def test_the_billing_contact_and_the_owner_get_the_pdf_once_and_again_on_request
     assert "PO 7" in pdf_text(attachment.get_content())
     assert message.get_body().get_content().strip().endswith("Its total is 100.00 USD.")
 
-    send_again(SYSTEM, statement)
+    assert api_for(finance).post("/api/v1/tenants/alpha/statements/2024-03/send/").status_code == 202
     run_jobs(JobKind.SEND_STATEMENTS)
     assert Email.objects.filter(state="waiting").count() == 2
 
