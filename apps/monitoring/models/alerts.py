@@ -94,6 +94,11 @@ class Alert(models.Model):
         return self.kind in TENANTS_OWN
 
     @property
+    def whose_budget(self) -> str:
+        """Of a budget alert: a tenant's slug, or the `spend.subject` of a key."""
+        return self.subject.split()[0]
+
+    @property
     def state(self) -> str:
         if self.acknowledged_at:
             return "acknowledged"

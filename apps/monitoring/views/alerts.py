@@ -1,7 +1,7 @@
+from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlencode
 
 import django_filters
 import django_tables2 as tables
@@ -20,10 +20,11 @@ from apps.monitoring import services
 from apps.monitoring.models import Alert, AlertKind
 from apps.monitoring.models.alerts import AlertQuerySet
 from apps.monitoring.watching.probing import WINDOW
+from apps.tenants.models import Tenant
 
 
 class AlertTable(tables.Table):
-    title = tables.Column("Alert", linkify=True)
+    title = tables.Column("Alert", linkify=True, attrs={"td": {"class": "sentence"}})
     kind = tables.Column()
     state = BadgeColumn(orderable=False)
     raised_at = tables.DateTimeColumn(verbose_name="Raised")
@@ -79,21 +80,30 @@ class AlertDetail(OneAlert, Page):
         return super().get_context_data(alert=self.alert, answerable=answerable, links=self.links())
 
     def links(self) -> list[Crumb]:
-        """Where to look next."""
-        alert, links = self.alert, []
-        if alert.tenant:
-            links.append((f"Usage of {alert.tenant}", reverse("tenant-usage", args=[alert.tenant.slug])))
-        if alert.tenant and alert.kind == AlertKind.PROBING and self.user.can(Permission.VIEW_REQUEST_LOG):
-            began = datetime.fromisoformat(alert.memo["at"]) if "at" in alert.memo else alert.raised_at
-            span = {"since": began - WINDOW, "until": alert.last_seen_at + WINDOW}
-            query = {name: f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" for name, moment in span.items()}
-            query |= {"tenant": alert.tenant.slug, "only": "not-check"}
-            links.append(("These calls", f"{reverse('request-log')}?{urlencode(query)}"))
+        """Where to go next."""
+        alert = self.alert
+        links = list(self.tenant_links(alert.tenant)) if alert.tenant else []
         if alert.pool:
             links.append((f"Load of {alert.pool}", reverse("pool-load", args=[alert.pool.slug])))
         elif alert.kind != AlertKind.BUDGET and self.user.can(Permission.VIEW_INFRASTRUCTURE):
             links.append(("Pool load", reverse("load")))
         return links
+
+    def tenant_links(self, tenant: Tenant) -> Iterator[Crumb]:
+        alert, can, slug = self.alert, self.user.can, [tenant.slug]
+        yield f"Usage of {tenant}", reverse("tenant-usage", args=slug)
+        if alert.kind == AlertKind.PROBING and can(Permission.VIEW_REQUEST_LOG):
+            began = datetime.fromisoformat(alert.memo["at"]) if "at" in alert.memo else alert.raised_at
+            span = {"since": began - WINDOW, "until": alert.last_seen_at + WINDOW}
+            query = {name: f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}" for name, moment in span.items()}
+            yield "These calls", reverse("request-log", query=query | {"tenant": tenant.slug, "only": "not-check"})
+            yield "Its checks", reverse("tenant-isolation", args=slug)
+        # A key's own budget takes no top-up.
+        if alert.kind == AlertKind.BUDGET and alert.whose_budget == tenant.slug and not alert.ended_at:
+            if can(Permission.TOP_UP_BUDGETS):
+                yield "Top up the budget", reverse("top-up", args=slug)
+            if tenant.is_owner(self.user):
+                yield "Request a higher budget", reverse("request-change", args=slug)
 
 
 class NoteForm(forms.Form):

@@ -58,5 +58,5 @@ def _told(month: date) -> dict[str, list[dict[str, Any]]]:
     """The memos of the month's alerts, by whose budget they were of."""
     told = defaultdict(list)
     for alert in Alert.objects.filter(kind=AlertKind.BUDGET, raised_at__gte=clock.midnight(month)):
-        told[alert.subject.split()[0]].append(alert.memo)
+        told[alert.whose_budget].append(alert.memo)
     return told

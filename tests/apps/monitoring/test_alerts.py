@@ -240,6 +240,17 @@ def test_an_owner_acknowledges_once_with_a_note_that_is_audited(spent, owner, fi
     assert not list(unacknowledged(owner))
 
 
+def test_a_budget_alert_leads_each_reader_to_what_they_can_do_about_it(spent, owner, finance, auditor, client_for):
+    spent("85")
+    url = Alert.objects.get().get_absolute_url()
+
+    offered = [
+        [link for _, link in client_for(each).get(url).context["links"][1:]] for each in (owner, finance, auditor)
+    ]
+
+    assert offered == [["/tenants/alpha/requests/new/"], ["/tenants/alpha/top-up/"], []]
+
+
 def test_the_api_gives_an_alert_s_evidence_to_its_own_tenant_only(spent, owner, api_for):
     spent("85")
 
