@@ -21,7 +21,7 @@ _HINTS = {
     "tenant": "Matched by a tenant's short name or alias. If the log has none, name a tenant below.",
     "id": "Without one, identical rows count as separate calls.",
     "key": "Only its digest is looked at.",
-    "time_zone": "Such as UTC or Europe/Berlin.",
+    "time_zone": "Such as UTC or Europe/Berlin. Without it, such times are kept aside.",
     "start": "Only for times such as 0, 250, 900. Write it as 2026-03-01T09:30:00Z.",
     "time_unit": "Needed only with a start. Times since 1970 show their unit.",
 }
@@ -53,7 +53,7 @@ class UploadForm(forms.Form):
     )
     gateway = forms.CharField(
         label="Which gateway wrote it?",
-        help_text="Its short name, if you have several. A period that it already has from another source is left out.",
+        help_text="Its short name, if you have several. Calls that it has given in any form count once.",
         required=False,
         max_length=50,
     )
@@ -73,6 +73,8 @@ class SampleForm(forms.Form):
 
 class MapForm(forms.Form):
     name = forms.CharField(label="Name of this map", max_length=50, help_text="Small letters, digits and hyphens.")
+    # The names of the sample's fields, one to a line, so that they outlast a mistake on the form.
+    offered = forms.CharField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -24,6 +24,14 @@ _SIGNS = {Format.OWN: own.SIGNS, Format.SPEND: litellm.SPEND_SIGNS, Format.CALLB
 _VITAL = ("time", "tenant", "model", "input_tokens", "output_tokens")
 
 
+class NeedsMap(Unreadable):
+    def __init__(self, names: Sequence[str]) -> None:
+        flags = " ".join(f"--map {shlex.quote(f'{name}={path}')}" for name, path in suggesting.suggest(names).items())
+        start = f"Its field names suggest: {flags}" if flags else "None of its field names is a usual one."
+        super().__init__(f"This is neither our log nor LiteLLM's, so it needs a field map. {start}")
+        self.names = names
+
+
 class Batch(msgspec.Struct):
     # With their line numbers.
     calls: list[tuple[int, Call]] = []
@@ -123,9 +131,7 @@ def _recognise(names: Sequence[str], asked: str) -> Format:
         instead = f" It looks like `{found}`." if found else ""
         raise Unreadable(f"It lacks fields of the format `{asked}`: {missing}.{instead}")
     if not found:
-        flags = " ".join(f"--map {shlex.quote(f'{name}={path}')}" for name, path in suggesting.suggest(names).items())
-        start = f"Its field names suggest: {flags}" if flags else "None of its field names is a usual one."
-        raise Unreadable(f"This is neither our log nor LiteLLM's, so it needs a field map. {start}")
+        raise NeedsMap(names)
     return Format(asked or found)
 
 

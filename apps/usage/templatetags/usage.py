@@ -1,8 +1,11 @@
 """How usage figures are written, in templates, tables and charts alike."""
 
+import re
 from decimal import Decimal
 
 from django import template
+from django.utils.html import escape
+from django.utils.safestring import SafeString
 
 from apps.common.templatetags.ui import money
 
@@ -49,3 +52,9 @@ def speed(tokens_a_second: float | None) -> str:
 def percentage(percent: Decimal) -> str:
     """Rounded down, so that 100% is shown only once it is reached."""
     return "under 1%" if 0 < percent < 1 else f"{int(percent):,}%"
+
+
+@register.filter
+def with_code(message: str) -> SafeString:
+    """Messages are written for the command line too, with names between backticks."""
+    return SafeString(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))

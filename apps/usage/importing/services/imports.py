@@ -126,7 +126,7 @@ def _begin(
     try:
         reader = Log(file, options.fields, options.format, most_characters=most_characters)
     except Unreadable as error:
-        raise ValidationError({"file": str(error)}) from None
+        raise ValidationError({"file": str(error)}) from error
     return reader, LogImport(
         name="".join(filter(str.isprintable, name))[-200:] or "log",
         format=reader.format,

@@ -2,6 +2,8 @@ from functools import cached_property
 
 import django_filters
 import django_tables2 as tables
+from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -11,10 +13,13 @@ from apps.common.lists import BadgeColumn, ListPage, NumberColumn, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage
 from apps.usage.importing.forms import UploadForm
+from apps.usage.importing.logs import NeedsMap
 from apps.usage.importing.models import BadLine, Format, LogImport
 from apps.usage.importing.services import imports, maps
 from apps.usage.importing.storing import MOST_BAD_LINES
+from apps.usage.importing.views.maps import suggested_map
 from apps.usage.models import RejectedLine
+from apps.usage.templatetags.usage import with_code
 
 
 class ImportTable(tables.Table):
@@ -68,13 +73,27 @@ class Upload(FormPage):
             gateway=given["gateway"],
             pool=given["pool"].slug if given["pool"] else "",
         )
-        return redirect(imports.upload(self.user, given["file"], given["file"].name, options))
+        try:
+            return redirect(imports.upload(self.user, given["file"], given["file"].name, options))
+        except ValidationError as error:
+            if not isinstance(error.__cause__, NeedsMap):
+                raise
+            messages.warning(self.request, "That log needs a field map. Save this one, then upload the log again.")
+            return suggested_map(self.request, error.__cause__.names)
+
+
+class ReasonColumn(tables.Column):
+    def render(self, value: str) -> str:
+        return with_code(value)
+
+    def value(self, value: str) -> str:
+        return value
 
 
 class BadLineTable(tables.Table):
     log = tables.Column("File", linkify=True, order_by="log_id")
     number = NumberColumn(verbose_name="Line")
-    reason = tables.Column()
+    reason = ReasonColumn(attrs={"td": {"class": "sentence"}})
 
 
 class BadLineFilter(django_filters.FilterSet):
@@ -120,7 +139,7 @@ class OneImport(BadLines):
 
 class FeedLineTable(tables.Table):
     received_at = tables.DateTimeColumn(verbose_name="Received")
-    reason = tables.Column()
+    reason = ReasonColumn(attrs={"td": {"class": "sentence"}})
     beginning = tables.Column("Begins", orderable=False)
 
     def render_beginning(self, value: bytes) -> str:

@@ -1,10 +1,11 @@
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import django_filters
 import django_tables2 as tables
 from django.db.models import QuerySet
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
@@ -68,7 +69,9 @@ class EditMap(MapPage):
 
     def perform(self, form: MapForm) -> HttpResponse:
         saved = maps.save_map(self.user, self.saved, name=form.cleaned_data["name"], settings=form.settings())
-        return self.done(f"Saved {saved}.", f"{reverse('log-upload')}?map={saved.name}")
+        return self.done(
+            f"Saved {saved}. Choose a log to read through it.", f"{reverse('log-upload')}?map={saved.name}"
+        )
 
 
 class RemoveMap(Button):
@@ -90,7 +93,10 @@ class SuggestMap(MapPage):
     submit_label = "Suggest a map"
 
     def perform(self, form: SampleForm) -> HttpResponse:
-        names = maps.sample_fields(form.cleaned_data["file"])
-        editor = EditMap(request=self.request, kwargs={})
-        context = {"view": editor, "form": MapForm(initial=suggest(names)), "field_names": names}
-        return render(self.request, editor.template_name, context)
+        return suggested_map(self.request, maps.sample_fields(form.cleaned_data["file"]))
+
+
+def suggested_map(request: HttpRequest, names: Sequence[str]) -> HttpResponse:
+    """The form for a new map, filled in from the names of a log's fields."""
+    form = MapForm(initial=suggest(names) | {"offered": "\n".join(names)})
+    return render(request, EditMap.template_name, {"view": EditMap(request=request, kwargs={}), "form": form})

@@ -13,6 +13,7 @@ from apps.audit.models import Entry
 from apps.usage.importing.models import Alias, LogImport, SavedMap
 from apps.usage.importing.services import imports
 from apps.usage.services import ingest_lines
+from apps.usage.templatetags.usage import with_code
 from tests.apps.usage.importing.logs import MAP, PROMPT, callback, foreign, lines, table, totals
 from tests.support.factories import run_jobs
 
@@ -62,7 +63,8 @@ def test_an_upload_that_unpacks_to_too_much_is_refused_whole(api_for, operator, 
 def test_a_foreign_log_goes_from_sample_to_figures_by_api(api_for, operator):
     api, content = api_for(operator), table([foreign(team="t-7")])
     suggested = api.post("/api/v1/logs/suggest-map/", {"file": file(content)}, format="multipart").data["settings"]
-    assert api.post("/api/v1/logs/maps/", {"name": "kong", "settings": suggested}, format="json").status_code == 201
+    assert api.post("/api/v1/logs/maps/", {"name": "kong", "settings": MAP}, format="json").status_code == 201
+    assert api.put("/api/v1/logs/maps/kong/", {"name": "kong", "settings": suggested}, format="json").status_code == 200
     upload = {"file": file(content), "field_map": "kong", "settings": json.dumps({"input_tokens": "in"})}
     api.post("/api/v1/logs/imports/", upload, format="multipart")
     run_jobs("import_log")
@@ -99,6 +101,20 @@ def test_waiting_calls_are_assigned_on_a_page(client_for, operator):
 
     assert re.search(r'/remove/" class="inline"><input type="hidden" name="csrfmiddlewaretoken"', listed)
     assert totals(tenant="alpha") == (1, 100, 10)
+
+
+def test_an_upload_of_an_unknown_log_leads_to_a_map_whose_field_names_outlast_a_mistake(client_for, operator):
+    client = client_for(operator)
+
+    form = client.post("/logs/upload/", {"file": file(lines([foreign()]))}).context["form"]
+    refused = client.post("/logs/new-map/", form.initial)
+
+    assert (form.initial["time"], list(refused.context["form"].errors)) == ("ts", ["name"])
+    assert '<option value="ts">' in refused.text
+
+
+def test_a_reason_shows_names_as_code_and_reads_no_markup():
+    assert with_code("`<b>` is missing.") == "<code>&lt;b&gt;</code> is missing."
 
 
 def test_a_suggested_map_is_checked_before_it_is_saved(client_for, operator):
