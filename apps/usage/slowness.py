@@ -15,6 +15,8 @@ from apps.usage.totals import Summary
 
 # A percentile of fewer says little.
 FEWEST_SAMPLES = 5
+# Among fewer than 20 calls, p95 is the slowest one, and that alone makes no slow stretch.
+FEWEST_SLOW_CALLS = 2
 # What a slow stretch is compared with.
 USUAL = timedelta(days=7)
 # How long a cold cache is blamed on what emptied it.
@@ -60,7 +62,7 @@ def slow_stretches(window: Window, steps: Steps, objective: int | None) -> list[
             numbers = list(run)
             usage = Summary.of(*filter(None, (steps[number] for number in numbers)))
             found.append(SlowStretch(window.part(numbers[0], numbers[-1]), usage, limit, bool(objective)))
-    return found
+    return [each for each in found if each.slow_calls >= FEWEST_SLOW_CALLS]
 
 
 def reasons(stretch: SlowStretch, reader: Reader, events: Sequence[Event]) -> list[str]:
@@ -78,8 +80,8 @@ def reasons(stretch: SlowStretch, reader: Reader, events: Sequence[Event]) -> li
             " itself was slower. An operator can see what it was doing."
         )
     return found or [
-        f"Nothing stands out against the 7 days before, when p95 was {milliseconds(usual.ttft.p95)}."
-        " TTFT by prompt size shows which calls are slow."
+        f"{stretch.slow_calls:,} of those calls took over {milliseconds(stretch.limit)}. Nothing stands out against the"
+        f" 7 days before, when p95 was {milliseconds(usual.ttft.p95)}. TTFT by prompt size shows which calls are slow."
     ]
 
 

@@ -71,6 +71,15 @@ def test_a_few_slow_calls_or_a_neighbours_are_no_finding(board):
     assert board().findings == []
 
 
+def test_one_slow_call_in_a_quiet_hour_is_no_finding_and_two_are_counted(board):
+    ingest(record(time=MORNING) for _ in range(10))
+    slow_morning(calls=1)
+    assert board().findings == []
+
+    slow_morning(calls=1)
+    assert board().findings[0].reasons[0].startswith("2 of those calls took over")
+
+
 def test_a_slow_hour_shows_on_a_page_by_the_day_whose_figure_hides_it(board):
     slow_morning()
     ingest(record(time=MORNING + timedelta(hours=1)) for _ in range(200))
