@@ -16,6 +16,7 @@ from apps.chargeback.money import rounded, total
 from apps.chargeback.months import takes_adjustments
 from apps.chargeback.sources import Sources
 from apps.tenants.models import Tenant, TenantKind, TopUp
+from apps.usage.spend import budget_with
 
 # Each with its tenant's slug.
 _Lines = list[tuple[str, Line]]
@@ -145,7 +146,7 @@ def _statements(month: Month, sources: Sources, lines: _Lines) -> list[Statement
             tenant_name=tenant.name,
             reference=own.reference,
             account=own.account or usual,
-            budget=tenant.monthly_budget and tenant.monthly_budget + top_ups.get(tenant.slug, 0),
+            budget=budget_with(top_ups, tenant),
             total=total((line.amount for line in rows), month.unit),
         )
         for line in rows:

@@ -7,14 +7,14 @@ from decimal import Decimal
 from django.core.exceptions import PermissionDenied
 
 from apps.accounts.models import User
-from apps.catalog.prices import PriceList
 from apps.chargeback.drafting import book_of, own_estimate
 from apps.chargeback.kinds import LineKind, Method
 from apps.chargeback.models import Month, Statement
 from apps.chargeback.money import rounded, total
 from apps.common.permissions import Permission
 from apps.tenants.models import Tenant
-from apps.usage import clock, queries
+from apps.usage import clock
+from apps.usage.reading import Reader, Selection
 
 
 def may_read(user: User, tenant: Tenant) -> bool:
@@ -44,9 +44,9 @@ class Step:
 def reconcile(statement: Statement) -> list[Step]:
     """From the figure that the Usage tab shows and the gateway holds against the budget, to the statement's total."""
     month, unit = statement.month, statement.month.unit
-    days = queries.by_day(statement.tenant.slug, *clock.month_days(month.first_day), PriceList.load())
+    days = Reader(Selection(statement.tenant.slug)).totals(*clock.month_span(month.first_day), "day")
     dashboard = total((usage.cost for usage in days.values()), unit)
-    before = total((usage.cost for day, usage in days.items() if day < (month.billed_from or date.max)), unit)
+    before = total((usage.cost for (day,), usage in days.items() if day < (month.billed_from or date.max)), unit)
     charges = statement.charges
     since = dashboard - before - total((line.at_rates for line in charges), unit)
 

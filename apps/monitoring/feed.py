@@ -74,12 +74,6 @@ class Feed:
         return ""
 
 
-def lag() -> timedelta | None:
-    """The greatest of any gateway. None while Redis does not answer."""
-    found = feeds()
-    return None if any(feed.state is FeedState.UNKNOWN for feed in found) else max(feed.lag for feed in found)
-
-
 def troubled() -> list[Feed]:
     """Those whose calls may be missing from the database at the moment."""
     return [feed for feed in feeds() if not feed.healthy]

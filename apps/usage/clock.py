@@ -65,6 +65,10 @@ def utc_day(moment: datetime) -> date:
     return moment.astimezone(UTC).date()
 
 
+def utc_hour(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+
+
 def utc_midnight(day: date) -> datetime:
     return datetime.combine(day, time.min, UTC)
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from apps.tenants.models import Tenant, TopUp
 from apps.usage import queries
+from apps.usage.spend import budget_with
 from apps.usage.totals import Summary
 
 
@@ -16,11 +17,7 @@ class TenantCost:
 
     tenant: Tenant
     usage: Summary
-    top_up: Decimal | None
-
-    @property
-    def budget(self) -> Decimal | None:
-        return self.tenant.monthly_budget and self.tenant.monthly_budget + (self.top_up or 0)
+    budget: Decimal | None
 
     @property
     def budget_used(self) -> Decimal | None:
@@ -48,7 +45,7 @@ def month_costs(month: date, tenants: Iterable[Tenant]) -> MonthCosts:
     """An offboarded tenant is listed only for months in which it made calls."""
     usage, top_ups = queries.month_by_tenant(month), TopUp.objects.in_month(month)
     rows = [
-        TenantCost(tenant, usage.get(tenant.slug, Summary()), top_ups.get(tenant.slug))
+        TenantCost(tenant, usage.get(tenant.slug, Summary()), budget_with(top_ups, tenant))
         for tenant in tenants
         if tenant.slug in usage or not tenant.offboarded
     ]

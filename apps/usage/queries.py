@@ -6,23 +6,19 @@ A span includes its start and not its end. A month is given as any day in it.
 from collections import defaultdict
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import F, Max, Q, QuerySet, Sum
 
 from apps.catalog.prices import PriceList
 from apps.usage import clock
-from apps.usage.forecast import Forecast, first_day_needed, forecast
-from apps.usage.histogram import Histogram
 from apps.usage.horizon import Horizon
 from apps.usage.models import DailyUsage, Record
 from apps.usage.reading import Reader, Selection
 from apps.usage.totals import COUNTS, Summary, Totals
 from tenancy_gateway.record import UsageRecord
 
-# What a rate depends on.
-_PRICED_BY = ("pool", "model", "day")
+# What a rate depends on: the pool, the model and the day.
 _Priceable = tuple[str, str, date]
 
 
@@ -43,14 +39,6 @@ def month_spend_by_key(month: date) -> dict[tuple[str, str], Decimal]:
     return {(tenant, key): usage.cost for (tenant, key), usage in _month(month, "tenant", "key").items()}
 
 
-def forecasts(now: datetime) -> dict[str, Forecast]:
-    """This month's, for each tenant that has one."""
-    costs: dict[str, dict[date, Decimal]] = defaultdict(dict)
-    for (tenant, day), usage in _days(first_day_needed(now), clock.day_of(now) + clock.DAY, "tenant", "day").items():
-        costs[tenant][day] = usage.cost
-    return {tenant: found for tenant, days in costs.items() if (found := forecast(days, now))}
-
-
 def last_use_by_key(tenant_slug: str) -> dict[str, datetime]:
     """When each key was last presented, whether or not the call was served."""
     rows = DailyUsage.objects.filter(tenant=tenant_slug).exclude(key="")
@@ -61,15 +49,6 @@ def calls_ever(tenant_slug: str) -> int:
     """Cheap enough to poll, and it grows whenever there is something new to show."""
     rows = DailyUsage.objects.filter(tenant=tenant_slug)
     return rows.aggregate(calls=Sum(F("requests") + F("refused") + F("failed"), default=0))["calls"]
-
-
-def by_day(tenant_slug: str, start: date, end: date, prices: PriceList) -> dict[date, Summary]:
-    rows = DailyUsage.objects.filter(tenant=tenant_slug, day__gte=start, day__lt=end)
-    days: dict[date, Summary] = defaultdict(Summary)
-    for row in rows.values(*_PRICED_BY, *COUNTS, "ttft", "last_at"):
-        totals = Totals(**{name: row[name] for name in COUNTS}, ttft=Histogram(row["ttft"]), last_at=row["last_at"])
-        days[row["day"]].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))
-    return dict(days)
 
 
 def summary(tenant_slug: str, start: datetime, end: datetime, *, model: str = "", key: str = "") -> Summary:
@@ -108,14 +87,11 @@ def _add_up(records: QuerySet[Record]) -> dict[_Priceable, Totals]:
 
 
 def _month(month: date, *groups: str) -> dict[tuple[str, ...], Summary]:
-    return _days(*clock.month_days(month), *groups)
-
-
-def _days(first: date, following: date, *groups: str) -> dict[tuple[Any, ...], Summary]:
-    prices = PriceList.load()
+    """Not through a `Reader`, which would merge histograms that nobody reads here."""
+    prices, (first, following) = PriceList.load(), clock.month_days(month)
     rows = DailyUsage.objects.filter(day__gte=first, day__lt=following).exclude(tenant="")
-    found: dict[tuple[Any, ...], Summary] = defaultdict(Summary)
-    for row in rows.values(*dict.fromkeys([*groups, *_PRICED_BY])).annotate(*(Sum(name) for name in COUNTS)):
+    found: dict[tuple[str, ...], Summary] = defaultdict(Summary)
+    for row in rows.values(*groups, "pool", "model", "day").annotate(*(Sum(name) for name in COUNTS)):
         totals = Totals(**{name: row[f"{name}__sum"] for name in COUNTS})
         group = tuple(row[name] for name in groups)
         found[group].charge(totals, prices.rate(row["pool"], row["model"], row["day"]))

@@ -1,5 +1,6 @@
 """A tenant's month against its budget. It takes no filter, and its days are those of the billing time zone."""
 
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import accumulate
@@ -10,6 +11,11 @@ from apps.usage.forecast import first_day_needed, forecast
 from apps.usage.periods import Window
 from apps.usage.reading import Reader, Selection
 from apps.usage.totals import Summary
+
+
+def budget_with(top_ups: Mapping[str, Decimal], tenant: Tenant) -> Decimal | None:
+    """`top_ups` are one month's, by slug. A tenant with no budget has none to top up."""
+    return tenant.monthly_budget and tenant.monthly_budget + top_ups.get(tenant.slug, 0)
 
 
 class Spend:
@@ -24,8 +30,7 @@ class Spend:
 
         self._costs = {day: each.cost for day, each in usage.items()}
         self.total = Summary.of(*(usage[day] for day in self.days if day in usage))
-        top_up = tenant.top_ups.in_month(month).get(tenant.slug, 0)
-        self.budget = tenant.monthly_budget and tenant.monthly_budget + top_up
+        self.budget = budget_with(tenant.top_ups.in_month(month), tenant)
         self.forecast = forecast(self._costs, now) if under_way and self.spent is not None else None
 
     @property

@@ -4,7 +4,7 @@ What is unallocated has rows with no sub-account, so that BilledCost adds up to 
 """
 
 import json
-from datetime import date, datetime, time
+from datetime import date
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -134,5 +134,4 @@ def _of_amount(month: Month, line: Line | PoolLine, first: date, last: date) -> 
 
 
 def _midnight(month: Month, day: date) -> str:
-    moment = datetime.combine(day, time.min, ZoneInfo(month.time_zone))
-    return f"{moment.astimezone(ZoneInfo('UTC')):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{clock.midnight(day, ZoneInfo(month.time_zone)):%Y-%m-%dT%H:%M:%SZ}"

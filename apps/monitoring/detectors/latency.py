@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from statistics import fmean
 
 from apps.monitoring.detectors.finding import Finding, when
+from apps.usage.clock import HOUR
 from apps.usage.histogram import Histogram
 from apps.usage.templatetags.usage import milliseconds
 
-HOUR = timedelta(hours=1)
 # A cache is cold for about this long after its salt has changed.
 WARMING = timedelta(hours=1)
 FEWEST_SAMPLES = 20

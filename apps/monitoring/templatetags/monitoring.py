@@ -8,10 +8,11 @@ register = template.Library()
 
 
 @register.filter
-def ratio(share: float | None) -> str:
-    if share is None:
+def share(part: float | None) -> str:
+    """From 0 to 1."""
+    if part is None:
         return "Unknown"
-    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+    return "under 1%" if 0 < part < 0.005 else f"{part:.0%}"
 
 
 @register.filter

@@ -14,6 +14,7 @@ from apps.monitoring.episodes import Sighting
 from apps.monitoring.models import AlertKind, Habit
 from apps.monitoring.watching import new_salts
 from apps.tenants.models import Tenant
+from apps.usage import clock
 from apps.usage.models import Record
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
@@ -49,7 +50,7 @@ def watch() -> None:
     suspects = [slug for slug, behaviour in recent.items() if probing.worth_judging(behaviour)]
 
     history: dict[str, dict[datetime, Behaviour]] = defaultdict(dict)
-    earlier = Habit.objects.filter(tenant__in=suspects, hour__lt=_utc_hour(since))
+    earlier = Habit.objects.filter(tenant__in=suspects, hour__lt=clock.utc_hour(since))
     for tenant, hour, *counts in earlier.values_list("tenant", "hour", *_COUNTS):
         history[tenant][hour] = Behaviour(*counts)
     clipped = records.filter(_CLIPPED, tenant__in=suspects).values_list("tenant")
@@ -65,7 +66,7 @@ def watch() -> None:
 
 def learn_habits(*, afresh: bool = False) -> None:
     """Counts the whole hours since the last run. Roll-ups do not hold these counts, and raw records are too many."""
-    end = _utc_hour(timezone.now())
+    end = clock.utc_hour(timezone.now())
     start = end - MEMORY
     Habit.objects.filter(hour__lt=start).delete()
     if not afresh and (latest := Habit.objects.aggregate(latest=Max("hour"))["latest"]):
@@ -83,7 +84,3 @@ def learn_habits(*, afresh: bool = False) -> None:
 
 def _records(start: datetime, end: datetime) -> QuerySet[Record]:
     return Record.objects.filter(time__gte=start, time__lt=end, probe=False).exclude(tenant="")
-
-
-def _utc_hour(moment: datetime) -> datetime:
-    return moment.replace(minute=0, second=0, microsecond=0)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -71,7 +71,7 @@ class Overlap:
     def shared(self, call: Call) -> bool:
         """Whether another source has calls of its gateway in its hour."""
         gateway, time = call.record.gateway, call.record.time
-        return self._has_others(gateway, _hour_of(time - MARGIN)) or self._has_others(gateway, _hour_of(time + MARGIN))
+        return any(self._has_others(gateway, clock.utc_hour(moment)) for moment in (time - MARGIN, time + MARGIN))
 
     def too_early(self, call: Call) -> bool:
         return self._source != Format.OWN and self._live.may_yet_bring(call.record.gateway, call.record.time)
@@ -94,7 +94,7 @@ class Overlap:
         return [call for call in calls if (call.record.time, call.record.id) not in twins]
 
     def note_stored(self, calls: list[Call]) -> None:
-        hours = {(call.record.gateway, _hour_of(call.record.time)) for call in calls}
+        hours = {(call.record.gateway, clock.utc_hour(call.record.time)) for call in calls}
         rows = (SourceHour(gateway=gateway, hour=hour, source=self._source) for gateway, hour in hours)
         SourceHour.objects.bulk_create(rows, ignore_conflicts=True)
 
@@ -137,10 +137,6 @@ def _periods_round(sightings: list[Sighting]) -> Mapping[datetime, datetime]:
             start = each.time - MARGIN
         periods[start] = each.time + MARGIN
     return periods
-
-
-def _hour_of(time: datetime) -> datetime:
-    return time.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
 
 
 def _last_live(gateway: str, start: datetime, end: datetime) -> datetime | None:

@@ -16,7 +16,6 @@ from apps.usage.models import DailyFleetUsage
 from apps.usage.templatetags.usage import UNKNOWN, milliseconds, ratio
 from apps.usage.views.base import FilteredPage, as_labels
 
-# Few enough that the charts below are not lost.
 # In the export, where there is room for them.
 _EXPORTED_ONLY = ("slug", "cached", "p99", "samples", "estimated", "unmetered", "unpriced")
 

@@ -19,7 +19,7 @@ def state():
 def test_a_recent_call_is_a_flowing_feed(pool, replica, now):
     ingest([record(time=now - MINUTE)])
 
-    assert (state(), feed.lag(), feed.troubled()) == (FeedState.FLOWING, timedelta(), [])
+    assert (state(), feed.feeds()[0].lag, feed.troubled()) == (FeedState.FLOWING, timedelta(), [])
 
 
 def test_no_traffic_is_not_silence_even_with_preflights(endpoint, redis_client, now):
@@ -35,14 +35,14 @@ def test_lines_that_nobody_stores_put_the_feed_behind(pool, redis_client):
     (behind,) = feed.troubled()
 
     assert behind.state is FeedState.BEHIND
-    assert feed.lag() >= timedelta(hours=2)
+    assert behind.lag >= timedelta(hours=2)
     assert "has waited 2\xa0hours" in behind.problem
 
 
 def test_busy_engines_behind_a_gateway_that_does_not_report_are_silence(endpoint, redis_client, now):
     engine_works(endpoint, now - 10 * MINUTE, [5000] * 10)
 
-    assert (state(), feed.lag()) == (FeedState.SILENT, 9 * MINUTE)
+    assert (state(), feed.feeds()[0].lag) == (FeedState.SILENT, 9 * MINUTE)
 
 
 def test_a_gateway_that_reports_is_silent_only_if_it_counted_what_the_logs_lack(
@@ -55,7 +55,7 @@ def test_a_gateway_that_reports_is_silent_only_if_it_counted_what_the_logs_lack(
     assert state() is FeedState.SILENT
 
 
-def test_the_lag_is_unknown_while_redis_is_down(pool, settings):
+def test_the_state_is_unknown_while_redis_is_down(pool, settings):
     settings.REDIS_URL = f"redis://127.0.0.1:{free_port()}/0"
 
-    assert (state(), feed.lag()) == (FeedState.UNKNOWN, None)
+    assert state() is FeedState.UNKNOWN

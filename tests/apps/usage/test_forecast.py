@@ -1,10 +1,8 @@
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-from apps.usage import queries
 from apps.usage.forecast import forecast
-from apps.usage.services import ingest
-from tests.apps.usage.records import NOON, record
+from tests.apps.usage.records import NOON
 
 
 def days_before(day, count):
@@ -34,12 +32,3 @@ def test_there_is_no_forecast_until_a_whole_day_has_passed():
 
 def test_a_tenant_that_has_gone_quiet_stays_where_it_is():
     assert forecast({date(2024, 3, 1): Decimal(9)}, NOON).month_end == 9
-
-
-def test_every_tenant_is_forecast_in_two_queries(pool, django_assert_num_queries):
-    ingest([record(tenant="new"), *(record(time=NOON - timedelta(days=back)) for back in range(1, 4))])
-
-    with django_assert_num_queries(2):
-        found = queries.forecasts(NOON)
-
-    assert {tenant: each.month_end for tenant, each in found.items()} == {"alpha": Decimal("20.5") * Decimal("0.00104")}
