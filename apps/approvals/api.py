@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from apps.approvals import serializers as shapes
 from apps.approvals import summary
 from apps.approvals.models import AccessRequest
-from apps.approvals.options import compare_pools, models_on_offer, pools_open_to
+from apps.approvals.options import models_on_offer, pools_open_to, requested_options
 from apps.approvals.services import requesting, reviewing
 from apps.approvals.views.reading import RequestFilter
 from apps.catalog.models import DataClass
@@ -101,12 +101,10 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
     def pools(self, request: Request, pk: str) -> Response:
         """What the placement policy says of each pool. Neighbours are named only to staff."""
         access_request = self.get_object()
-        revision, staff = access_request.current, self.user.can(Permission.VIEW_REQUESTS)
-        comparisons = compare_pools(access_request, revision, revision) if revision.data_class else []
+        staff = self.user.can(Permission.VIEW_REQUESTS)
         rows = [
             {"model": each.model.name, "option": option, "neighbours": option.neighbours if staff else None}
-            for each in comparisons
-            if each.requested
+            for each in requested_options(access_request, access_request.current)
             for option in (each.options if staff else each.for_owner)
         ]
         return Response(shapes.OptionSerializer(rows, many=True).data)

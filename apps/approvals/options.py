@@ -60,6 +60,12 @@ def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
     return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
 
 
+def requested_options(request: AccessRequest, revision: Revision) -> list[ModelOptions]:
+    """For the models asked for, on the terms asked for. A draft with no class yet has none."""
+    comparisons = compare_pools(request, revision, revision) if revision.data_class else []
+    return [each for each in comparisons if each.requested]
+
+
 def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:
     """For the requested models first, and then for the others, which a reviewer may grant instead."""
     fleet, prices = Fleet(), PriceList.load()

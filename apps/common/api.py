@@ -13,6 +13,7 @@ from rest_framework.settings import api_settings
 
 from apps.common.errors import Unavailable
 from apps.common.permissions import Permission, require
+from apps.common.validation import messages_by_field
 
 if TYPE_CHECKING:
     from apps.accounts.models import User
@@ -68,7 +69,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     from rest_framework.views import exception_handler
 
     if isinstance(error, DjangoValidationError):
-        by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
+        by_field = messages_by_field(error)
         general = api_settings.NON_FIELD_ERRORS_KEY
         error = exceptions.ValidationError(
             {general if field == NON_FIELD_ERRORS else field: texts for field, texts in by_field.items()}

@@ -1,9 +1,11 @@
 from typing import Any
 
 from django import forms
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import models
 from django.forms.renderers import TemplatesSetting
+
+from apps.common.validation import messages_by_field
 
 
 class Renderer(TemplatesSetting):
@@ -37,7 +39,6 @@ class ReasonForm(forms.Form):
 
 def add_errors(form: forms.BaseForm, error: ValidationError) -> None:
     """Shows a service's refusal beside the field it names, or on top if the form has no such field."""
-    by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
-    for field, messages in by_field.items():
+    for field, messages in messages_by_field(error).items():
         for message in messages:
             form.add_error(field if field in form.fields else None, message)

@@ -55,6 +55,11 @@ class NamesColumn(tables.Column):
         return ", ".join(dict.fromkeys(map(str, value.all() if hasattr(value, "all") else value)))
 
 
+class YesNoColumn(tables.Column):
+    def render(self, value: bool) -> str:
+        return "Yes" if value else "No"
+
+
 class NumberColumn(tables.Column):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, attrs=FIGURE, **kwargs)

@@ -18,7 +18,7 @@ from apps.accounts.services import invitations, people
 from apps.accounts.services.roles import set_roles
 from apps.accounts.views.base import show_once
 from apps.common.forms import ReasonForm
-from apps.common.lists import BadgeColumn, ListPage, Search
+from apps.common.lists import BadgeColumn, ListPage, Search, YesNoColumn
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage, Page, Titled
 
@@ -32,17 +32,14 @@ IN_STATE = {
 class PersonTable(tables.Table):
     email = tables.Column("E-mail address", linkify=True)
     name = tables.Column()
-    roles = tables.Column()
+    roles = tables.Column(empty_values=([],))
     state = BadgeColumn(order_by=("is_active", "last_login"))
     sign_in_method = tables.Column("Signs in with", orderable=False)
-    has_second_factor = tables.Column("Second factor", orderable=False)
+    has_second_factor = YesNoColumn("Second factor", orderable=False)
     last_login = tables.DateTimeColumn(verbose_name="Last signed in")
 
     def render_roles(self, value: list[str]) -> str:
         return ", ".join(Role(role).label for role in value)
-
-    def render_has_second_factor(self, value: bool) -> str:
-        return "Yes" if value else "No"
 
 
 class PersonFilter(django_filters.FilterSet):

@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from apps.approvals import summary
 from apps.approvals.models import AccessRequest, RequestState
-from apps.approvals.options import compare_pools
+from apps.approvals.options import requested_options
 from apps.approvals.services.reviewing import approvers_needed
 from apps.approvals.views.base import OneRequest
 from apps.catalog.models import DataClass
@@ -73,12 +73,11 @@ class RequestDetail(OneRequest, Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         request, revision = self.access_request, self.access_request.current
         approvers = request.eligible_approvers()
-        comparisons = compare_pools(request, revision, revision) if request.under_review else []
         return super().get_context_data(
             access_request=request,
             answers=summary.answers(request, revision),
             history=summary.history(request),
-            comparisons=[each for each in comparisons if each.requested],
+            comparisons=requested_options(request, revision) if request.under_review else [],
             editable=request.editable_by(self.user),
             may_review=self.user in approvers,
             own_to_review=self.user.can(Permission.REVIEW_REQUESTS) and self.user not in approvers,

@@ -11,7 +11,7 @@ from django.urls import reverse
 from apps.approvals import summary
 from apps.approvals.forms.requesting import AnswerForm, RequestForm, WithdrawForm
 from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
-from apps.approvals.options import compare_pools
+from apps.approvals.options import requested_options
 from apps.approvals.services import requesting
 from apps.approvals.views.base import OneRequest
 from apps.common.locks import serial
@@ -120,11 +120,10 @@ class CheckAnswers(OwnRequest, FormPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         request, revision = self.access_request, self.latest
-        comparisons = compare_pools(request, revision, revision) if revision.data_class else []
         return super().get_context_data(
             revision=revision,
             answers=summary.answers(request, revision),
-            comparisons=[each for each in comparisons if each.requested],
+            comparisons=requested_options(request, revision),
             **kwargs,
         )
 

@@ -7,14 +7,9 @@ from django.urls import reverse
 from apps.catalog.forms import NewDataClassForm
 from apps.catalog.models import DataClass
 from apps.catalog.services import policy
-from apps.common.lists import ListPage, NumberColumn, Search
+from apps.common.lists import ListPage, NumberColumn, Search, YesNoColumn
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage
-
-
-class YesNoColumn(tables.Column):
-    def render(self, value: bool) -> str:
-        return "Yes" if value else "No"
 
 
 class DataClassTable(tables.Table):

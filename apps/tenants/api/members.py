@@ -8,8 +8,7 @@ from rest_framework.response import Response
 from apps.accounts.models import PersonState
 from apps.common.permissions import Permission, require
 from apps.tenants.api.base import TenantEndpoint
-from apps.tenants.models import MemberRole, Membership, Tenant
-from apps.tenants.models.tenants import MemberGroup
+from apps.tenants.models import MemberGroup, MemberRole, Membership, Tenant
 from apps.tenants.services import member_groups, members
 
 

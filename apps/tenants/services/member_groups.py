@@ -9,8 +9,7 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
-from apps.tenants.models import Membership, Tenant
-from apps.tenants.models.tenants import MemberGroup
+from apps.tenants.models import MemberGroup, Membership, Tenant
 from apps.tenants.services.members import known_role, require_manager, store_membership, strongest
 
 

@@ -50,7 +50,6 @@ class BreachList(ListPage):
         "Where the policy, as it is now, objects to what was approved earlier. "
         "Access goes on, and a breach stays here until the tenant is moved or the cause is undone."
     )
-    template_name = "tenants/breaches.html"
     permission = Permission.VIEW_ISOLATION
     filterset_class = BreachFilter
     empty = "Every tenant is where the policy permits."
