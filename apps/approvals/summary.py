@@ -67,16 +67,13 @@ def _approval_event(request: AccessRequest, revision: Revision, approval: Approv
 
 
 def _compare(now: dict[str, Any], before: dict[str, Any]) -> list[Answer]:
-    return [
-        Answer(
-            name,
-            capfirst(str(Revision._meta.get_field(name).verbose_name)),  # type: ignore[union-attr]
-            _text(name, now[name]),
-            _text(name, before[name]) if name in before and before[name] != now[name] else None,
-        )
-        for name in _ORDER
-        if name in now
-    ]
+    compared = []
+    for name in _ORDER:
+        if name in now:
+            label = capfirst(str(Revision._meta.get_field(name).verbose_name))  # type: ignore[union-attr]
+            text, earlier = _text(name, now[name]), _text(name, before.get(name, now[name]))
+            compared.append(Answer(name, label, text, None if earlier == text else earlier))
+    return compared
 
 
 def _text(name: str, value: Any) -> str:
@@ -88,6 +85,9 @@ def _text(name: str, value: Any) -> str:
         return ", ".join(map(str, value))
     if not value:
         return ""
+    if isinstance(value, str):
+        # Stored text may have either kind of line break.
+        return value.replace("\r\n", "\n")
     if name == "monthly_budget":
         return money(value)
     return f"{value:,}" if isinstance(value, int) else str(value)

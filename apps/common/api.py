@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import NON_FIELD_ERRORS
 from django.core.exceptions import ValidationError as DjangoValidationError
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.views import defaults
 from rest_framework import exceptions, permissions, serializers
 from rest_framework.request import Request
@@ -74,6 +74,9 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         error = exceptions.ValidationError(
             {general if field == NON_FIELD_ERRORS else field: texts for field, texts in by_field.items()}
         )
+    elif isinstance(error, Http404):
+        # Django's own message names a class of ours.
+        error = exceptions.NotFound("There is no such object, or it is not yours to see.")
     elif isinstance(error, Unavailable):
         error = ServiceUnavailable(str(error))
     return exception_handler(error, context)

@@ -103,7 +103,8 @@ class ListPage(Page):
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         table = self.get_table()
-        if (kind := request.GET.get("export")) in spreadsheets.FORMATS:
+        # A filter that was not understood is left out, which a page can say and a file cannot.
+        if (kind := request.GET.get("export")) in spreadsheets.FORMATS and self.filterset.is_valid():
             tables.RequestConfig(request, paginate=False).configure(table)
             return spreadsheets.download(slugify(self.title) or "list", kind, table.as_values())
         table.empty_text = "Nothing matches." if self.filterset.form.has_changed() else self.empty

@@ -71,6 +71,15 @@ class FormPage(Titled, FormView):
     def perform(self, form: Any) -> HttpResponse:
         raise NotImplementedError
 
+    def get_form_kwargs(self) -> dict[str, Any]:
+        kwargs = super().get_form_kwargs()
+        if "data" in kwargs:
+            # Browsers send line breaks as CR LF, so text that nobody touched would count as changed.
+            kwargs["data"] = data = kwargs["data"].copy()
+            for name, values in data.lists():
+                data.setlist(name, [value.replace("\r\n", "\n") for value in values])
+        return kwargs
+
     def form_valid(self, form: forms.BaseForm) -> HttpResponse:
         try:
             return self.perform(form)

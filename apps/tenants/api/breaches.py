@@ -1,9 +1,9 @@
 from typing import Any
 
-from django.http import Http404
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -68,7 +68,7 @@ class Breaches(Endpoint, viewsets.GenericViewSet):
     @action(methods=["post"], detail=True, url_path="exception", url_name="exception", permission=Permission.SET_POLICY)
     def grant_exception(self, request: Request, key: str) -> Response:
         if not (breach := find_breach(key)):
-            raise Http404("This breach has changed or gone. List the breaches again.")
+            raise NotFound("This breach has changed or gone. List the breaches again.")
         exceptions.require_grantor(self.user, breach.tenant)
         exception = exceptions.grant(self.user, breach, **self.parse(GrantExceptionSerializer))
         return Response(PolicyExceptionSerializer(exception).data, status.HTTP_201_CREATED)

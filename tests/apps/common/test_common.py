@@ -3,7 +3,9 @@ from decimal import Decimal
 import pytest
 from django.core.management import call_command
 
+from apps.audit.models import Entry
 from apps.common.templatetags.ui import money, price
+from tests.support.factories import data_class
 
 
 @pytest.mark.parametrize(
@@ -41,3 +43,25 @@ def test_the_openapi_schema_is_valid_and_complete(tmp_path):
 @pytest.mark.parametrize("query", ["per_page=-1", "per_page=0", "page=-1", "page=x", "page=99", "sort=nothing"])
 def test_a_list_takes_any_paging_in_its_address(client_for, auditor, query):
     assert client_for(auditor).get(f"/tenants/?{query}").status_code == 200
+
+
+def test_what_is_missing_gets_one_message_that_names_no_class(api_for, owner):
+    replies = [api_for(owner).get(f"/api/v1/{url}") for url in ("requests/9/", "requests/x/", "tenants/nobody/")]
+
+    assert {reply.json()["detail"] for reply in replies} == {"There is no such object, or it is not yours to see."}
+
+
+def test_an_export_is_refused_when_a_filter_is_not_understood(client_for, auditor):
+    reply = client_for(auditor).get("/requests/?state=aproved&export=csv")
+
+    assert "aproved is not one of the available choices" in reply.text
+
+
+def test_a_browsers_line_breaks_are_no_change(client_for, security):
+    kinds = data_class("internal").kinds
+    client, url, entries = client_for(security), "/data-classes/internal/edit/", Entry.objects.count()
+    shown = {field.name: field.value() for field in client.get(url).context["form"] if field.value()}
+
+    reply = client.post(url, shown | {"examples": "\r\n".join(kinds)})
+
+    assert (reply.status_code, Entry.objects.count()) == (302, entries)
