@@ -7,7 +7,7 @@ from typing import Any
 from django.utils.text import capfirst
 
 from apps.accounts.models import User
-from apps.approvals.models import AccessRequest, Approval, Revision
+from apps.approvals.models import AccessRequest, Approval, RequestState, Revision
 from apps.approvals.services.requesting import starting_answers
 from apps.common.templatetags.ui import money
 
@@ -40,8 +40,16 @@ class Event:
 def answers(request: AccessRequest, revision: Revision) -> list[Answer]:
     """Set against the tenant for a change that is still open, and otherwise against the revision before."""
     earlier = request.revisions.filter(number=revision.number - 1).first()
-    baseline = request.tenant if request.is_change and request.state != "approved" else earlier
+    baseline = request.tenant if request.is_change and request.state != RequestState.APPROVED else earlier
     return _compare(starting_answers(revision), starting_answers(baseline) if baseline else {})
+
+
+def page_context(request: AccessRequest, revision: Revision) -> dict[str, Any]:
+    """What every page that shows the answers needs."""
+    shown = answers(request, revision)
+    unchanged = all(answer.before is None for answer in shown)
+    is_renewal = request.is_change and request.state != RequestState.APPROVED and unchanged
+    return {"access_request": request, "answers": shown, "is_renewal": is_renewal}
 
 
 def history(request: AccessRequest) -> list[Event]:

@@ -5,6 +5,7 @@ from django.conf import settings
 
 from apps.approvals.models import Revision
 from apps.approvals.options import models_on_offer, pools_open_to
+from apps.approvals.services.requesting import NEEDED
 from apps.catalog.models import DataClass
 from apps.common.forms import paragraph
 from apps.tenants.models import Tenant
@@ -23,8 +24,6 @@ _SECTIONS = {
     ],
 }
 ANSWER_FIELDS = [name for names in _SECTIONS.values() for name in names]
-# The service insists on these at submission, while a draft may leave them open.
-_NEEDED_TO_SUBMIT = ("purpose", "data_description")
 
 
 class DataClassChoice(forms.ModelChoiceField):
@@ -75,7 +74,7 @@ class RequestForm(forms.ModelForm):
             "data_description": forms.Textarea({"rows": 3}),
         }
 
-    def __init__(self, *args: Any, tenant: Tenant | None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, tenant: Tenant | None, as_draft: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         fields: dict[str, Any] = self.fields
         kinds = dict.fromkeys(kind for data_class in DataClass.objects.all() for kind in data_class.kinds)
@@ -83,14 +82,16 @@ class RequestForm(forms.ModelForm):
         on_offer = models_on_offer(tenant)
         fields["served_models"].queryset = on_offer
         if not on_offer.exists():
-            fields[
-                "served_models"
-            ].help_text = "None is on offer until an operator registers a pool. Save a draft for now."
+            fields["served_models"].help_text = "None is on offer until a pool is registered. Save a draft for now."
         fields["preferred_pool"].queryset = pools_open_to(tenant)
         fields["preferred_pool"].empty_label = "Let security choose"
         fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
-        for name in _NEEDED_TO_SUBMIT:
-            fields[name].needed_later = True
+        fields["name"].error_messages["required"] = "Give it a name."
+        for name, message in NEEDED.items():
+            fields[name].required = not as_draft
+            fields[name].error_messages["required"] = message
+        if self["data_kinds"].data:
+            fields["data_class"].required = False
 
     def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
         return [(title, [self[name] for name in names]) for title, names in _SECTIONS.items()]

@@ -21,6 +21,11 @@ class PoolChoice:
     comparison: ModelOptions
     field: forms.BoundField
 
+    @property
+    def is_chosen(self) -> bool:
+        """By the owner, or by a reviewer."""
+        return self.comparison.requested or bool(self.field.value())
+
 
 class RemarkForm(forms.Form):
     """All that a question or a denial needs."""
@@ -41,7 +46,6 @@ class ReviewForm(RemarkForm):
         super().__init__(*args, **kwargs)
         revision = access_request.current
         self.fields |= service_fields(Approval, *TERM_FIELDS)
-        self.fields["data_class"].label = "Sensitivity level"
         self.fields["data_class"].empty_label = None  # type: ignore[attr-defined]
         self.fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
 
@@ -66,6 +70,12 @@ class ReviewForm(RemarkForm):
 
     def pool_choices(self) -> Iterator[PoolChoice]:
         return (PoolChoice(each, self[_field_name(each.model)]) for each in self.comparisons)
+
+    def chosen_models(self) -> list[PoolChoice]:
+        return [choice for choice in self.pool_choices() if choice.is_chosen]
+
+    def other_models(self) -> list[PoolChoice]:
+        return [choice for choice in self.pool_choices() if not choice.is_chosen]
 
     def limits(self) -> list[forms.BoundField]:
         return [self[name] for name in LIMIT_FIELDS]

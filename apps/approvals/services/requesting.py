@@ -22,6 +22,14 @@ from apps.common.permissions import Permission, require
 from apps.common.validation import required
 from apps.tenants.models import Tenant, TenantKind
 
+# What a draft may leave open and a submission may not, with what to say of each.
+NEEDED = {
+    "purpose": "Say what the team will use the models for.",
+    "data_description": "Say what data will be in the prompts.",
+    "data_class": "Choose a data class, or tick the kinds of data so that one can be worked out.",
+    "served_models": "Choose at least one model.",
+}
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -86,7 +94,9 @@ def start_change(actor: User, tenant: Tenant, **answers: Any) -> AccessRequest:
 
 def starting_answers(source: Tenant | Revision) -> dict[str, Any]:
     if isinstance(source, Tenant):
-        return source.profile() | source.terms() | {"served_models": source.granted_models()}
+        approved = source.requests.filter(state=RequestState.APPROVED).order_by("-revision__submitted_at").first()
+        kinds = approved.current.data_kinds if approved else []
+        return source.profile() | source.terms() | {"data_kinds": kinds, "served_models": source.granted_models()}
     rest = {"data_kinds": source.data_kinds, "preferred_pool": source.preferred_pool}
     return source.profile() | source.terms() | rest | {"served_models": list(source.served_models.all())}
 
@@ -134,19 +144,17 @@ def check_complete(request: AccessRequest, draft: Revision) -> None:
 
 
 def _check_answers(request: AccessRequest, draft: Revision, models: list[ServedModel], taken: Taken) -> None:
-    problems = {}
+    given = {
+        "purpose": draft.purpose.strip(),
+        "data_description": draft.data_description.strip(),
+        "data_class": draft.data_class,
+        "served_models": models,
+    }
+    problems = {name: message for name, message in NEEDED.items() if not given[name]}
     keeps_name = request.tenant is not None and request.tenant.name.lower() == draft.name.lower()
     if taken.has_name(draft.name) and not keeps_name:
         problems["name"] = "A tenant or an open request has this name. Choose another, or ask its owner to add you."
-    if not draft.purpose.strip():
-        problems["purpose"] = "Say what the team will use the models for."
-    if not draft.data_description.strip():
-        problems["data_description"] = "Say what data will be in the prompts."
-    if draft.data_class is None:
-        problems["data_class"] = "Choose a data class, or tick the kinds of data so that one can be worked out."
-    if not models:
-        problems["served_models"] = "Choose at least one model."
-    elif retired := [model.name for model in models if model.retired(timezone.localdate())]:
+    if retired := [model.name for model in models if model.retired(timezone.localdate())]:
         problems["served_models"] = f"Leave out what has been retired: {', '.join(retired)}."
     if draft.preferred_pool and draft.preferred_pool not in pools_open_to(request.tenant):
         problems["preferred_pool"] = "That pool is not free. Choose another, or let security choose."

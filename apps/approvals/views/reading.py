@@ -74,8 +74,8 @@ class RequestDetail(OneRequest, Page):
         request, revision = self.access_request, self.access_request.current
         approvers = request.eligible_approvers()
         return super().get_context_data(
-            access_request=request,
-            answers=summary.answers(request, revision),
+            **summary.page_context(request, revision),
+            last_word=revision.notes.select_related("author").last(),
             history=summary.history(request),
             comparisons=requested_options(request, revision) if request.under_review else [],
             editable=request.editable_by(self.user),

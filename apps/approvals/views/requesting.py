@@ -2,9 +2,10 @@ from functools import cached_property
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import F, Q
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
@@ -43,7 +44,7 @@ class AnswersPage(FormPage):
         return draft
 
     def get_form_kwargs(self) -> dict[str, Any]:
-        return super().get_form_kwargs() | {"tenant": self.changed_tenant}
+        return super().get_form_kwargs() | {"tenant": self.changed_tenant, "as_draft": "draft" in self.request.POST}
 
     def perform(self, form: RequestForm) -> HttpResponse:
         if "draft" in self.request.POST:
@@ -76,6 +77,12 @@ class NewChange(OneTenant, AnswersPage):
     @property
     def changed_tenant(self) -> Tenant:
         return self.tenant
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if pending := self.tenant.requests.under_review().first():
+            messages.warning(request, f"{self.tenant} has this request under review. Amend it, or withdraw it first.")
+            return redirect(pending)
+        return super().get(request)
 
     def get_initial(self) -> dict[str, Any]:
         return requesting.starting_answers(self.tenant)
@@ -122,7 +129,7 @@ class CheckAnswers(OwnRequest, FormPage):
         request, revision = self.access_request, self.latest
         return super().get_context_data(
             revision=revision,
-            answers=summary.answers(request, revision),
+            **summary.page_context(request, revision),
             comparisons=requested_options(request, revision),
             **kwargs,
         )

@@ -42,8 +42,7 @@ class Review(OneRequest, FormPage):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         request = self.access_request
         return super().get_context_data(
-            access_request=request,
-            answers=summary.answers(request, request.current),
+            **summary.page_context(request, request.current),
             history=summary.history(request),
             approvers_needed=reviewing.approvers_needed(request),
             others_waiting=waiting_for(self.user).exclude(pk=request.pk).count(),
@@ -66,7 +65,7 @@ class Review(OneRequest, FormPage):
             for name in set(form.errors) - set(RemarkForm.base_fields):
                 del form.errors[name]
             return self.form_invalid(form) if form.errors else self.form_valid(form)
-        # Only the pools are being compared again, for another sensitivity level.
+        # Only the pools are being compared again, for another data class.
         form._errors = ErrorDict()
         return self.form_invalid(form)
 

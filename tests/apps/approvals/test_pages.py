@@ -153,3 +153,27 @@ def test_the_second_approver_starts_from_the_terms_of_the_first(client_for, secu
     form = client_for(second).get(reverse("request-review", args=[submitted.pk])).context["form"]
 
     assert [form[name].value() for name in ("requests_per_minute", f"pool_for_{model().pk}")] == [9, "own"]
+
+
+def test_an_empty_form_names_every_missing_answer_at_once(client_for, owner, pool):
+    def faults(**typed):
+        reply = client_for(owner).post(reverse("request-new"), {"kind": "internal", "cache_mode": "tenant"} | typed)
+        return set(reply.context["form"].errors)
+
+    assert faults() == {"name", "purpose", "data_description", "data_class", "served_models"}
+    assert "data_class" not in faults(data_kinds="Our own source code")
+    assert faults(draft="") == {"name"}
+
+
+def test_a_renewal_says_so_keeps_the_kinds_of_data_and_stands_in_for_a_second_change(client_for, owner, security, pool):
+    first = requesting.start_request(owner, **answers(data_kinds=["Our own source code"], purpose="One\r\ntwo"))
+    requesting.submit(owner, first)
+    approve(security, first, pool)
+    renewal = requesting.start_change(owner, first.tenant, purpose="One\ntwo")
+    requesting.submit(owner, renewal)
+
+    page = client_for(owner).get(reverse("request-change", args=[first.tenant.slug]), follow=True)
+
+    assert page.redirect_chain == [(renewal.get_absolute_url(), 302)]
+    assert "this is a renewal" in page.text
+    assert "Our own source code" in page.text
