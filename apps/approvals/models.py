@@ -7,6 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.accounts.models.people import COMMAND_LINE
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.common.permissions import Permission
 from apps.tenants.models import Profile, Tenant, Terms
@@ -84,6 +85,11 @@ class AccessRequest(models.Model):
     @property
     def kind(self) -> str:
         return "Change" if self.is_change else "New tenant"
+
+    @property
+    def requester_unknown(self) -> bool:
+        """It was imported at a shell in nobody's name, so whoever did that is not among its parties."""
+        return self.requester.email == COMMAND_LINE
 
     def parties(self) -> set[User]:
         """Everyone whose request this is. None of them may decide on it."""

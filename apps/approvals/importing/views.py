@@ -29,7 +29,7 @@ class ImportPage(Titled):
     def show(self, upload: Upload, plan: Plan) -> HttpResponse:
         sealed = seal(self.user, upload, plan) if plan.new and not plan.errors else ""
         context = {"view": self, "upload": upload, "plan": plan, "sealed": sealed, "form": UploadForm()}
-        return render(self.request, "importing/preview.html", context)
+        return render(self.request, "importing/preview.html", context | {"has_mail": bool(settings.MAIL_SERVER)})
 
 
 class UploadFile(ImportPage, FormPage):

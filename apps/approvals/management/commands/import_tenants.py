@@ -37,6 +37,10 @@ class Command(BaseCommand):
             self.stdout.write(json.dumps(ImportResultSerializer(plan).data))
         else:
             self.describe(plan)
+        if plan.new and not plan.errors and options["as"] is None:
+            self.stderr.write(
+                "Without --as the requests are in nobody's name, so you are not barred from approving them."
+            )
         if plan.errors:
             raise CommandError("\n".join(["Nothing was stored.", *map(str, plan.errors)]), returncode=code)
 

@@ -120,6 +120,15 @@ def test_whoever_imports_cannot_approve_and_is_told_that_nobody_can(command, sec
         reviewing.approve(security, AccessRequest.objects.first(), revision=1, placements={model(): pool}, text="Ok")
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_an_import_in_nobodys_name_warns_the_importer_and_the_reviewer(
+    named, command, operator, security, client_for, capsys
+):
+    command(FILE, *(["--as", operator.email] if named else []))
+    page = client_for(security).get(reverse("request-review", args=[AccessRequest.objects.first().pk]))
+    assert ("Without --as" in capsys.readouterr().err, "If you ran that import" in page.text) == (not named, not named)
+
+
 def test_a_wrong_call_exits_with_2(command, finance):
     assert command(None)[0] == 2
     assert command(FILE, "--as", finance.email)[0] == 2
