@@ -11,8 +11,8 @@ from django.contrib.auth import logout
 from django.contrib.auth.decorators import login_not_required
 from django.core.exceptions import ValidationError
 from django.forms import Form
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.utils.decorators import method_decorator
 from django.views.decorators.cache import never_cache
@@ -35,8 +35,18 @@ class SignIn(LoginView):
         return super().get_context_data(**kwargs) | {"provider": provider_name()}
 
 
+class OneTimePage(FormPage):
+    """Whoever holds a dead link is told how to get another, and not only that there is no such page."""
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        try:
+            return super().dispatch(request, *args, **kwargs)
+        except Http404:
+            return render(request, "account/dead_link.html", {"is_setup": isinstance(self, Setup)}, status=404)
+
+
 @public
-class Setup(FormPage):
+class Setup(OneTimePage):
     title = "Create the first administrator"
     intro = "You start with the administrator, operator, finance and security roles, and can hand them on."
     form_class = SetupForm
@@ -51,7 +61,7 @@ class Setup(FormPage):
 
 
 @public
-class UseLink(FormPage):
+class UseLink(OneTimePage):
     """Opening the link does not use it up, since mail scanners open links too."""
 
     template_name = "account/link.html"

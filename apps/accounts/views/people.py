@@ -165,13 +165,26 @@ class Reactivate(PersonForm):
 
 
 class ResetSignIn(PersonForm):
-    intro = (
-        "You get a new invitation link to pass on. Any password, second factor, identity, "
-        "session, API token or earlier link of theirs stops working. They and security are told."
-    )
+    """Someone who has never signed in has nothing to lose by it, and the page says less."""
+
     form_class = ReasonForm
-    submit_label = "Reset sign-in"
-    dangerous = True
+
+    @property
+    def dangerous(self) -> bool:  # type: ignore[override]
+        return not self.person.is_unclaimed
+
+    @property
+    def submit_label(self) -> str:  # type: ignore[override]
+        return "Reset sign-in" if self.dangerous else "Get a new invitation link"
+
+    @property
+    def intro(self) -> str:
+        if not self.dangerous:
+            return "Any earlier link of theirs stops working. Security is told."
+        return (
+            "You get a new invitation link to pass on. Any password, second factor, identity, "
+            "session, API token or earlier link of theirs stops working. They and security are told."
+        )
 
     def perform(self, form: ReasonForm) -> HttpResponse:
         return show_link(self, invitations.reset_sign_in(self.user, self.person, form.cleaned_data["reason"]))

@@ -163,3 +163,10 @@ def test_asking_for_resets_is_limited_and_tells_nothing_of_the_account(client, m
 
 def test_without_a_mail_server_the_reset_page_says_whom_to_ask(client):
     assert "Ask an administrator" in client.get(reverse("account_reset_password")).text
+
+
+@pytest.mark.parametrize(("name", "advice"), [("account-link", "ask for a new link"), ("setup", "prints a new link")])
+def test_a_dead_link_says_how_to_get_another(db, client, name, advice):
+    reply = client.get(reverse(name, args=["spent"]))
+
+    assert (reply.status_code, advice in reply.text) == (404, True)
