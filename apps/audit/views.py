@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
+from django.utils.text import capfirst
 
 from apps.audit import exports
 from apps.audit.filters import EntryFilter
@@ -64,7 +65,27 @@ class EntryDetail(Page):
         return super().get_context_data(
             entry=entry,
             details=json.dumps(entry.details, indent=2, ensure_ascii=False, sort_keys=True) if entry.details else "",
+            changes=_changes(entry),
             sound=entry.hash == entry.hash_after(entry.previous_hash),
             earlier=Entry.objects.filter(number__lt=entry.number).first(),
             later=Entry.objects.filter(number__gt=entry.number).last(),
         )
+
+
+def _changes(entry: Entry) -> list[tuple[str, str, str]]:
+    """Each field with its old and new value, from the `{field: [old, new]}` that services record."""
+    changes = entry.details.get("changes")
+    pairs = changes.items() if isinstance(changes, dict) else ()
+    return [
+        (capfirst(name.replace("_", " ")), _in_words(pair[0]), _in_words(pair[1]))
+        for name, pair in pairs
+        if isinstance(pair, list) and len(pair) == 2
+    ]
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if value in (None, "", []):
+        return "none"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -49,7 +49,11 @@ class PoolForm(forms.Form):
         gateway.label, gateway.empty_label = "Through which gateway do tenants reach it?", "The built-in gateway"
         accelerators: Any = self.fields["accelerators"]
         accelerators.label = "Which accelerators does it run on?"
-        accelerators.help_text = "Needed for a MIG slice or anything stronger. They are kept under Accelerators."
+        accelerators.help_text = "Needed for a MIG slice or anything stronger."
+        if not accelerators.queryset.exists():
+            accelerators.help_text += " There are none yet: for such a pool, add them under Accelerators first."
+        if not gateway.queryset.exists():
+            del self.fields["gateway"]
 
 
 class RegisterPoolForm(EndpointsForm, PoolForm):
@@ -58,8 +62,8 @@ class RegisterPoolForm(EndpointsForm, PoolForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # An installation that has only ever used LiteLLM may run no built-in gateway.
-        if not Pool.objects.filter(gateway=None).exists():
-            gateway: Any = self.fields["gateway"]
+        gateway: Any = self.fields.get("gateway")
+        if gateway and not Pool.objects.filter(gateway=None).exists():
             gateway.initial = gateway.queryset.first()
 
 
@@ -121,9 +125,7 @@ class AcceleratorForm(forms.Form):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields |= service_fields(Accelerator, *Accelerator.EDITABLE)
-        self.fields[
-            "name"
-        ].help_text = "A pool lists the entry as a whole, so give GPUs that go to different pools an entry each."
+        self.fields["name"].help_text = "A pool lists a whole entry, so GPUs for different pools need an entry each."
         self.fields["node"].help_text = "The host. Spell it the same in every entry on that host."
         self.fields["mig_profile"].help_text = "Such as 3g.40gb. Leave it empty for whole or time-sliced GPUs."
 

@@ -45,3 +45,7 @@ for (const section of document.querySelectorAll("details[data-remember]")) {
 // Not scrollIntoView, which would also move the place from which the Tab key starts.
 const here = document.querySelector(".sidebar [aria-current=page]");
 if (here && here.offsetTop > innerHeight * 0.8) here.closest(".sidebar").scrollTop = here.offsetTop - innerHeight / 2;
+
+// On a phone the tabs scroll, and this page's may be out of sight.
+const tab = document.querySelector(".tabs [aria-current=page]");
+if (tab) tab.parentElement.scrollLeft = tab.offsetLeft + tab.offsetWidth / 2 - innerWidth / 2;

@@ -3,6 +3,7 @@ import django_tables2 as tables
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.urls import reverse
+from django.utils.html import format_html
 
 from apps.catalog.forms import NewDataClassForm
 from apps.catalog.models import DataClass
@@ -27,6 +28,12 @@ class DataClassTable(tables.Table):
     actions = tables.TemplateColumn(
         template_name="catalog/data_class_actions.html", orderable=False, exclude_from_export=True
     )
+
+    def render_name(self, record: DataClass) -> str:
+        return format_html('{}<p class="hint">{}</p>', record, record.description)
+
+    def value_name(self, value: str) -> str:
+        return value
 
 
 class DataClassFilter(django_filters.FilterSet):
