@@ -1,5 +1,6 @@
 """List pages: searched, filtered, sorted, paged and exported, all alike."""
 
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import or_
 from typing import Any
@@ -84,6 +85,19 @@ def paged(request: HttpRequest, table: tables.Table) -> tables.Table:
     return table
 
 
+def _exported(table: tables.Table) -> Iterator[list[Any]]:
+    """Dates go out as dates, where the table's own export would give their text, and a dash for none."""
+    columns = [each for each in table.columns.iterall() if not each.column.exclude_from_export]
+    dated = [isinstance(each.column, tables.DateColumn | tables.DateTimeColumn) for each in columns]
+    values = table.as_values()
+    yield next(values)
+    for row, cells in zip(table.rows, values, strict=True):
+        yield [
+            tables.A(column.accessor).resolve(row.record, quiet=True) if is_date else cell
+            for column, is_date, cell in zip(columns, dated, cells, strict=True)
+        ]
+
+
 class ListPage(Page):
     template_name = "common/list_page.html"
     table_class: type[tables.Table]
@@ -106,6 +120,6 @@ class ListPage(Page):
         # A filter that was not understood is left out, which a page can say and a file cannot.
         if (kind := request.GET.get("export")) in spreadsheets.FORMATS and self.filterset.is_valid():
             tables.RequestConfig(request, paginate=False).configure(table)
-            return spreadsheets.download(slugify(self.title) or "list", kind, table.as_values())
+            return spreadsheets.download(slugify(self.title) or "list", kind, _exported(table))
         table.empty_text = "Nothing matches." if self.filterset.form.has_changed() else self.empty
         return self.render_to_response(self.get_context_data(table=paged(request, table), filters=self.filterset.form))

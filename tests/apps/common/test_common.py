@@ -1,8 +1,11 @@
+import csv
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 from django.core.management import call_command
 
+from apps.accounts.models import User
 from apps.audit.models import Entry
 from apps.common.templatetags.ui import money, price
 from tests.support.factories import data_class
@@ -65,3 +68,12 @@ def test_a_browsers_line_breaks_are_no_change(client_for, security):
     reply = client.post(url, shown | {"examples": "\r\n".join(kinds)})
 
     assert (reply.status_code, Entry.objects.count()) == (302, entries)
+
+
+def test_an_export_gives_times_to_the_second_and_nothing_for_none(client_for, administrator, owner):
+    client = client_for(administrator)
+    User.objects.filter(pk=administrator.pk).update(last_login=datetime(2030, 1, 2, 3, 4, 5, 678, UTC))
+
+    rows = csv.reader(client.get("/people/?export=csv").text.splitlines()[1:])
+
+    assert {row[0]: row[-1] for row in rows} == {administrator.email: "2030-01-02T03:04:05+00:00", owner.email: ""}
