@@ -129,6 +129,10 @@ class SetRate(OnePool, FormPage):
     def get_form_kwargs(self) -> dict[str, Any]:
         return super().get_form_kwargs() | {"pool": self.pool}
 
+    def get_initial(self) -> dict[str, Any]:
+        """A month's page links here with its break-even rates."""
+        return {name: self.request.GET.get(name) for name in ("input", "cached_input", "output")}
+
     def perform(self, form: RateForm) -> HttpResponse:
         rates.set_rate(self.user, self.pool, **form.cleaned_data)
         return self.done("The rate is set.", self.pool)

@@ -82,6 +82,14 @@ def test_deactivation_ends_sessions_and_tokens_for_good(client_for, api_for, adm
     assert signed_in_as(sign_in(user.email)[0]) == user.email
 
 
+def test_the_api_deactivates_and_reactivates(api_for, administrator, owner):
+    api, names = api_for(administrator), ("api:person-deactivate", "api:person-reactivate")
+
+    states = [api.post(reverse(name, args=[owner.pk]), {"reason": "Leave"}).json()["state"] for name in names]
+
+    assert states == ["deactivated", "invited"]
+
+
 def test_a_sign_in_begun_before_deactivation_does_not_wake_up(administrator):
     user = with_password("leaver@example.com")
     add_second_factor(user, "A" * 32)

@@ -23,6 +23,8 @@ def test_a_request_goes_all_the_way_through_the_api(api_for, owner, security, po
         )
     ]
     assert states == ["submitted", "questioned", "submitted", "withdrawn", "submitted", "denied"]
+    mine.patch(f"{url}draft/", {"models": []})
+    assert mine.delete(f"{url}draft/").status_code == 204
     assert mine.patch(f"{url}draft/", {"monthly_budget": "12.50"}).json()["models"] == ["smol"]
     mine.post(f"{url}submit/")
     assert theirs.get(f"{url}pools/").json()[0]["permitted"]

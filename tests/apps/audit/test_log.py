@@ -124,3 +124,11 @@ def test_the_api_lists_exports_and_gives_the_head(auditor, operator, api_for):
     assert api.get(reverse("api:audit-head")).json() == {"head": f"{second.number}:{second.hash}", "problem": None}
     assert api.get(reverse("api:audit-export"), {"since": "x"}).status_code == 400
     assert other.get(reverse("api:audit-export"), {"since": "x"}).status_code == 403
+
+
+def test_an_entry_says_what_changed_in_words(get):
+    entry = append(changes={"needs_tee": [False, True], "models": [[], ["a", "b"]], "odd": "shape"})
+
+    changes = get(entry.get_absolute_url()).context["changes"]
+
+    assert sorted(changes) == [("Models", "none", "a, b"), ("Needs tee", "No", "Yes")]

@@ -68,3 +68,11 @@ def test_only_finance_sets_rates(api_for, operator):
     make_pool()
 
     assert api_for(operator).post(URL, {}).status_code == 403
+
+
+def test_a_link_can_fill_in_the_prices(client_for, finance):
+    make_pool()
+
+    form = client_for(finance).get("/pools/shared/rates/new/?input=1.5&output=6").context["form"]
+
+    assert [form[name].value() for name in ("input", "cached_input", "output")] == ["1.5", None, "6"]
