@@ -57,7 +57,7 @@ def models_on_offer(tenant: Tenant | None) -> QuerySet[ServedModel]:
 def pools_open_to(tenant: Tenant | None) -> QuerySet[Pool]:
     """Not those dedicated to someone else, whose names and models may say to whom."""
     taken = Grant.objects.current().exclude(tenant=tenant.pk if tenant else 0).values("pool")
-    return Pool.objects.filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
+    return Pool.objects.in_service().filter(Q(boundary=Boundary.SHARED_PROCESS) | ~Q(pk__in=taken))
 
 
 def requested_options(request: AccessRequest, revision: Revision) -> list[ModelOptions]:

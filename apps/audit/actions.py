@@ -42,6 +42,7 @@ class Action(models.TextChoices):
     ACCELERATOR_SAVED = "accelerator.saved", "Saved an accelerator"
     POOL_REGISTERED = "pool.registered", "Registered a pool"
     POOL_CHANGED = "pool.changed", "Changed a pool"
+    POOL_RETIRED = "pool.retired", "Retired a pool"
     ENGINE_READ = "pool.engine_read", "Read a change from an engine"
     ENGINE_KEY_SET = "pool.engine_key_set", "Set an engine's API key"
     RATE_SET = "rate.set", "Set a rate"

@@ -63,7 +63,7 @@ class RegisterPoolForm(EndpointsForm, PoolForm):
         super().__init__(*args, **kwargs)
         # An installation that has only ever used LiteLLM may run no built-in gateway.
         gateway: Any = self.fields.get("gateway")
-        if gateway and not Pool.objects.filter(gateway=None).exists():
+        if gateway and not Pool.objects.in_service().filter(gateway=None).exists():
             gateway.initial = gateway.queryset.first()
 
 

@@ -141,6 +141,9 @@ class Accelerator(models.Model):
 
 
 class PoolQuerySet(models.QuerySet["Pool"]):
+    def in_service(self) -> "PoolQuerySet":
+        return self.filter(retired_at=None)
+
     def with_engines(self) -> "PoolQuerySet":
         return self.prefetch_related("endpoints", "served_models")
 
@@ -160,6 +163,8 @@ class Pool(models.Model):
     extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
     engine_key_version = models.PositiveIntegerField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
+    # A retired pool has no endpoints or models. It stays for the grants, checks and bills that name it.
+    retired_at = models.DateTimeField(null=True, blank=True)
 
     objects = PoolQuerySet.as_manager()
 
@@ -187,7 +192,11 @@ class Pool(models.Model):
 
     def gateway_refusal(self, engine_version: str) -> str:
         """Why its gateway cannot keep tenants apart on such an engine, or empty."""
-        return bundle.refusal(PoolConfig((), self.shared, engine_version)) if self.gateway_id else ""
+        return (
+            bundle.refusal(PoolConfig((), self.shared, engine_version))
+            if self.gateway_id and not self.retired_at
+            else ""
+        )
 
     @property
     def job_subject(self) -> str:
@@ -212,6 +221,8 @@ class Pool(models.Model):
 
     @property
     def readiness(self) -> str:
+        if self.retired_at:
+            return "retired"
         if any(endpoint.error for endpoint in self.endpoints.all()):
             return "unreachable"
         if any(finding.blocking for finding in self.findings):

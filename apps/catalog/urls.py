@@ -10,6 +10,7 @@ urlpatterns = [
     path("pools/new/", pools.RegisterPool.as_view(), name="pool-register"),
     path("pools/<slug:slug>/", pools.PoolDetail.as_view(), name="pool"),
     path("pools/<slug:slug>/read/", pools.ReadEngines.as_view(), name="pool-read"),
+    path("pools/<slug:slug>/retire/", pools.RetirePool.as_view(), name="pool-retire"),
     path("pools/<slug:slug>/rates/new/", pools.SetRate.as_view(), name="rate-set"),
     path("models/", models.ModelList.as_view(), name="models"),
     path("data-classes/", data_classes.DataClassList.as_view(), name="data-classes"),

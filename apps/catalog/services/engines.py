@@ -25,6 +25,11 @@ MAX_ENDPOINTS = 32
 Readings = Mapping[str, EngineFacts]
 
 
+def require_in_service(pool: Pool) -> None:
+    if pool.retired_at:
+        raise ValidationError(f"{pool} is retired. Register a new pool instead.")
+
+
 @sensitive_variables("api_key")
 def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
     """Reads each engine. It stores nothing."""
@@ -45,6 +50,7 @@ def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
 @sensitive_variables("api_key")
 def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
     """The preflight for a pool that exists. An unsafe newcomer is refused, since it would take traffic at once."""
+    require_in_service(pool)
     readings = preflight(pool, urls, api_key)
     known = set(pool.endpoints.values_list("url", flat=True))
     for url, facts in readings.items():
@@ -70,6 +76,7 @@ def save_endpoints(
 ) -> Pool:
     require(actor, Permission.MANAGE_POOLS)
     pool.refresh_from_db()
+    require_in_service(pool)
     before = _outline(pool)
     # So that an upgrade which shows first here is on the record too.
     for kept in pool.endpoints.filter(url__in=readings):
@@ -90,6 +97,7 @@ def save_endpoints(
 def request_reading(actor: Actor, pool: Pool) -> Job:
     """By a job, because only a worker may read the engine's key."""
     require(actor, Permission.MANAGE_POOLS)
+    require_in_service(pool)
     return enqueue(JobKind.READ_ENGINES, pool.job_subject, actor=actor, pool=pool.pk)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.audit.actions import Action
@@ -16,7 +18,7 @@ from apps.catalog.services import engines
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.slugs import first_free, slug_for
-from apps.common.validation import save_changes
+from apps.common.validation import required, save_changes
 from apps.jobs.services import push_config
 
 
@@ -73,6 +75,7 @@ def change_pool(
     """Pages and the API come through apps.tenants.services.catalog, which finds who is `affected`."""
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
+    engines.require_in_service(pool)
     if "gateway" in changes and pool.grants.current().exists():
         message = "Its tenants were checked through the present gateway, and their keys are there. Move them first."
         raise ValidationError({"gateway": message})
@@ -87,6 +90,26 @@ def change_pool(
     if changes:
         record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
         push_config()
+    return pool
+
+
+@serial()
+def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
+    """For good. Its engines and accelerators are free for another pool."""
+    require(actor, Permission.MANAGE_POOLS)
+    reason = required(reason, "reason", "Say why the pool is being retired.")
+    pool.refresh_from_db()
+    engines.require_in_service(pool)
+    if count := pool.grants.current().values("tenant").distinct().count():
+        raise ValidationError(f"{pool} still has {count:,} tenant{pluralize(count)}. Move or offboard them first.")
+    held = {"endpoints": list(pool.endpoints.all()), "accelerators": list(pool.accelerators.all())}
+    record(actor, Action.POOL_RETIRED, pool, reason=reason, **held)
+    pool.endpoints.all().delete()
+    pool.served_models.clear()
+    pool.accelerators.clear()
+    pool.retired_at, pool.engine_key_version = timezone.now(), None
+    pool.save()
+    push_config()
     return pool
 
 
@@ -106,7 +129,7 @@ def _check_gateway(pool: Pool, engine_versions: Iterable[str]) -> None:
 
 
 def _check_hardware(*proposed: Claim, field: str = "accelerators") -> None:
-    pools = Pool.objects.prefetch_related("accelerators")
+    pools = Pool.objects.in_service().prefetch_related("accelerators")
     claims = [Claim(pool.name, Boundary(pool.boundary), list(pool.accelerators.all())) for pool in pools]
     if found := conflicts([*claims, *proposed]):
         raise ValidationError({field: found})

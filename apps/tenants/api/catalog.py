@@ -16,6 +16,7 @@ from apps.catalog.api.serializers import (
 )
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.catalog.services import engines, policy, pools
+from apps.common.api import ReasonSerializer
 from apps.common.permissions import Permission
 from apps.jobs.api import JobSerializer
 from apps.tenants.api.guard import Acknowledging, GuardedCollection, WouldBreachSerializer
@@ -109,3 +110,10 @@ class Pools(GuardedCollection):
         """Starts a job that runs the preflight again."""
         job = engines.request_reading(self.user, self.get_object())
         return Response(JobSerializer(job).data, status.HTTP_202_ACCEPTED)
+
+    @extend_schema(request=ReasonSerializer, responses=PoolSerializer)
+    @action(methods=["post"], detail=True)
+    def retire(self, request: Request, slug: str) -> Response:
+        """For good, and only once no tenant is on it. Its checks, usage and bills stay."""
+        pool = pools.retire_pool(self.user, self.get_object(), **self.parse(ReasonSerializer))
+        return Response(self.get_serializer(pool).data)

@@ -239,3 +239,24 @@ def test_finance_sees_pools_but_no_engine_address(api_for, client_for, finance, 
         for reply in (*replies, client_for(reader).get("/pools/shared/")):
             assert "Shared" in reply.text
             assert (url in reply.text) is sees
+
+
+def test_a_pool_is_retired_only_once_it_is_empty_and_then_frees_its_engine(register, quick_engine, api_for, operator):
+    register(quick_engine.url)
+    make_tenant(pool=make_pool("busy"))
+    api, why = api_for(operator), {"reason": "Sold"}
+
+    assert "still has 1 tenant." in api.post("/api/v1/pools/busy/retire/", why).text
+    retired = api.post("/api/v1/pools/main/retire/", why).json()
+
+    assert (retired["readiness"], retired["endpoints"], retired["models"]) == ("retired", [], [])
+    assert Entry.objects.get(action="pool.retired").details["endpoints"] == [quick_engine.url]
+    assert api.get("/api/v1/requests/choices/").json()["pools"] == ["busy"]
+    for reply in (
+        api.post("/api/v1/pools/main/retire/", why),
+        api.post("/api/v1/pools/main/read/"),
+        api.patch("/api/v1/pools/main/", {"tee": True}),
+        api.put("/api/v1/pools/main/endpoints/", {"urls": [quick_engine.url]}),
+    ):
+        assert (reply.status_code, "Main is retired." in reply.text) == (400, True)
+    assert register(quick_engine.url, name="Successor").status_code == 201
