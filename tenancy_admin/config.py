@@ -123,7 +123,7 @@ def _stored(path: Path) -> dict[str, object]:
 
 
 def _what_is_missing(variables: list[str], folder: Path | str | None) -> str:
-    if len(variables) < sum(field.required for field in msgspec.structs.fields(Config)):
+    if f"{PREFIX}DATABASE_URL" not in variables:
         return f"Some settings are missing. Set {', '.join(variables)}."
     if folder:
         return f"No installation found in {folder}. Check the folder's name, or make one there with `tenancy-admin up`."

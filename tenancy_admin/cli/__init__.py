@@ -46,10 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         message, code = str(error), WRONG_CALL
     except StackError as error:
         message, code = str(error), FAILED
-    except PermissionError as error:
+    except OSError as error:
         if not error.filename:
             raise
-        message, code = f"You may not use {error.filename}. Run this as the user who owns it.", FAILED
+        advice = " Run this as the user who owns it." if isinstance(error, PermissionError) else ""
+        message, code = f"Cannot use {error.filename}: {error.strerror}.{advice}", FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     print(f"{PROGRAM}: {message}", file=sys.stderr)

@@ -25,7 +25,8 @@ COMMANDS = {
 def delegate(program: str, name: str, arguments: list[str]) -> int:
     import django
     from django.core import management
-    from django.db import OperationalError
+    from django.db import OperationalError, ProgrammingError
+    from psycopg.errors import UndefinedColumn, UndefinedTable
 
     wants_help = bool({"-h", "--help"} & set(arguments)) or (name == MANAGE and arguments[:1] in ([], ["help"]))
     select_django_settings(offline=wants_help)
@@ -41,5 +42,12 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
         raise StackError(
             f"The database failed: {str(error).splitlines()[0]}\n"
             f"Is the installation running? `{program} status` says what is wrong."
+        ) from error
+    except ProgrammingError as error:
+        if not isinstance(error.__cause__, UndefinedTable | UndefinedColumn):
+            raise
+        raise StackError(
+            f"The database is not ready for this release: {str(error).splitlines()[0]}.\n"
+            f"Restart `up`, or with servers of your own run `{program} manage prepare`."
         ) from error
     return DONE

@@ -40,9 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
-    if options.service is _gateway:
-        variables.refuse_unknown(config.Config.__struct_fields__)
-    else:
+    if options.service is not _gateway:
         select_django_settings()
         # A wrong setting is then one clear line, not a traceback from inside gunicorn or Celery.
         config.load()
@@ -65,6 +63,11 @@ def _portal(options: Namespace) -> None:
 
 
 def _gateway(options: Namespace) -> None:
+    from tenancy_gateway.replica import Settings
+
+    variables.refuse_unknown(config.Config.__struct_fields__)
+    # Here, so that a wrong setting ends it as it ends any other service.
+    Settings.from_environment("", Path(options.log_dir), lease_seconds=0)
     _become("tenancy_gateway", "--host", options.host, "--port", str(options.port), "--log-dir", options.log_dir)
 
 

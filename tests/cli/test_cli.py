@@ -47,6 +47,7 @@ def cli(tmp_path):
         (["audit-verify"], "No installation found"),
         (["audit-verify", "--data-dir", "mistyped"], "mistyped. Check the folder's name"),
         (["run", "worker"], "No installation found"),
+        (["run", "gateway", "--port", "1", "--log-dir", "log"], "Set TENANCY_REDIS_URL"),
     ],
 )
 def test_a_wrong_call_exits_2_with_a_hint_and_makes_nothing(cli, tmp_path, arguments, hint):

@@ -86,7 +86,8 @@ def own(tmp_path_factory):
         )
 
 
-def test_status_reaches_each_over_tls_and_names_what_is_not_running(own, tmp_path):
+@pytest.fixture
+def cli(own, tmp_path):
     role_id, secret_id = own.approle("portal")
     (tmp_path / "secret").write_text(f"{secret_id}\n")
     nowhere = f"http://127.0.0.1:{free_port()}"
@@ -104,8 +105,18 @@ def test_status_reaches_each_over_tls_and_names_what_is_not_running(own, tmp_pat
         "STATE_DIR": str(tmp_path),
     }
     environment = clean_environment(**{f"TENANCY_{name}": value for name, value in settings.items()})
+    return lambda *words: subprocess.run([*FROM_CHECKOUT, *words], env=environment, capture_output=True, text=True)
 
-    result = subprocess.run([*FROM_CHECKOUT, "status", "--json"], env=environment, capture_output=True)
+
+def test_a_command_on_a_database_with_no_tables_says_how_to_make_them(cli):
+    result = cli("audit-verify", "--json")
+
+    assert result.returncode == 1
+    assert "manage prepare" in json.loads(result.stdout)["error"]
+
+
+def test_status_reaches_each_over_tls_and_names_what_is_not_running(cli):
+    result = cli("status", "--json")
 
     services = json.loads(result.stdout)["services"]
     assert result.returncode == 1
