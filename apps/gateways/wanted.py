@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import msgspec
 from django.conf import settings
-from django.db.models import Exists, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.catalog.models import Pool
@@ -32,13 +32,14 @@ def wanted_snapshot(gateway: str) -> config.Snapshot:
     litellm = None if gateway == BUILTIN else LiteLLM.ever_registered.get(name=gateway)
     salts = salts_in_use()
     tenants = _tenants(litellm, salts)
-    keys = {digest: key for digest, key in (_keys(litellm) | _probe_keys(litellm)).items() if key.tenant in tenants}
+    on_hold = KeyHold.in_force() is not None
+    known = ({} if on_hold else _keys(litellm)) | _probe_keys(litellm)
+    keys = {digest: key for digest, key in known.items() if key.tenant in tenants}
     snapshot = config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(litellm), tenants, keys)
     if litellm is None:
         return snapshot
     revoked_probes = ProbeKey.objects.filter(pool__gateway=litellm, revoked=True).values_list("digest", flat=True)
     # A hold also covers the keys that LiteLLM knows and we do not.
-    on_hold = KeyHold.in_force() is not None
     serves_unadopted = litellm.unadopted == Unadopted.SALT and not on_hold
     return msgspec.structs.replace(
         snapshot,
@@ -111,8 +112,7 @@ def _limits(tenant: Tenant, top_up: Decimal) -> config.Limits:
 
 
 def _keys(gateway: LiteLLM | None) -> dict[str, config.KeyConfig]:
-    on_hold = Exists(KeyHold.objects.filter(confirmed_at=None))
-    keys = Key.objects.filter(~on_hold, revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
+    keys = Key.objects.filter(revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
     rows = (
         keys.filter(gateway=gateway, pending=False)
         .order_by()

@@ -3,7 +3,7 @@
 from typing import Any
 
 import django_filters
-from django.db.models import Exists, OuterRef, Prefetch, QuerySet, Subquery
+from django.db.models import OuterRef, Prefetch, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from apps.accounts.models import User
@@ -20,9 +20,8 @@ def inventory(user: User) -> QuerySet[Tenant]:
     salts = SaltVersion.objects.filter(state=SaltState.IN_USE).values("written_at")
     of_group = salts.filter(scope__group__sharers__tenant=OuterRef("pk"), scope__group__sharers__left_at=None)
     checks = CheckRun.objects.filter(grant__tenant=OuterRef("pk"))
-    superseded = Exists(CheckRun.objects.filter(grant=OuterRef("grant"), pk__gt=OuterRef("pk")))
     # One grant's pass must not hide another's fail. By their names, the verdicts sort worst first.
-    worst = checks.filter(~superseded, grant__ended_at=None).order_by("verdict")
+    worst = CheckRun.objects.standing().filter(grant__tenant=OuterRef("pk")).order_by("verdict")
     grants = Grant.objects.current().select_related("model", "pool")
     return (
         Tenant.objects.visible_to(user)
@@ -50,12 +49,12 @@ class TenantFilter(django_filters.FilterSet):
         super().__init__(*args, **kwargs)
         # From the viewer's own rows, since a pool's name may say whose it is.
         grants = Grant.objects.current().filter(tenant__in=self.queryset.values("pk")).distinct()
-        self.filters["model"].extra["choices"] = lambda: grants.order_by("model__name").values_list(
-            "model__name", "model__name"
-        )
-        self.filters["pool"].extra["choices"] = lambda: grants.order_by("pool__name").values_list(
-            "pool__slug", "pool__name"
-        )
+
+        def choices(value: str, label: str) -> QuerySet:
+            return grants.order_by(label).values_list(value, label)
+
+        self.filters["model"].extra["choices"] = lambda: choices("model__name", "model__name")
+        self.filters["pool"].extra["choices"] = lambda: choices("pool__slug", "pool__name")
 
     def by_grant(self, tenants: QuerySet[Tenant], field: str, value: str) -> QuerySet[Tenant]:
         return tenants.filter(pk__in=Grant.objects.current().filter(**{field: value}).values("tenant"))

@@ -17,13 +17,19 @@ def write(scope: UUID, operation: UUID) -> int:
     """Writes the scope's next salt and returns its version. Repeating an operation writes nothing."""
     path, marker = salt_path(str(scope)), f"op_{operation.hex}"
     with vault() as kv:
-        latest = _latest_version(kv, path)
+        latest = _metadata(kv, path)["current_version"]
         if latest and marker in _field_names(kv, path, latest):
             return latest
         reply = kv.create_or_update_secret(
             path, {SALT_FIELD: secrets.token_hex(SALT_BYTES), marker: ""}, latest, settings.VAULT_MOUNT
         )
     return reply["data"]["version"]
+
+
+def latest_version(scope: UUID) -> int:
+    """0 if it has none."""
+    with vault() as kv:
+        return _metadata(kv, salt_path(str(scope)))["current_version"]
 
 
 def destroy(scope: UUID, *, below: int | None = None) -> None:
@@ -40,10 +46,6 @@ def _metadata(kv: KvV2, path: str) -> dict:
         return kv.read_secret_metadata(path, settings.VAULT_MOUNT)["data"]
     except InvalidPath:
         return {"current_version": 0, "versions": {}}
-
-
-def _latest_version(kv: KvV2, path: str) -> int:
-    return _metadata(kv, path)["current_version"]
 
 
 def _intact(kv: KvV2, path: str) -> list[int]:

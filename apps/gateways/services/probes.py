@@ -8,8 +8,9 @@ from django.views.decorators.debug import sensitive_variables
 from apps.accounts.secrets import new_secret
 from apps.catalog.models import Pool
 from apps.gateways import reconciler
+from apps.gateways.delivery import name_of
 from apps.gateways.drivers import driver_for
-from apps.gateways.models import BUILTIN, PROBE_LIFETIME, ProbeKey
+from apps.gateways.models import PROBE_LIFETIME, ProbeKey
 from tenancy_gateway.snapshot import key_digest
 
 
@@ -31,7 +32,7 @@ def probe_keys(
     )
     try:
         _apply(pool)
-        with driver_for(pool.gateway_id or BUILTIN).admitting(secrets, model, lifetime):
+        with driver_for(name_of(pool.gateway_id)).admitting(secrets, model, lifetime):
             yield secrets
     finally:
         ProbeKey.objects.filter(pk__in=[key.pk for key in keys]).delete()
@@ -46,5 +47,5 @@ def revoke_probe_key(secret: str, pool: Pool) -> None:
 
 
 def _apply(pool: Pool) -> None:
-    gateway = pool.gateway_id or BUILTIN
+    gateway = name_of(pool.gateway_id)
     reconciler.read_back(reconciler.push(gateway), name=gateway)

@@ -6,9 +6,9 @@ import django_tables2 as tables
 from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
-from django.utils.cache import add_never_cache_headers
+from django.shortcuts import get_object_or_404, redirect
 
+from apps.accounts.views.base import show_once
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage
@@ -79,20 +79,17 @@ class KeyPage(OneTenant, FormPage):
     def crumbs(self) -> list[Crumb]:
         return [*super().crumbs, ("Keys", self.url("tenant-keys"))]
 
-    def show_once(self, new: keys.NewKey) -> HttpResponse:
-        """In the reply to the POST itself, since a redirect would have to store the key on the way."""
+    def show_key(self, new: keys.NewKey) -> HttpResponse:
         url, grants = endpoint_of(new.key.gateway), self.tenant.grants.live().filter(pool__gateway=new.key.gateway)
         model = grants.values_list("model__name", flat=True).first() or "MODEL"
-        context = {
-            "view": self,
-            "new": new,
-            "applied": keys.apply_now(new.key),
-            "curl": curl_example(url, new.secret, model),
-            "python": python_example(url, new.secret, model),
-        }
-        response = render(self.request, "gateways/new_key.html", context)
-        add_never_cache_headers(response)
-        return response
+        return show_once(
+            self,
+            "gateways/new_key.html",
+            new=new,
+            applied=keys.apply_now(new.key),
+            curl=curl_example(url, new.secret, model),
+            python=python_example(url, new.secret, model),
+        )
 
 
 class CreateKey(KeyPage):
@@ -106,7 +103,7 @@ class CreateKey(KeyPage):
         return super().get_form_kwargs() | {"longest": longest, "endpoints": delivery.endpoints(self.tenant)}
 
     def perform(self, form: KeyForm) -> HttpResponse:
-        return self.show_once(keys.create_key(self.user, self.tenant, **form.cleaned_data))
+        return self.show_key(keys.create_key(self.user, self.tenant, **form.cleaned_data))
 
 
 class RotateKey(KeyPage):
@@ -119,7 +116,7 @@ class RotateKey(KeyPage):
         return f"Rotate {self.key}"
 
     def perform(self, form: RotateKeyForm) -> HttpResponse:
-        return self.show_once(keys.rotate_key(self.user, self.key, **form.cleaned_data))
+        return self.show_key(keys.rotate_key(self.user, self.key, **form.cleaned_data))
 
 
 class RevokeKey(KeyPage):

@@ -1,15 +1,11 @@
 """What needs no request to an engine: its version, and the salts that the gateway's replicas hold."""
 
-from django.conf import settings
-from hvac.exceptions import InvalidPath
-
-from apps.common.vault import vault
 from apps.gateways import delivery
 from apps.gateways.drivers import driver_for
 from apps.isolation.checking.plan import Plan
 from apps.isolation.results import Area, Result
+from apps.salts import store
 from apps.salts.models import SaltState, SaltVersion
-from tenancy_gateway.vault_paths import salt_path
 from tenancy_probe.findings import SHARED_POOL_FLOOR
 from tenancy_probe.verdict import Verdict
 
@@ -31,7 +27,7 @@ def check_fitness(plan: Plan) -> list[Result]:
 
 def check_salt_versions(plan: Plan) -> list[Result]:
     salts = {party.salt for party in plan.judged()}
-    in_vault = {salt: _version_in_vault(salt) for salt in salts}
+    in_vault = {salt: store.latest_version(salt.scope_id) for salt in salts}
     leases = driver_for(delivery.name_of(plan.pool.gateway_id)).replicas()
     results = []
     for salt, version in in_vault.items():
@@ -44,16 +40,6 @@ def check_salt_versions(plan: Plan) -> list[Result]:
             results.append(Result(SALT_VERSION, Verdict.FAIL, reason, remedy, area=Area.ENGINE, tenants=tenants))
     reason = f"Every gateway replica serves the salt versions that Vault holds. Compared: {len(salts) * len(leases)}."
     return results or [Result(SALT_VERSION, Verdict.PASS, reason, area=Area.ENGINE)]
-
-
-def _version_in_vault(salt: SaltVersion) -> int:
-    with vault() as kv:
-        try:
-            return kv.read_secret_metadata(salt_path(str(salt.scope_id)), settings.VAULT_MOUNT)["data"][
-                "current_version"
-            ]
-        except InvalidPath:
-            return 0
 
 
 def _is_rotating(salt: SaltVersion) -> bool:

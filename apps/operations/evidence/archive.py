@@ -11,9 +11,10 @@ from django.db import connection, transaction
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from apps.operations.evidence.exhibits import SHOWN_ROWS, Document, Period, Table
+from apps.operations.evidence.exhibits import SHOWN_ROWS, Document, Table
 from apps.operations.evidence.models import EvidencePack
 from apps.operations.evidence.sections import access, audit, checks, configs, design, duties, inventory, salts, summary
+from apps.operations.periods import Period
 from tenancy_probe.evidence.manifest import NOTICE, REPORT, Manifest
 from tenancy_probe.evidence.writer import Writer
 

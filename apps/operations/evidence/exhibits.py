@@ -6,27 +6,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.common import spreadsheets
 
 SHOWN_ROWS = 200
-
-
-@dataclass(frozen=True)
-class Period:
-    start: datetime
-    # The first moment after it.
-    end: datetime
-
-    def holds(self, moment: str) -> Q:
-        return Q(**{f"{moment}__gte": self.start, f"{moment}__lt": self.end})
-
-    def overlaps(self, began: str, *ended: str) -> Q:
-        """For what began before the period's end, and had not ended, in any of these ways, by its start."""
-        still_on = (Q(**{name: None}) | Q(**{f"{name}__gte": self.start}) for name in ended)
-        return Q(*still_on, **{f"{began}__lt": self.end})
 
 
 @dataclass(frozen=True)

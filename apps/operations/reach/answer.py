@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from apps.catalog.models import ServedModel
 from apps.gateways.models import Key
+from apps.operations.periods import Period
 from apps.operations.reach.history import History
-from apps.operations.reach.periods import Period
 from apps.tenants.models import Grant, MemberRole
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from apps.audit.actions import Action
 from apps.audit.models import Entry
-from apps.operations.reach.periods import Period
+from apps.operations.periods import Period
 from apps.tenants.models import MemberRole
 
 # Each value holds from its time until the next. An empty one is no value.

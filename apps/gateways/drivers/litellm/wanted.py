@@ -12,6 +12,7 @@ from apps.common.locks import serial
 from apps.gateways.drivers.litellm.diff import Standing, Wanted, WantedKey, WantedTeam
 from apps.gateways.models import Key, LiteLLM
 from apps.tenants.models import Grant, Tenant
+from apps.usage.importing.directory import PUSHED_TEAM_PREFIX
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import PoolConfig
 
@@ -26,7 +27,7 @@ def wanted_state(gateway: LiteLLM, tenants: Sequence[Tenant] | None = None) -> W
     adopted = {slug: imported[number] for slug, number in approved}
 
     def team_of(slug: str) -> str:
-        return adopted.get(slug, f"tenancy-{slug}")
+        return adopted.get(slug, PUSHED_TEAM_PREFIX + slug)
 
     # A tenant has a team from its first live grant on. One that is being adopted is left alone until all are live.
     done = gateway.adoptions.exclude(tenant=None).values("tenant")

@@ -1,6 +1,7 @@
 from apps.accounts.models import ApiToken, User
 from apps.gateways.models import Key
-from apps.operations.evidence.exhibits import Period, Section, Table
+from apps.operations.evidence.exhibits import Section, Table
+from apps.operations.periods import Period
 from apps.tenants.models import Grant, Membership, Suspension
 from apps.tenants.models.tenants import MemberGroup
 

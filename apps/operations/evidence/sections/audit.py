@@ -9,7 +9,8 @@ from apps.audit.actions import Action
 from apps.audit.chain import START, Head, follow
 from apps.audit.exports import COLUMNS
 from apps.audit.models import Entry, EntryQuerySet
-from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from apps.operations.evidence.exhibits import Document, Section, Table
+from apps.operations.periods import Period
 from tenancy_probe.evidence.manifest import TRAIL, Link, Trail
 
 

@@ -6,7 +6,8 @@ from apps.isolation.export import runs_between
 from apps.isolation.models import CheckRun, PoolAcceptance, PoolRun
 from apps.isolation.surroundings.export import evidence_between
 from apps.isolation.surroundings.models import Declaration, NetworkProbe
-from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from apps.operations.evidence.exhibits import Document, Section, Table
+from apps.operations.periods import Period
 from tenancy_probe.verdict import Verdict
 
 

@@ -12,7 +12,8 @@ from apps.gateways import delivery
 from apps.gateways.drivers.litellm import setup
 from apps.gateways.models import Gateway, LiteLLM
 from apps.gateways.wanted import wanted_snapshot
-from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from apps.operations.evidence.exhibits import Document, Section, Table
+from apps.operations.periods import Period
 from tenancy_admin.stack import nginx_conf
 from tenancy_gateway import routes
 

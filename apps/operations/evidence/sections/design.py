@@ -1,7 +1,8 @@
 from apps.approvals.models import Approval, Note, NoteKind
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass
-from apps.operations.evidence.exhibits import Period, Section, Table
+from apps.operations.evidence.exhibits import Section, Table
+from apps.operations.periods import Period
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import PolicyException, Separation, Sharer
 

@@ -1,8 +1,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from apps.operations.evidence.exhibits import Document, Period, Section, Table
+from apps.operations.evidence.exhibits import Document, Section, Table
 from apps.operations.models import Completion, Duty, Recertification, Review, Sighting
+from apps.operations.periods import Period
 from apps.operations.releases.comparison import compare
 
 

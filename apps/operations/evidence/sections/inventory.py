@@ -1,5 +1,6 @@
 from apps.catalog.models import Accelerator, Pool, ServedModel
-from apps.operations.evidence.exhibits import Period, Section, Table
+from apps.operations.evidence.exhibits import Section, Table
+from apps.operations.periods import Period
 from apps.tenants.models import Tenant
 
 

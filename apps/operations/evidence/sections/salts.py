@@ -1,33 +1,22 @@
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
-from apps.operations.evidence.exhibits import Period, Section, Table
+from apps.operations.evidence.exhibits import Section, Table
+from apps.operations.periods import Period
 from apps.salts.models import SaltVersion
 from apps.tenants.models import Sharer
 
-
-class Spell(NamedTuple):
-    start: datetime
-    # None if it goes on.
-    end: datetime | None
-
-    def within(self, other: "Spell") -> "Spell | None":
-        start, end = max(self.start, other.start), min(filter(None, (self.end, other.end)), default=None)
-        return Spell(start, end) if end is None or start < end else None
-
-    def without(self, other: "Spell") -> list["Spell"]:
-        before = Spell(self.start, min(other.start, self.end or other.start)) if self.start < other.start else None
-        after = self.within(Spell(other.end, None)) if other.end else None
-        return [spell for spell in (before, after) if spell]
+# The end of what has not ended.
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def section(period: Period) -> Section:
-    whole = Spell(period.start, period.end)
-    spells = sorted((row for row in _spells() if row[1].within(whole)), key=lambda row: (row[0], row[1].start))
+    during = (row for row in _spells() if row[1].clip(period.start, period.end))
+    spells = sorted(during, key=lambda row: (row[0], row[1].start))
     return Section(
         "Salts and rotations",
         [
@@ -39,7 +28,17 @@ def section(period: Period) -> Section:
                 "salts/tenant-versions.csv",
                 "Which salt version each tenant had in the period",
                 ["Tenant", "Cache scope", "Scope id", "Version", "From", "Until"],
-                ((slug, _scope(salt), salt.scope_id, salt.number, *spell) for slug, spell, salt in spells),
+                (
+                    (
+                        slug,
+                        _scope(salt),
+                        salt.scope_id,
+                        salt.number,
+                        spell.start,
+                        None if spell.end == NEVER else spell.end,
+                    )
+                    for slug, spell, salt in spells
+                ),
             ),
             Table(
                 "salts/rotations.csv",
@@ -55,29 +54,26 @@ def _scope(salt: SaltVersion) -> str:
     return f"Sharing group {salt.scope}" if salt.scope.group_id else salt.scope.tenant_slug or str(salt.scope)
 
 
-def _spells() -> Iterator[tuple[str, Spell, SaltVersion]]:
+def _spells() -> Iterator[tuple[str, Period, SaltVersion]]:
     """A tenant has its group's salt while it is in a group that has one, and otherwise its own."""
     lives = list(_lives())
     sharers = defaultdict(list)
     for sharer in Sharer.objects.select_related("tenant"):
         if sharer.joined_at:
-            sharers[sharer.group_id].append((sharer.tenant.slug, Spell(sharer.joined_at, sharer.left_at)))
+            sharers[sharer.group_id].append((sharer.tenant.slug, sharer.joined_at, sharer.left_at))
 
-    away: dict[str, list[Spell]] = defaultdict(list)
+    away = defaultdict(list)
     for salt, life in lives:
-        for slug, membership in sharers[salt.scope.group_id] if salt.scope.group_id else ():
-            if spell := life.within(membership):
-                away[slug].append(spell)
+        for slug, joined, left in sharers[salt.scope.group_id] if salt.scope.group_id else ():
+            if spell := life.clip(joined, left):
+                away[slug].append((spell.start, spell.end))
                 yield slug, spell, salt
     for salt, life in lives:
         if slug := salt.scope.tenant_slug:
-            left = [life]
-            for absence in away[slug]:
-                left = [rest for spell in left for rest in spell.without(absence)]
-            yield from ((slug, spell, salt) for spell in left)
+            yield from ((slug, spell, salt) for spell in life.without(away[slug]))
 
 
-def _lives() -> Iterator[tuple[SaltVersion, Spell]]:
+def _lives() -> Iterator[tuple[SaltVersion, Period]]:
     """Each salt serves until the next of its scope is written, or else until it is destroyed."""
     by_scope: dict[UUID, list[SaltVersion]] = defaultdict(list)
     for salt in SaltVersion.objects.select_related("scope__tenant", "scope__group").order_by("number"):
@@ -86,7 +82,7 @@ def _lives() -> Iterator[tuple[SaltVersion, Spell]]:
         for salt, following in zip_longest(salts, salts[1:]):
             if salt.written_at:
                 ends = (salt.destroyed_at, following.written_at if following else None)
-                yield salt, Spell(salt.written_at, min(filter(None, ends), default=None))
+                yield salt, Period(salt.written_at, min(filter(None, ends), default=NEVER))
 
 
 def _rotations(period: Period) -> Iterator[tuple[Any, ...]]:

@@ -2,8 +2,9 @@ from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.isolation.models import PoolRun
 from apps.isolation.standing import proofs
-from apps.operations.evidence.exhibits import Period, Section, Table
+from apps.operations.evidence.exhibits import Section, Table
 from apps.operations.models import Completion, Duty
+from apps.operations.periods import Period
 from apps.operations.register.facts import pools_in_use
 from apps.operations.register.models import DutyState
 from apps.operations.releases.queries import uncovered_pools

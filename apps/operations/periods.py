@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
+from django.db.models import Q
 from django.utils import timezone
 
 
@@ -30,3 +31,11 @@ class Period:
             parts = [side for part in parts for side in (part.clip(part.start, start), part.clip(end or part.end))]
             parts = [part for part in parts if part]
         return parts
+
+    def holds(self, moment: str) -> Q:
+        return Q(**{f"{moment}__gte": self.start, f"{moment}__lt": self.end})
+
+    def overlaps(self, began: str, *ended: str) -> Q:
+        """For what began before the period's end, and had not ended, in any of these ways, by its start."""
+        still_on = (Q(**{name: None}) | Q(**{f"{name}__gte": self.start}) for name in ended)
+        return Q(*still_on, **{f"{began}__lt": self.end})
