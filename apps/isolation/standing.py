@@ -74,8 +74,7 @@ def proofs(pools: QuerySet[Pool] | None = None) -> list[Proof]:
         if row["oldest_live"]:
             proof.too_old |= row["oldest_live"] < oldest_allowed
             proof.overdue |= row["oldest_live"] < oldest_allowed - timedelta(days=1)
-            if measured := row["run__fingerprint"]:
-                proof.changed.update(changed_parts(measured, now[proof.pool.pk]))
+            proof.changed.update(changed_parts(row["run__fingerprint"], now[proof.pool.pk]))
     return list(found.values())
 
 

@@ -43,7 +43,7 @@ class CheckRun(models.Model):
     """What one run of a pool means for one grant."""
 
     grant = models.ForeignKey(Grant, models.PROTECT, related_name="checks")
-    run = models.ForeignKey(PoolRun, models.PROTECT, null=True, related_name="checks")
+    run = models.ForeignKey(PoolRun, models.PROTECT, related_name="checks")
     verdict = models.CharField(max_length=12, choices=VERDICTS)
     occasion = models.CharField(max_length=100)
     salt_version = models.PositiveIntegerField()
@@ -77,8 +77,7 @@ class CheckRun(models.Model):
     @property
     def results(self) -> list[Result]:
         """All that concern this grant, passes included."""
-        found = self.run.results if self.run else []
-        return [result for result in found if result.concerns(self.grant.tenant.slug, self.grant.model.name)]
+        return [each for each in self.run.results if each.concerns(self.grant.tenant.slug, self.grant.model.name)]
 
     @cached_property
     def objections(self) -> list[Result]:
@@ -93,7 +92,7 @@ class CheckRun(models.Model):
 
     @property
     def is_stale(self) -> bool:
-        measured = PoolRun.objects.filter(pk=self.run_id or 0, fingerprint=fingerprint(self.grant.pool))
+        measured = PoolRun.objects.filter(pk=self.run_id, fingerprint=fingerprint(self.grant.pool))
         return not measured.filter(finished_at__gt=timezone.now() - Schedule.load().max_age).exists()
 
     @property

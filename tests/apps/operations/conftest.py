@@ -10,6 +10,7 @@ from apps.isolation.models import CheckRun
 from apps.salts.models import CacheScope, SaltVersion
 from apps.tenants.models import Grant, Membership, Tenant
 from tests.support.factories import data_class, make_pool, model
+from tests.support.runs import make_run
 
 
 @pytest.fixture
@@ -25,9 +26,10 @@ def crowd(owner, security):
         approver = Tenant.approvers.through
         approver.objects.bulk_create(approver(tenant=each, user=security) for each in tenants)
         granted = {"model": model(), "pool": pool, "request_number": 0, "live_at": timezone.now(), "expires_at": later}
+        run = make_run(pool)
         grants = Grant.objects.bulk_create(Grant(tenant=each, **granted) for each in tenants)
         CheckRun.objects.bulk_create(
-            CheckRun(grant=each, verdict="pass", salt_version=1, evidence=[]) for each in grants
+            CheckRun(grant=each, run=run, verdict="pass", salt_version=1, evidence=[]) for each in grants
         )
         scopes = CacheScope.objects.bulk_create(CacheScope(tenant=each) for each in tenants)
         written = {"number": 1, "state": "in_use", "written_at": timezone.now() - timedelta(days=12)}

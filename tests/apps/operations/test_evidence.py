@@ -33,6 +33,7 @@ from apps.salts.models import CacheScope, SaltVersion
 from apps.tenants.models import Sharer, SharingGroup
 from tenancy_probe.evidence.verification import verify
 from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, run_jobs
+from tests.support.runs import make_run
 
 
 class Pack:
@@ -184,10 +185,10 @@ def test_a_tenants_salt_record_follows_it_through_a_rotation_and_a_sharing_group
 
 def test_an_acceptance_is_in_the_pack_of_the_day_on_which_it_was_given(security, travel):
     travel(march(1))
-    accepted = {"verdict": "inconclusive", "accepted_by": security, "acceptance_reason": "No counts."}
-    check = make_tenant().grants.get().checks.create(salt_version=1, evidence=[], created_at=march(1), **accepted)
+    run = make_run(make_tenant().grants.get().pool, "inconclusive", finished_at=march(1))
+    run.checks.update(accepted_by=security, acceptance_reason="No counts.")
     travel(march(2))
-    record(security, Action.CHECK_ACCEPTED, check)
+    record(security, Action.CHECK_ACCEPTED, run.checks.get())
     travel(march(3))
 
     found = [Pack(march(day).date(), march(day).date()).rows("checks/accepted.csv", "Reason") for day in (2, 3)]
@@ -197,8 +198,8 @@ def test_an_acceptance_is_in_the_pack_of_the_day_on_which_it_was_given(security,
 
 def test_the_summary_owns_up_to_pools_without_a_fresh_pass(db):
     for slug, verdict, age in [("sound", "pass", 0), ("old", "pass", 99), ("leaky", "fail", 0)]:
-        checks = make_tenant(slug, pool=make_pool(slug)).grants.get().checks
-        checks.create(verdict=verdict, salt_version=1, evidence=[], created_at=timezone.now() - timedelta(days=age))
+        make_tenant(slug, pool=(pool := make_pool(slug)))
+        make_run(pool, verdict, finished_at=timezone.now() - timedelta(days=age))
     make_tenant("unchecked", pool=make_pool("unchecked"))
     make_pool("empty")
 

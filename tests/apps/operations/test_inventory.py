@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from apps.catalog.boundaries import Boundary
 from apps.gateways.wanted import wanted_snapshot
 from tests.support.factories import make_pool, make_tenant
+from tests.support.runs import make_run
 
 HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
 QUERIES = {
@@ -130,8 +131,10 @@ def test_an_odd_address_still_gives_the_list(client_for, auditor, query):
 def test_one_grants_pass_does_not_hide_anothers_fail(api_for, auditor):
     first, second = make_tenant(pool=make_pool(models=("smol", "other"))).grants.all()
 
+    run = make_run(first.pool)
+
     def after(grant, verdict):
-        grant.checks.create(verdict=verdict, salt_version=1, evidence=[])
+        grant.checks.create(run=run, verdict=verdict, salt_version=1, evidence=[])
         return api_for(auditor).get("/api/v1/tenants/alpha/").json()["last_verdict"]
 
     assert [after(first, "fail"), after(second, "pass"), after(first, "inconclusive"), after(first, "pass")] == [

@@ -23,6 +23,7 @@ from apps.operations.register.reminders import remind
 from apps.salts.models import CacheScope, SaltVersion
 from tenancy_probe.verdict import Verdict
 from tests.support.factories import make_pool, make_tenant, make_user
+from tests.support.runs import make_run
 
 
 @pytest.fixture(autouse=True)
@@ -178,10 +179,10 @@ def test_facts_name_the_pools_whose_latest_checks_leave_a_doubt(db):
     exposed = msgspec.to_builtins([Result("Routes", Verdict.FAIL, "/metrics answers.", area=Area.EXPOSURE)])
     histories = {"sound": [[]], "mended": [exposed, []], "open": [[], exposed], "unchecked": []}
     for slug, history in histories.items():
-        grant = make_tenant(slug, pool=make_pool(slug)).grants.get()
+        make_tenant(slug, pool=(pool := make_pool(slug)))
         for objections in history:
             verdict = Verdict.FAIL if objections else Verdict.PASS
-            grant.checks.create(verdict=verdict, salt_version=1, evidence=objections, created_at=timezone.now())
+            make_run(pool, verdict).checks.update(evidence=objections)
     make_pool("empty")
 
     assert list(flagged("allowlist-check").values()) == list(flagged("retest").values()) == [["Open", "Unchecked"]]
