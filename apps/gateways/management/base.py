@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -5,11 +6,34 @@ from django.core.management import BaseCommand, CommandError, CommandParser
 
 from apps.common.errors import Unavailable
 from apps.gateways.models import LiteLLM
+from apps.tenants.models import Tenant
 
 WRONG_CALL = 2
 
 
-class GatewayCommand(BaseCommand):
+class ServiceCommand(BaseCommand):
+    """A service's refusal ends it with a message and no traceback. With --json, the one document is the error."""
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        try:
+            return super().execute(*args, **options)
+        except (CommandError, ValidationError, Unavailable) as error:
+            message = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+            if options.get("json"):
+                self.stdout.write(json.dumps({"error": message}))
+            raise CommandError(message, returncode=getattr(error, "returncode", 1)) from error
+
+    def say(self, news: str) -> None:
+        self.stderr.write(news, style_func=str)
+
+
+def tenant_called(slug: str) -> Tenant:
+    if tenant := Tenant.objects.filter(slug=slug).first():
+        return tenant
+    raise CommandError(f"No tenant has the short name {slug!r}. Its page shows it.", returncode=WRONG_CALL)
+
+
+class GatewayCommand(ServiceCommand):
     """A command about one registered LiteLLM gateway."""
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -23,9 +47,4 @@ class GatewayCommand(BaseCommand):
         if options["gateway"] not in gateways:
             known = f"These are: {', '.join(gateways)}." if gateways else "Register it under Gateways first."
             raise CommandError(f"No LiteLLM gateway is called {options['gateway']}. {known}", returncode=WRONG_CALL)
-        try:
-            self.run(gateways[options["gateway"]], options)
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from error
-        except Unavailable as error:
-            raise CommandError(str(error)) from error
+        self.run(gateways[options["gateway"]], options)

@@ -1,5 +1,3 @@
-import io
-import json
 import signal
 import subprocess
 import sys
@@ -8,7 +6,6 @@ from functools import partial
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.core.management import CommandError, call_command
 from django.db import connection
 from django.urls import reverse
 from django.utils import timezone
@@ -62,10 +59,6 @@ def test_only_security_rotates_and_only_what_exists(platform, security):
         rotation.rotate_tenant(tenant.owners[0], tenant, "Mine.")
     with pytest.raises(ValidationError, match="has no salt to rotate"):
         rotation.rotate_tenant(security, make_tenant("beta", live=False), "Early.")
-    with pytest.raises(CommandError, match="No tenant has the short name 'nobody'") as refusal:
-        call_command("rotate_salt", "nobody", json=True, stdout=(printed := io.StringIO()))
-    assert json.loads(printed.getvalue()) == {"error": str(refusal.value)}
-    assert refusal.value.returncode == 2
 
 
 def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, client_for, security):

@@ -2,18 +2,17 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
-from apps.common.errors import Unavailable
 from apps.demo import billing, duties, monitoring, seeding
 from apps.demo.credentials import write_credentials
 from apps.gateways import delivery
+from apps.gateways.management.base import ServiceCommand
 from apps.gateways.models import LiteLLM
 from tenancy_gateway import environment
 
 
-class Command(BaseCommand):
+class Command(ServiceCommand):
     help = "Add the sample organisation to a running demo installation. `tenancy-admin up --demo` calls it."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -46,10 +45,5 @@ class Command(BaseCommand):
             monitoring.add_monitoring()
             write_credentials(options["output"])
             delivery.confirm(delivery.in_use(), None, seconds=60)
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from error
-        except (seeding.SeedError, Unavailable) as error:
+        except seeding.SeedError as error:
             raise CommandError(str(error)) from error
-
-    def say(self, news: str) -> None:
-        self.stderr.write(news, style_func=str)

@@ -2,12 +2,12 @@ import time
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandParser
 
 from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
 from apps.gateways import delivery
+from apps.gateways.management.base import ServiceCommand
 from apps.gateways.models import LiteLLM, Unadopted
 from apps.gateways.services import gateways
 from tenancy_gateway import environment
@@ -15,7 +15,7 @@ from tenancy_gateway import environment
 PATIENCE_SECONDS = 60
 
 
-class Command(BaseCommand):
+class Command(ServiceCommand):
     help = "Register the LiteLLM that `tenancy-admin up --litellm` runs, and wait until it serves. `up` calls it."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -23,13 +23,8 @@ class Command(BaseCommand):
         parser.add_argument("url", help="the proxy; its master key is in TENANCY_LITELLM_MASTER_KEY")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            self.register(options["name"], options["url"], environment.require("litellm_master_key"))
-            self.wait(options["name"])
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from error
-        except Unavailable as error:
-            raise CommandError(str(error)) from error
+        self.register(options["name"], options["url"], environment.require("litellm_master_key"))
+        self.wait(options["name"])
 
     def register(self, name: str, proxy: str, master_key: str) -> None:
         urls = {"url": settings.GATEWAY_URL, "internal_url": settings.INTERNAL_GATEWAY_URL}

@@ -1,13 +1,13 @@
-import json
 import sys
 import time
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandParser
 from tqdm import tqdm
 
 from apps.catalog.models import Pool
 from apps.common.permissions import command_line
+from apps.gateways.management.base import ServiceCommand, tenant_called
 from apps.isolation.checking.duration import estimate
 from apps.isolation.checking.measuring import SLOWDOWN
 from apps.isolation.checking.plan import make_plan
@@ -20,10 +20,8 @@ from apps.tenants.models import Grant, Tenant
 from tenancy_probe.presenting import present
 from tenancy_probe.verdict import CheckResult, Verdict
 
-WRONG_CALL = 2
 
-
-class Command(BaseCommand):
+class Command(ServiceCommand):
     help = "Measure isolation through the tenants' endpoint. Exits with 0 for a pass, 1 a fail, 3 inconclusive."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -33,15 +31,8 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        slug, tenant, grants = options["tenant"], None, Grant.objects.current()
-        if slug is not None:
-            if not (tenant := Tenant.objects.filter(slug=slug).first()):
-                message = f"No tenant has the short name {slug!r}. Its page shows it."
-                if options["json"]:
-                    self.stdout.write(json.dumps({"error": message}))
-                raise CommandError(message, returncode=WRONG_CALL)
-            grants = grants.filter(tenant=tenant)
-
+        tenant = None if options["tenant"] is None else tenant_called(options["tenant"])
+        grants = (tenant.grants if tenant else Grant.objects).current()
         depth, results = Depth.THOROUGH if options["thorough"] else Depth.STANDARD, []
         for pool in Pool.objects.filter(pk__in=grants.values("pool")):
             results += self.verify(pool, depth, tenant, options["wait"])
@@ -75,9 +66,6 @@ class Command(BaseCommand):
                     self.say(job.error)
                     said.add(job.error)
                 bar.update(running and bar.n < expected_seconds)
-
-    def say(self, news: str) -> None:
-        self.stderr.write(news, style_func=str)
 
 
 def _line(run: PoolRun, summary: Summary) -> CheckResult:

@@ -2,19 +2,16 @@ import json
 import time
 from typing import Any
 
-from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 
 from apps.common.permissions import command_line
+from apps.gateways.management.base import ServiceCommand, tenant_called
 from apps.jobs.models import Job
 from apps.lifecycle import rotation
 from apps.salts.models import SaltVersion
-from apps.tenants.models import Tenant
-
-WRONG_CALL = 2
 
 
-class Command(BaseCommand):
+class Command(ServiceCommand):
     help = "Give a tenant a new cache salt. Its cache starts cold, and no call fails."
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -26,21 +23,8 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        try:
-            self.rotate(options)
-        except CommandError as error:
-            if options["json"]:
-                self.stdout.write(json.dumps({"error": str(error)}))
-            raise
-
-    def rotate(self, options: dict[str, Any]) -> None:
         slug = options["tenant"]
-        if not (tenant := Tenant.objects.filter(slug=slug).first()):
-            raise CommandError(f"No tenant has the short name {slug!r}. Its page shows it.", returncode=WRONG_CALL)
-        try:
-            job = rotation.rotate_tenant(command_line(), tenant, options["reason"], options["ticket"])
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from error
+        job = rotation.rotate_tenant(command_line(), tenant_called(slug), options["reason"], options["ticket"])
         if options["wait"]:
             self.follow(job, options["timeout"])
 
@@ -61,6 +45,6 @@ class Command(BaseCommand):
                 cause = job.error or "Check that a worker is running."
                 raise CommandError(f"The new salt is not served yet, and job {job.pk} goes on trying. {cause}")
             if (news := job.error or job.steps[len(job.notes)].label) != told:
-                self.stderr.write(told := news, style_func=str)
+                self.say(told := news)
             time.sleep(0.05)
             job.refresh_from_db()

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import CommandError, CommandParser
 from django.utils import timezone
 
 from apps.common.permissions import command_line
+from apps.gateways.management.base import WRONG_CALL, ServiceCommand
 from apps.operations.evidence import services
-
-WRONG_CALL = 2
 
 
 def _day(text: str) -> date:
@@ -24,7 +23,7 @@ def _day(text: str) -> date:
         raise ArgumentTypeError(f"write a day as YYYY-MM-DD, not {text!r}") from None
 
 
-class Command(BaseCommand):
+class Command(ServiceCommand):
     help = "Write the evidence for a period as one archive. `tenancy-admin verify-evidence` checks it."
 
     def add_arguments(self, parser: CommandParser) -> None:
