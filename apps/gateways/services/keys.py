@@ -90,10 +90,9 @@ def _create(
     actor: User, tenant: Tenant, name: str, days: int | None, gateway: str, limits: Mapping[str, Any]
 ) -> NewKey:
     tenant.require_owner(actor)
-    if tenant.keys.active().filter(name__iexact=name, replaced_by=None).exists():
-        raise ValidationError({"name": f"There is a key called {name} already. Choose another name, or rotate it."})
     tenant.refresh_from_db()
-    _check_tighter(tenant, limits)
+    if faults := _faults(tenant, name, days, limits):
+        raise ValidationError(faults)
     new = _issue(actor, tenant, name, days, limits, _chosen_gateway(tenant, gateway))
     record(actor, Action.KEY_CREATED, new.key, tenant=tenant.slug, expires_at=new.key.expires_at, **limits)
     return new
@@ -163,9 +162,6 @@ def _issue(
         raise ValidationError(f"{tenant} is {tenant.state}. Keys can be made only while it is live.")
     if gateway and not tenant.grants.live().filter(pool__gateway=gateway).exists():
         raise ValidationError(f"{tenant} has no live grant behind the gateway {gateway}, so it can have no key there.")
-    longest = tenant.data_class.max_key_age_days
-    if days is not None and not 1 <= days <= longest:
-        raise ValidationError({"days": f"A key for {tenant.data_class} data lasts from 1 to {longest} days."})
     secret = new_secret("sk-")
     key = Key(
         tenant=tenant,
@@ -173,7 +169,7 @@ def _issue(
         digest=key_digest(secret),
         last_four=secret[-4:],
         created_by=actor,
-        expires_at=timezone.now() + timedelta(days=days or longest),
+        expires_at=timezone.now() + timedelta(days=days or tenant.data_class.max_key_age_days),
         gateway=gateway,
         pending=gateway is not None,
         **limits,
@@ -184,11 +180,16 @@ def _issue(
     return NewKey(key, secret)
 
 
-def _check_tighter(tenant: Tenant, limits: Mapping[str, Any]) -> None:
-    too_high = {
-        name: f"The tenant's own limit is {ceiling:,}. A key's can only be tighter."
-        for name, limit in limits.items()
-        if limit is not None and (ceiling := getattr(tenant, name)) is not None and limit > ceiling
+def _faults(tenant: Tenant, name: str, days: int | None, limits: Mapping[str, Any]) -> dict[str, str]:
+    """By field, and all at once, so that the form need not come back for each."""
+    faults = {
+        which: f"The tenant's own limit is {ceiling:,}. A key's can only be tighter."
+        for which, limit in limits.items()
+        if limit is not None and (ceiling := getattr(tenant, which)) is not None and limit > ceiling
     }
-    if too_high:
-        raise ValidationError(too_high)
+    if tenant.keys.active().filter(name__iexact=name, replaced_by=None).exists():
+        faults["name"] = f"There is a key called {name} already. Choose another name, or rotate it."
+    longest = tenant.data_class.max_key_age_days
+    if days is not None and not 1 <= days <= longest:
+        faults["days"] = f"A key for {tenant.data_class} data lasts from 1 to {longest} days."
+    return faults

@@ -28,7 +28,7 @@ class KeyTable(tables.Table):
     last_four = tables.Column("Ends in")
     state = BadgeColumn(orderable=False)
     gateway_id = tables.Column("Gateway", default=BUILTIN, orderable=False)
-    limit_summary = tables.Column("Own limits", orderable=False)
+    limit_summary = tables.Column("Own limits", orderable=False, attrs={"td": {"class": "sentence"}})
     created_by = tables.Column(order_by="created_by__email")
     expires_at = tables.DateTimeColumn(verbose_name="Expires")
     last_used = tables.DateTimeColumn(verbose_name="Last used", orderable=False, default="Never")

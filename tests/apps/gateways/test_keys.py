@@ -17,7 +17,7 @@ KEYS = "/api/v1/tenants/alpha/keys/"
 
 
 def test_a_key_works_when_it_is_shown_and_is_never_shown_again(platform, api_for, owner):
-    platform.provision(owner=owner)
+    platform.add_tenant(owner=owner)
     api = api_for(owner)
 
     reply = api.post(KEYS, {"name": "production"})
@@ -32,7 +32,7 @@ def test_a_key_works_when_it_is_shown_and_is_never_shown_again(platform, api_for
 
 
 def test_revocation_is_confirmed_by_every_replica_before_the_reply(platform, api_for, security):
-    secret = platform.key(platform.provision())
+    secret = platform.key(platform.add_tenant())
     replicas = [platform.gateway, platform.add_replica()]
 
     reply = api_for(security).post(f"{KEYS}{Key.objects.get().pk}/revoke/").json()
@@ -43,7 +43,7 @@ def test_revocation_is_confirmed_by_every_replica_before_the_reply(platform, api
 
 @pytest.mark.parametrize(("hours", "status"), [(1, 200), (0, 401)])
 def test_a_rotated_key_works_until_its_overlap_ends(platform, api_for, owner, hours, status):
-    old = platform.key(platform.provision(owner=owner), name="production", requests_per_minute=50)
+    old = platform.key(platform.add_tenant(owner=owner), name="production", requests_per_minute=50)
     url = f"{KEYS}{Key.objects.get().pk}/rotate/"
 
     new = api_for(owner).post(url, {"overlap_hours": hours}).json()
@@ -54,7 +54,7 @@ def test_a_rotated_key_works_until_its_overlap_ends(platform, api_for, owner, ho
 
 
 def test_a_keys_own_limit_reaches_the_gateway(platform):
-    tenant = platform.provision()
+    tenant = platform.add_tenant()
     tight, free = platform.key(tenant, requests_per_minute=1), platform.key(tenant)
 
     assert [platform.call(key).status_code for key in (tight, tight, free)] == [200, 429, 200]
@@ -62,7 +62,7 @@ def test_a_keys_own_limit_reaches_the_gateway(platform):
 
 def test_rotating_a_key_resets_neither_its_budget_nor_its_term(platform, owner):
     make_rate(platform.pool, ("0", "0", "999999"))
-    old = platform.key(platform.provision(owner=owner), days=2, monthly_budget=Decimal("0.50"))
+    old = platform.key(platform.add_tenant(owner=owner), days=2, monthly_budget=Decimal("0.50"))
     ingest([platform.gateway.record(platform.call(old))])
     key = Key.objects.get()
 
@@ -102,6 +102,16 @@ def test_a_faulty_key_is_refused(db, owner, options, message):
 
     with pytest.raises(ValidationError, match=message):
         keys.create_key(owner, tenant, **{"name": "second"} | options)
+
+
+def test_every_fault_of_a_key_is_named_at_once(db, owner):
+    tenant = make_tenant(owner=owner, requests_per_minute=10)
+    keys.create_key(owner, tenant, name="first")
+
+    with pytest.raises(ValidationError) as refusal:
+        keys.create_key(owner, tenant, name="first", days=999, requests_per_minute=11)
+
+    assert set(refusal.value.message_dict) == {"name", "days", "requests_per_minute"}
 
 
 def test_neither_members_nor_security_can_make_themselves_a_key(db, security):

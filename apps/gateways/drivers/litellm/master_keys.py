@@ -2,7 +2,9 @@
 
 from django.conf import settings
 from django.views.decorators.debug import sensitive_variables
+from hvac.exceptions import InvalidPath
 
+from apps.common.errors import Unavailable
 from apps.common.vault import vault
 from apps.gateways.models import LiteLLM
 from apps.gateways.vault_paths import MASTER_KEY_FIELD, master_key_path
@@ -20,12 +22,15 @@ def write(gateway: str, master_key: str) -> int:
 @sensitive_variables()
 def read(gateway: LiteLLM) -> str:
     with vault() as kv:
-        reply = kv.read_secret_version(
-            master_key_path(gateway.name),
-            gateway.master_key_version,
-            mount_point=settings.VAULT_MOUNT,
-            raise_on_deleted_version=True,
-        )
+        try:
+            reply = kv.read_secret_version(
+                master_key_path(gateway.name),
+                gateway.master_key_version,
+                mount_point=settings.VAULT_MOUNT,
+                raise_on_deleted_version=True,
+            )
+        except InvalidPath:
+            raise Unavailable("Vault lacks its master key. Enter it under “Proxies and master key”.") from None
     return reply["data"]["data"][MASTER_KEY_FIELD]
 
 

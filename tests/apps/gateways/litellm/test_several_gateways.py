@@ -18,6 +18,7 @@ from apps.gateways import tasks
 from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.client import Client
+from apps.gateways.drivers.litellm.state import Team
 from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
 from apps.gateways.models import BUILTIN, Key, LiteLLM
 from apps.gateways.services import gateways, key_states, keys
@@ -219,7 +220,7 @@ def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_
     assert set(Job.objects.filter(subject=dead.job_subject).values_list("state", flat=True)) == {"done"}
     last = BuiltinDriver("edge").read()
     assert (last.observe_only, last.pools, set(last.tenants), last.keys) == (True, {}, {"_canary"}, {})
-    with pytest.raises(Unavailable):
+    with pytest.raises(Unavailable, match="Vault lacks its master key"):
         master_keys.read(dead)
     assert "Gateway edge" not in browser.get("/").text
     assert api_for(operator).patch("/api/v1/pools/far/", {"gateway": "edge"}).status_code == 400
@@ -229,17 +230,35 @@ def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_
     assert owners.post(f"{url}revoke/").json()["applied"] is False
 
 
-def test_a_name_that_is_registered_again_keeps_its_new_master_key(dead, redis_client, operator, monkeypatch):
+def test_a_name_that_is_registered_again_keeps_its_new_master_key(dead, redis_client, operator, api_for, monkeypatch):
     monkeypatch.setattr(Client, "version", lambda client: "1.0")
-    job = gateways.unregister_gateway(operator, dead)
+    api, proxies = api_for(operator), {"proxies": dead.proxies, "master_key": "sk-next"}
+    assert (
+        api.put("/api/v1/gateways/edge/proxies/", proxies | {"master_key": "sk-old"}, format="json").status_code == 200
+    )
+    job = api.delete("/api/v1/gateways/edge/").json()["id"]
 
-    values = {"proxies": dead.proxies, "url": dead.url, "unadopted": "refuse"}
-    gateways.register_gateway(operator, name="edge", master_key="sk-next", **values)
-    run_job(job.pk)
+    values = {"name": "edge", "url": dead.url, "unadopted": "refuse"}
+    assert api.post("/api/v1/gateways/", values | proxies, format="json").status_code == 201
+    run_job(job)
 
     again = LiteLLM.objects.get()
-    assert Job.objects.get(pk=job.pk).state == "done"
+    assert Job.objects.get(pk=job).state == "done"
     assert (master_keys.read(again), again.observe_only) == ("sk-next", False)
+
+
+def test_the_api_previews_a_push_and_imports_teams(dead, redis_client, operator, api_for, monkeypatch):
+    make_pool(gateway=dead)
+    monkeypatch.setattr(Client, "version", lambda client: "1.0")
+    monkeypatch.setattr(Client, "plugin", lambda client: None)
+    monkeypatch.setattr(Client, "teams", lambda client, **_: {"old": Team("old", ["smol"], "Old")})
+    monkeypatch.setattr(Client, "keys", lambda client, **_: {})
+    api, url = api_for(operator), "/api/v1/gateways/edge/"
+
+    assert [remark["target"] for remark in api.get(f"{url}preview/").json()["remarks"]] == ["old"]
+    assert (api.get(f"{url}import/").status_code, dead.adoptions.count()) == (200, 0)
+    assert api.post(f"{url}import/", {"owner": operator.email}).status_code < 300
+    assert dead.adoptions.get().team_id == "old"
 
 
 def answering(status, body):
