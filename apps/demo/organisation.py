@@ -104,7 +104,7 @@ TEAMS = (
          "Announcements and wiki pages.", "CC-6200", 35, 1800, 1700, 30, 0.1),
     Team("Growth experiments", "dara", "internal", "Tries out onboarding messages.",
          "Message templates.", "CC-5300", 60, 1200, 300, 20, 0.5, Fate.SUSPENDED,
-         "A key turned up in a shared notebook. Suspended until it is rotated."),
+         "A key turned up in a shared notebook. Suspended until it is revoked."),
     Team("Summer hackathon", "ben", "public", "A week of prototypes.",
          "Open data sets.", "CC-2900", 90, 2000, 500, 50, 0.3, Fate.OFFBOARDED, "The hackathon is over."),
     Team("Procurement", "chen", "confidential", "Compares suppliers' bids.",

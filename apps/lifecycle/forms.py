@@ -1,3 +1,5 @@
+from typing import Any
+
 from django import forms
 from django.conf import settings
 
@@ -31,6 +33,10 @@ class StateForm(ReasonForm):
 
 class OffboardForm(ReasonForm):
     confirm = forms.CharField(label="Type the tenant's short name to confirm")
+
+    def __init__(self, *args: Any, slug: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["confirm"].help_text = f"It is {slug}."
 
 
 class TopUpForm(StateForm):

@@ -1,7 +1,9 @@
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
 from django.http import HttpResponse
+from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
@@ -9,6 +11,7 @@ from apps.catalog.views.pools import OnePool
 from apps.common.permissions import Permission
 from apps.common.views import FormPage
 from apps.gateways.services.keys import apply_now
+from apps.isolation.models import CheckRun
 from apps.lifecycle import rotation
 from apps.lifecycle.forms import OffboardForm, RotateForm, StateForm, TopUpForm, WindowForm
 from apps.lifecycle.offboarding import offboard
@@ -17,6 +20,7 @@ from apps.salts.services import set_window
 from apps.tenants.models import Tenant
 from apps.tenants.services import budgets, states
 from apps.tenants.views.base import OneTenant
+from tenancy_probe.verdict import Verdict
 
 
 class RotateSalt(OneTenant, FormPage):
@@ -80,19 +84,27 @@ class Suspend(Stop):
 
     def perform(self, form: StateForm) -> HttpResponse:
         states.suspend(self.user, self.tenant, form.cleaned_data["reason"])
-        confirmed = (
-            "Every gateway replica has confirmed it"
-            if apply_now(self.tenant)
-            else "The gateway has not confirmed it yet"
-        )
-        return self.done(f"{self.tenant} is suspended. {confirmed}.", self.tenant)
+        if apply_now(self.tenant):
+            return self.done(f"{self.tenant} is suspended. Every gateway replica has confirmed it.", self.tenant)
+        messages.warning(self.request, f"{self.tenant} is suspended, but the gateway has not confirmed it yet.")
+        return redirect(self.tenant)
 
 
 class Resume(OneTenant, FormPage):
     title = "Resume this tenant"
+    template_name = "lifecycle/resume.html"
     permission = Permission.CONTROL_TENANTS
     form_class = StateForm
     submit_label = "Resume"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        checks = CheckRun.objects.filter(grant__tenant=self.tenant).conclusive().standing()
+        return super().get_context_data(
+            suspension=self.tenant.suspensions.filter(ended_at=None).first(),
+            failed=checks.filter(verdict=Verdict.FAIL).first(),
+            keys=self.tenant.keys.active().count(),
+            **kwargs,
+        )
 
     def perform(self, form: StateForm) -> HttpResponse:
         states.resume(self.user, self.tenant, form.cleaned_data["reason"])
@@ -106,7 +118,10 @@ class Offboard(Stop):
 
     @property
     def intro(self) -> str:
-        return f"The keys and the salt of {self.tenant.slug} are gone for good. Its history and costs are kept."
+        return f"The keys and the salt of {self.tenant} will be gone for good. Its history and costs are kept."
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return super().get_form_kwargs() | {"slug": self.tenant.slug}
 
     def perform(self, form: OffboardForm) -> HttpResponse:
         offboard(self.user, self.tenant, **form.cleaned_data)

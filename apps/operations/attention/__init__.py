@@ -9,6 +9,7 @@ SOURCES = (
     ("Restored from a backup", "bad", None, infrastructure.keys_on_hold),
     ("Broken", "bad", Permission.VIEW_INFRASTRUCTURE, infrastructure.broken),
     ("Isolation", "bad", Permission.VIEW_ISOLATION, isolation.unproven),
+    ("Suspended", "warn", None, tenants.suspended),
     ("Alerts", "warn", None, alerts.unacknowledged),
     ("Requests to review", "busy", Permission.REVIEW_REQUESTS, policy.to_review),
     ("Policy", "warn", Permission.SET_POLICY, policy.policy),

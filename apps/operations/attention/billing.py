@@ -4,8 +4,10 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
+from apps.chargeback.models import BillingSettings
 from apps.chargeback.months import billing_months
 from apps.operations.attention.items import Item
+from apps.tenants.models import Grant
 
 
 def unpriced(user: User) -> Iterator[Item]:
@@ -15,5 +17,7 @@ def unpriced(user: User) -> Iterator[Item]:
 
 def month_end(user: User) -> Iterator[Item]:
     """Months are settled in order, so only the earliest is raised."""
+    if BillingSettings.load().starts_on is None and Grant.objects.live().exists():
+        yield Item("Enter the pools' costs and start billing", reverse("billing-months"))
     if month := next((month for month in billing_months() if month.ended and not month.issued), None):
         yield Item(f"Close {month}" if month.is_open else f"Issue the statements for {month}", month.get_absolute_url())

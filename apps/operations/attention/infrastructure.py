@@ -1,14 +1,16 @@
 from collections.abc import Iterator
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
 from apps.common.permissions import Permission
+from apps.forwarding import services as forwarding
 from apps.gateways import delivery
 from apps.gateways.models import KeyHold
 from apps.gateways.status import gateway_status
+from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
 from apps.operations.attention.items import Item
 from apps.tenants.models import Tenant, TenantState
@@ -25,11 +27,13 @@ def broken(user: User) -> Iterator[Item]:
     for pool in Pool.objects.with_engines():
         if pool.readiness != "ready":
             yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
+    yield from (Item(each.problem, reverse("load")) for each in forwarding.standings() if each.error)
     later = Job.objects.filter(kind=OuterRef("kind"), subject=OuterRef("subject"), pk__gt=OuterRef("pk"))
     stuck = Job.objects.filter(~Exists(later), state__in=[JobState.FAILED, JobState.RETRYING])
-    for job in stuck.exclude(
-        tenant__in=Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug"), state=JobState.FAILED
-    ):
+    offboarded = Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug")
+    # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
+    moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
+    for job in stuck.exclude(moot):
         yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
 
 

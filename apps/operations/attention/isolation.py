@@ -12,8 +12,9 @@ def unproven(user: User) -> Iterator[Item]:
     failed = CheckRun.objects.standing_leaks()
     for proof in proofs():
         pool, url = proof.pool, reverse("proof", args=[proof.pool.slug])
-        if pool.pk in failed:
-            yield Item(f"Pool {pool}: a check failed, and no pass has cleared it", failed[pool.pk].get_absolute_url())
+        if check := failed.get(pool.pk):
+            run = reverse("proof-run", args=[pool.slug, check.run_id])
+            yield Item(f"Pool {pool}: a check failed, and no pass has cleared it", run)
         elif proof.unproven:
             yield Item(f"Pool {pool}: tenants are live on an inconclusive check", url)
         elif proof.changed or proof.overdue:

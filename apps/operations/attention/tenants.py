@@ -11,7 +11,7 @@ from apps.approvals.models import AccessRequest, RequestState
 from apps.common.permissions import Permission
 from apps.gateways.models import Key
 from apps.operations.attention.items import Item
-from apps.tenants.models import Grant, GroupState, MemberRole, Membership, Sharer, Tenant, TenantState
+from apps.tenants.models import Grant, GroupState, MemberRole, Membership, Sharer, Suspension, Tenant, TenantState
 
 SOON = timedelta(days=30)
 
@@ -21,6 +21,14 @@ def left_behind(user: User) -> Iterator[Item]:
     for tenant in Tenant.objects.current().exclude(pk__in=owned):
         yield Item(f"{tenant} has no active owner", reverse("tenant-members", args=[tenant.slug]))
     yield from _keys_of_leavers(Tenant.objects.current())
+
+
+def suspended(user: User) -> Iterator[Item]:
+    """Nothing resumes a tenant by itself, not even a pass after the fail that suspended it."""
+    tenants = Tenant.objects.all() if user.can(Permission.CONTROL_TENANTS) else Tenant.objects.of(user)
+    stops = Suspension.objects.filter(ended_at=None, tenant__in=tenants.filter(state=TenantState.SUSPENDED))
+    for stop in stops.select_related("tenant").order_by("-pk"):
+        yield Item(f"{stop.tenant}, since {date(timezone.localdate(stop.started_at))}", stop.tenant.get_absolute_url())
 
 
 def own_requests(user: User) -> Iterator[Item]:
@@ -40,7 +48,7 @@ def own_tenants(user: User) -> Iterator[Item]:
         yield Item(f"{tenant} is live: create its first key", reverse("key-create", args=[tenant.slug]))
     for tenant in tenants.exclude(pk__in=Grant.objects.current().filter(expires_at__gt=now + SOON).values("tenant")):
         yield Item(
-            f"{tenant}: its access runs out within {SOON.days} days, or has",
+            f"{tenant}: its access runs out within {SOON.days} days, or already has",
             reverse("request-change", args=[tenant.slug]),
         )
     for key in (

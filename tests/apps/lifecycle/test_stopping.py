@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.approvals.services import requesting
 from apps.audit.models import Entry
-from apps.gateways.services.keys import apply_now
+from apps.gateways.services.keys import apply_now, create_key
 from apps.lifecycle import expiry, rotation
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Grant
@@ -17,6 +17,7 @@ from apps.tenants.services import states
 from apps.usage.queries import summary, this_month
 from apps.usage.services import ingest
 from tests.support.factories import approve, make_tenant, run_jobs
+from tests.support.runs import make_run
 
 
 def test_an_owner_can_pull_the_emergency_stop_and_only_security_resumes(platform, api_for, owner, security):
@@ -40,6 +41,33 @@ def test_a_tenant_suspended_while_it_is_checked_does_not_go_live_by_itself(platf
 
     tenant.refresh_from_db()
     assert tenant.state == "suspended"
+
+
+def test_a_suspension_that_no_gateway_has_confirmed_is_not_shown_as_a_success(
+    client_for, security, redis_client, monkeypatch
+):
+    monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
+    make_tenant()
+
+    reply = client_for(security).post("/tenants/alpha/suspend/", {"reason": "A key leaked."}, follow=True)
+
+    assert [message.level_tag for message in reply.context["messages"]] == ["warning"]
+
+
+def test_whoever_resumes_a_tenant_is_shown_why_it_stopped_and_a_fail_until_a_pass(client_for, security, owner):
+    tenant, browser = make_tenant(owner=owner), client_for(security)
+    create_key(owner, tenant, name="production")
+    states.suspend(security, tenant, "A key leaked.")
+
+    def page_after(verdict):
+        make_run(tenant.grants.get().pool, verdict)
+        return browser.get("/tenants/alpha/resume/").text
+
+    pages = [page_after(verdict) for verdict in ("fail", "inconclusive", "pass")]
+
+    assert ["no pass has cleared it" in page for page in pages] == [True, True, False]
+    assert "A key leaked." in pages[0]
+    assert "1 active key" in pages[0]
 
 
 def test_resuming_skips_no_check(db, security):

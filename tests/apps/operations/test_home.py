@@ -7,12 +7,16 @@ from apps.accounts.services.setup import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
 from apps.catalog.models import ServedModel
 from apps.common.permissions import SYSTEM
+from apps.forwarding.models import Log, Progress
 from apps.gateways.services.keys import create_key
+from apps.jobs.models import Job
+from apps.lifecycle.offboarding import offboard
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
 from apps.operations.register.kinds import DutyKind
 from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
+from apps.tenants.services import states
 from apps.tenants.services.grants import open_grant
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
 
@@ -81,6 +85,36 @@ def test_an_owner_is_shown_what_is_about_to_run_out(owner):
 
     assert "its access runs out" in access
     assert "the key short" in key
+
+
+def test_a_suspended_tenant_is_shown_to_its_people_and_to_security_until_it_is_resumed(owner, security, redis_client):
+    states.suspend(SYSTEM, tenant := make_tenant(owner=owner), "It failed a check.")
+    people = (owner, security, make_tenant("beta").owners[0])
+    assert ["Suspended" in items(user) for user in people] == [True, True, False]
+
+    states.resume(security, tenant, "It passes now.")
+
+    assert "Suspended" not in items(security)
+
+
+def test_an_offboarding_that_failed_is_shown_and_the_jobs_that_it_ended_are_not(security, operator, redis_client):
+    offboard(security, make_tenant(live=False), reason="Done.", confirm="alpha")
+    Job.objects.filter(tenant="alpha").update(state="failed")
+
+    assert [text for text in items(operator)["Broken"] if "alpha" in text] == ["Offboard: tenant alpha has failed"]
+
+
+def test_forwarding_that_is_held_up_shows_as_broken(operator, settings, redis_client):
+    settings.FORWARD_AUDIT_URL = "http://127.0.0.1:9"
+    Progress.objects.create(log=Log.AUDIT, error="It answered 500.")
+
+    assert any("It answered 500." in text for text in items(operator)["Broken"])
+
+
+def test_finance_is_asked_to_start_billing_once_a_tenant_is_live(finance):
+    make_tenant()
+
+    assert items(finance)["Month end"] == ["Enter the pools' costs and start billing"]
 
 
 def test_a_deactivated_persons_keys_and_ownerless_tenants_are_flagged(owner, security, client_for, redis_client):
