@@ -31,13 +31,16 @@ class JobFilter(django_filters.FilterSet):
 
 class JobList(ListPage):
     title = "Jobs"
+    intro = "Config pushes that went well are left out, unless you choose that kind."
     permission = Permission.VIEW_INFRASTRUCTURE
     table_class = JobTable
     filterset_class = JobFilter
-    empty = "No job has run yet. Approving a request starts one."
+    empty = "No other job has run yet. Approving a request starts one."
 
     def get_queryset(self) -> QuerySet[Job]:
-        return Job.objects.all()
+        if self.request.GET.get("kind"):
+            return Job.objects.all()
+        return Job.objects.exclude(kind=JobKind.PUSH_CONFIG, state=JobState.DONE)
 
 
 class OneJob(Guarded):

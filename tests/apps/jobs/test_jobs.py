@@ -78,6 +78,25 @@ def test_a_failed_job_waits_for_a_person(job_of, operator):
         services.retry(operator, job)
 
 
+def test_a_job_offers_retry_only_while_that_can_work(job_of, operator, client_for, api_for):
+    job, browser = job_of(raising(JobFailed("Turn caching on."))), client_for(operator)
+    after_a_turn(job)
+    assert f"/jobs/{job.pk}/retry/" in browser.get(job.get_absolute_url()).text
+
+    assert api_for(operator).post(f"/api/v1/jobs/{job.pk}/retry/").json()["state"] == "waiting"
+
+    assert f"/jobs/{job.pk}/retry/" not in browser.get(job.get_absolute_url()).text
+
+
+def test_pushes_that_went_well_are_listed_only_when_asked_for(operator, client_for):
+    Job.objects.bulk_create(Job(kind=JobKind.PUSH_CONFIG, state=state) for state in ("done", "failed"))
+
+    def listed(url):
+        return [row.record.state for row in client_for(operator).get(url).context["table"].rows]
+
+    assert (listed("/jobs/"), listed("/jobs/?kind=push_config")) == (["failed"], ["failed", "done"])
+
+
 def test_an_unexpected_error_shows_its_type_and_not_its_text(job_of):
     states, error = after_a_turn(job_of(raising(KeyError("a secret"))))
 

@@ -62,7 +62,8 @@ class PlanTest(AroundPool, FormPage):
         shown: dict[str, Any] = {"form": form, "enough": ENOUGH_SAMPLES}
         if form.is_valid():
             try:
-                shown["plan"] = neighbours.plan_for(self.pool, Caps(**form.cleaned_data))
+                shown["plan"] = plan = neighbours.plan_for(self.pool, Caps(**form.cleaned_data))
+                shown["too_few"] = any(load.objective_ms and load.requests < ENOUGH_SAMPLES for load in plan.loads)
             except ValidationError as error:
                 add_errors(form, error)
         return super().get_context_data(**shown)

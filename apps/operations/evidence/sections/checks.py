@@ -18,7 +18,7 @@ def section(period: Period) -> Section:
         "Check runs",
         [
             "A check run measures a pool through the tenants' endpoint. It shows what held when it ran. Inconclusive "
-            "means that it could not have seen a leak. An operator's statement is what they say, and is not measured."
+            "means that it could not have seen a leak. An operator's declaration is what they say, and is not measured."
         ],
         [
             _runs(period),
@@ -26,11 +26,11 @@ def section(period: Period) -> Section:
             _accepted(period),
             _accepted_pools(period),
             _probes(period),
-            _statements(period),
+            _declarations(period),
         ],
         [
             Document.json_lines("checks/runs.jsonl", "Each run, with its fingerprint and raw samples", runs),
-            Document.json("checks/surroundings.json", "Network probes, statements and load tests in full", around),
+            Document.json("checks/surroundings.json", "Network probes, declarations and load tests in full", around),
         ],
     )
 
@@ -99,7 +99,7 @@ def _probes(period: Period) -> Table:
     return Table.of("checks/network-probes.csv", "Network probes in the period", probes, columns)
 
 
-def _statements(period: Period) -> Table:
+def _declarations(period: Period) -> Table:
     columns = {
         "pool__slug": "Pool",
         "wording": "Statement",
@@ -108,4 +108,4 @@ def _statements(period: Period) -> Table:
         "ended_at": "Until",
     }
     signed = Declaration.objects.filter(period.overlaps("signed_at", "ended_at"))
-    return Table.of("checks/statements.csv", "Operators' statements: stated, not measured", signed, columns)
+    return Table.of("checks/statements.csv", "Operators' declarations: stated, not measured", signed, columns)
