@@ -130,7 +130,7 @@ def test_our_nginx_denies_the_engines_routes_and_still_does_after_a_reload(site,
 
 
 def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
-    site, security, client_for, cold_engine
+    site, security, client_for, api_for, cold_engine
 ):
     platform = site.platform
     pool = platform.add_pool("cold", cold_engine.url)
@@ -156,8 +156,10 @@ def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
     site.run(pool)
     assert (CheckRun.objects.standing_leaks(), exposed.grants.get().checks.first().opens_gate) == ({}, True)
 
-    accepting.withdraw_acceptance(make_user("other@example.com", Role.SECURITY), pool, "Caching goes on soon.")
-    assert not exposed.grants.get().checks.first().opens_gate
+    colleague = api_for(make_user("other@example.com", Role.SECURITY))
+    for action, opens in ("withdraw", False), ("accept", True):
+        assert colleague.post(f"/api/v1/proofs/cold/{action}/", {"reason": "A second look."}).status_code == 200
+        assert exposed.grants.get().checks.first().opens_gate is opens
 
 
 def test_a_rotation_during_a_run_gives_no_verdict(site, security):

@@ -1,5 +1,6 @@
 import re
 
+import hvac
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import IntegrityError
@@ -21,8 +22,8 @@ from apps.isolation.services.requesting import request_check
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
+from apps.salts.services import ensure_salt, scope_for
 from tenancy_gateway.vault_paths import salt_path
-from tests.support.engines import simulated_engine
 from tests.support.factories import data_class, make_tenant, make_user, run_jobs
 from tests.support.platform import fresh_prompt
 from tests.support.servers import free_port, own_vault
@@ -71,14 +72,14 @@ def test_a_tenant_hits_its_own_cache_and_never_its_neighbours(platform):
     assert platform.cached(alpha_key, prompt) > 0
 
 
-def test_neither_the_portal_nor_a_worker_can_read_a_salt(platform):
-    path = salt_path(str(platform.add_tenant().own_scope.pk))
-    client = platform.rig.vault
+def test_neither_the_portal_nor_a_worker_can_read_a_salt(db, use_vault, vault):
+    use_vault(vault)
+    path, client = salt_path(str(ensure_salt(scope_for()).scope_id)), hvac.Client(vault.url)
 
     for role in ("portal", "worker"):
-        client.auth.approle.login(*platform.vault.approle(role))
+        client.auth.approle.login(*vault.approle(role))
         with pytest.raises(Forbidden):
-            client.secrets.kv.v2.read_secret(path, platform.vault.mount, raise_on_deleted_version=True)
+            client.secrets.kv.v2.read_secret(path, vault.mount, raise_on_deleted_version=True)
 
 
 def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
@@ -95,7 +96,9 @@ def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
         CheckRun.objects.update(accepted_by=security)
 
 
-def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platform, security, operator, cold_engine):
+def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(
+    platform, security, operator, cold_engine, api_for
+):
     blind = platform.add_pool("blind", cold_engine.url)
     owner = make_user("both@example.com", Role.SECURITY)
     tenant = platform.provision(pool=blind, owner=owner)
@@ -105,8 +108,11 @@ def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(platfor
     for actor in (operator, owner):
         with pytest.raises(PermissionDenied):
             accept(actor, run, "Fine by me.")
+    tenant.grants.update(requester=(asker := make_user("asker@example.com", Role.SECURITY)))
+    with pytest.raises(PermissionDenied, match="asked for this grant"):
+        accept(asker, run, "Fine by me.")
 
-    accept(security, run, "Only public data goes there.")
+    api_for(security).post(f"/api/v1/tenants/alpha/checks/{run.pk}/accept/", {"reason": "Only public data goes there."})
     run_jobs()
 
     assert (state_of(tenant), job_of(tenant).state, CheckRun.objects.count()) == ("live", "done", 1)
@@ -174,14 +180,6 @@ def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_revi
     assert "Its latest check" in client_for(security).get(reverse("request-review", args=[change.pk])).text
 
 
-def test_whoever_asked_for_a_grant_cannot_accept_its_check(platform, security, cold_engine):
-    blind = platform.add_pool("blind", cold_engine.url)
-    platform.provision(pool=blind).grants.update(requester=security)
-
-    with pytest.raises(PermissionDenied, match="asked for this grant"):
-        accept(security, CheckRun.objects.get(), "Fine by me.")
-
-
 def test_one_engine_cannot_be_two_pools_under_two_names(platform):
     with pytest.raises(ValidationError, match="already belongs to the pool Shared"):
         platform.add_pool("alias", platform.engine.url.replace("127.0.0.1", "localhost"))
@@ -205,13 +203,12 @@ def test_a_sealed_vault_shows_its_cause_and_the_job_resumes(make_platform, tmp_p
 
 
 def test_an_unreachable_engine_shows_its_cause_and_the_job_resumes(platform, client_for, operator):
-    port = free_port()
-    with simulated_engine(port=port) as engine:
-        pool = platform.add_pool("flaky", engine.url)
-    tenant = platform.provision(pool=pool)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    platform.pool.endpoints.update(url=url)
+    tenant = platform.provision()
 
     assert (job_of(tenant).state, CheckRun.objects.count()) == ("retrying", 0)
-    assert f"Cannot use the engine at {engine.url}" in client_for(operator).get(tenant.get_absolute_url()).text
+    assert f"Cannot use the engine at {url}" in client_for(operator).get(tenant.get_absolute_url()).text
     for name in ("tenant", "tenant-isolation"):
         assert f":{port}" not in client_for(tenant.owners[0]).get(reverse(name, args=[tenant.slug])).text
 

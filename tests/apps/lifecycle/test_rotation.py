@@ -12,11 +12,13 @@ from django.utils import timezone
 from psycopg.conninfo import make_conninfo
 
 from apps.gateways import reconciler
+from apps.gateways.models import BUILTIN
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
 from apps.lifecycle import rotation, scheduled_rotation
 from apps.salts.models import CacheScope, SaltVersion
-from apps.salts.services import set_window
+from apps.salts.services import ensure_salt, scope_for, set_window
+from tenancy_gateway.channel import Names
 from tests.support.factories import make_tenant, run_jobs
 from tests.support.installation import clean_environment, eventually
 from tests.support.load import under_load
@@ -28,32 +30,25 @@ def states(tenant):
     return list(tenant.own_scope.versions.order_by("number").values_list("number", "state"))
 
 
-def test_a_rotation_is_recorded_makes_the_cache_cold_and_destroys_the_old_salt(platform, security):
+def test_a_rotation_happens_once_is_recorded_makes_the_cache_cold_and_destroys_the_old_salt(platform, security):
     tenant = platform.add_tenant()
     key, prompt = platform.key(tenant), fresh_prompt()
     platform.cached(key, prompt)
 
-    rotation.rotate_tenant(security, tenant, "A laptop was lost.", "SEC-7")
+    job = rotation.rotate_tenant(security, tenant, "A laptop was lost.", "SEC-7")
+    assert rotation.rotate_tenant(security, tenant, "A double click.") == job
     run_jobs()
 
     assert platform.cached(key, prompt) == 0
     assert platform.vault_versions(tenant.own_scope) == {1: True, 2: False}
+    assert states(tenant) == [(1, "destroyed"), (2, "in_use")]
     record = tenant.own_scope.versions.values_list("number", "requested_by", "reason", "ticket").first()
     assert record == (2, security.email, "A laptop was lost.", "SEC-7")
     assert tenant.grants.get().checks.values_list("verdict", "salt_version").first() == ("pass", 2)
 
 
-def test_a_double_click_makes_one_new_version(platform, security):
-    tenant = platform.add_tenant()
-
-    assert rotation.rotate_tenant(security, tenant, "Once.") == rotation.rotate_tenant(security, tenant, "Twice.")
-    run_jobs()
-
-    assert states(tenant) == [(1, "destroyed"), (2, "in_use")]
-
-
-def test_only_security_rotates_and_only_what_exists(platform, security):
-    tenant = platform.add_tenant()
+def test_only_security_rotates_and_only_what_exists(security):
+    tenant = make_tenant()
 
     with pytest.raises(PermissionDenied):
         rotation.rotate_tenant(tenant.owners[0], tenant, "Mine.")
@@ -89,19 +84,22 @@ def test_a_leak_found_by_a_rotation_alerts_and_suspends(platform, security):
 
 
 def test_the_old_salt_outlives_a_stuck_replica_until_its_lease_lapses(platform, security, monkeypatch):
-    tenant, stuck = platform.provision(), platform.add_replica("--lease-seconds=6")
+    tenant, stuck = platform.add_tenant(), platform.add_replica("--lease-seconds=600")
     stuck.process.send_signal(signal.SIGSTOP)
     job = rotation.rotate_tenant(security, tenant, "Routine.")
     with monkeypatch.context() as hurried:
         hurried.setattr(reconciler, "READ_BACK_SECONDS", 0)
-        run_job(job.pk)
+        eventually(lambda: run_job(job.pk) or f"Replica {stuck.name} " in Job.objects.get(pk=job.pk).error)
     assert platform.vault_versions(tenant.own_scope) == {1: False, 2: False}
 
+    # Its lease now ended long ago.
+    platform.rig.redis.zadd(Names(BUILTIN).lease_ends, {stuck.name: 0})
     eventually(lambda: run_job(job.pk) or Job.objects.get(pk=job.pk).finished)
 
     assert platform.vault_versions(tenant.own_scope) == {1: True, 2: False}
 
 
+# In the order in which a rotation reaches them.
 KILL_POINTS = [
     ("apps.salts.store", "write"),
     ("apps.salts.services", "write_salt"),
@@ -110,6 +108,13 @@ KILL_POINTS = [
     ("apps.isolation.checking.stages", "check_cache"),
     ("apps.salts.store", "destroy"),
 ]
+
+
+def advisory_locks():
+    """PostgreSQL frees those of a dead worker a moment after it has died."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
+        return cursor.fetchone()[0]
 
 
 @pytest.mark.django_db(transaction=True)
@@ -138,16 +143,19 @@ def test_a_worker_killed_at_each_step_resumes_with_one_new_version_and_no_call_h
         subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as workers,
         under_load(*(partial(unsalted_hits, replica) for replica in replicas)) as load,
     ):
-        for version, point in enumerate(KILL_POINTS, start=2):
-            job = rotation.rotate_tenant(security, tenant, "Routine.")
+        job = rotation.rotate_tenant(security, tenant, "Routine.")
+        # Each worker takes over from the one before it, and is killed a step further on.
+        for point in KILL_POINTS:
             print(job.pk, *point, file=workers.stdin, flush=True)
-            assert int(workers.stdout.readline()) == -signal.SIGKILL
+            assert int(workers.stdout.readline()) == -signal.SIGKILL, point
+            assert platform.vault_versions(tenant.own_scope) == {1: point == KILL_POINTS[-1], 2: False}
+            load.go_on()
+            eventually(lambda: not advisory_locks())
+        run_job(job.pk)
 
-            eventually(lambda job=job: run_job(job.pk) or Job.objects.get(pk=job.pk).state == "done")
-
-            assert platform.vault_versions(tenant.own_scope) == {n: n < version for n in range(1, version + 1)}
-            assert states(tenant)[-2:] == [(version - 1, "destroyed"), (version, "in_use")]
-
+    assert Job.objects.get(pk=job.pk).state == "done"
+    assert platform.vault_versions(tenant.own_scope) == {1: True, 2: False}
+    assert states(tenant) == [(1, "destroyed"), (2, "in_use")]
     assert (load.failures, set(load.results)) == ([], {0})
     for replica in replicas:
         prompt = fresh_prompt()
@@ -187,8 +195,9 @@ def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
     assert (states(alpha), states(beta)) == ([(1, "destroyed"), (2, "in_use")], [(1, "in_use")])
 
 
-def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(platform, client_for, security):
-    tenant = platform.add_tenant()
+def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(use_vault, vault, redis_client, client_for, security):
+    use_vault(vault)
+    ensure_salt(scope_for(tenant=(tenant := make_tenant())))
     age_salts(91)
     CacheScope.objects.update(rotates_at=timezone.now() - timedelta(days=1))
 
