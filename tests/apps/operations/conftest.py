@@ -17,6 +17,7 @@ from tests.support.runs import make_run
 def crowd(owner, security):
     """Adds live tenants in bulk, each with a row in every table that a list reads."""
     pool, later = make_pool(), timezone.now() + timedelta(days=99)
+    run = make_run(pool)
 
     def add(count):
         first, terms = Tenant.objects.count(), {"data_class": data_class("internal")}
@@ -26,7 +27,6 @@ def crowd(owner, security):
         approver = Tenant.approvers.through
         approver.objects.bulk_create(approver(tenant=each, user=security) for each in tenants)
         granted = {"model": model(), "pool": pool, "request_number": 0, "live_at": timezone.now(), "expires_at": later}
-        run = make_run(pool)
         grants = Grant.objects.bulk_create(Grant(tenant=each, **granted) for each in tenants)
         CheckRun.objects.bulk_create(
             CheckRun(grant=each, run=run, verdict="pass", salt_version=1, evidence=[]) for each in grants

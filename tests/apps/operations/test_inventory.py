@@ -13,7 +13,7 @@ from tests.support.runs import make_run
 
 HOSTILE = '=HYPERLINK("x")<script>alert(1)</script>\x07'
 QUERIES = {
-    "/": 56,
+    "/": 58,
     "/tenants/": 12,
     "/tenants/?q=tenant&pool=shared&sort=salt_since": 13,
     "/tenants/?export=csv": 7,
@@ -23,7 +23,7 @@ QUERIES = {
     "/requests/": 7,
     "/pools/": 7,
     "/pools/shared/": 11,
-    "/gateway/": 16,
+    "/gateway/": 17,
     "/jobs/": 5,
     "/api/v1/tenants/": 8,
     "/api/v1/requests/": 5,

@@ -182,7 +182,7 @@ def test_facts_name_the_pools_whose_latest_checks_leave_a_doubt(db):
         make_tenant(slug, pool=(pool := make_pool(slug)))
         for objections in history:
             verdict = Verdict.FAIL if objections else Verdict.PASS
-            make_run(pool, verdict).checks.update(evidence=objections)
+            make_run(pool, verdict, finished_at=timezone.now()).checks.update(evidence=objections)
     make_pool("empty")
 
     assert list(flagged("allowlist-check").values()) == list(flagged("retest").values()) == [["Open", "Unchecked"]]
