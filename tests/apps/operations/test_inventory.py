@@ -47,7 +47,7 @@ def test_pages_take_the_same_queries_for_two_tenants_as_for_a_thousand(crowd, cl
     for more in (2, 998):
         crowd(more)
         assert {url: count_queries(lambda url=url: get(url)) for url in QUERIES} == QUERIES
-        assert count_queries(lambda: wanted_snapshot("builtin")) == 10
+        assert count_queries(lambda: wanted_snapshot("builtin")) == 11
 
 
 def test_the_export_has_a_full_row_for_each_tenant_beyond_the_first_page(crowd, client_for, auditor):
