@@ -27,6 +27,7 @@ _FIGURE = ParagraphStyle("figure", _TEXT, alignment=TA_RIGHT)
 _SMALL_FIGURE = ParagraphStyle("small figure", _SMALL, alignment=TA_RIGHT)
 _TOTAL = ParagraphStyle("total", _BOLD, alignment=TA_RIGHT)
 _COLUMNS = [width * mm for width in (60, 22, 22, 26, 20, 24)]
+_PARTY = sum(_COLUMNS) / 3
 _FLUSH: list[Any] = [("VALIGN", (0, 0), (-1, -1), "TOP"), ("LEFTPADDING", (0, 0), (0, -1), 0)]
 
 
@@ -50,8 +51,9 @@ def render(statement: Statement) -> bytes:
     return file.getvalue()
 
 
-def _text(text: str, style: ParagraphStyle = _TEXT) -> Paragraph:
-    return Paragraph(markup(text), style)
+def _text(text: str, style: ParagraphStyle = _TEXT, column: float = _PARTY) -> Paragraph:
+    # A cell is padded by 6 points on each side.
+    return Paragraph(markup(text, style.fontSize, column - 12), style)
 
 
 def _head(statement: Statement) -> list[Flowable]:
@@ -66,7 +68,7 @@ def _head(statement: Statement) -> list[Flowable]:
         about.append("Showback: for information, with nothing to pay.")
     blocks = {"From": [month.issuer, month.issuer_details], "To": to, "Period": about}
     cells = [[_text(title, _SMALL), _text("\n".join(filter(None, parts)))] for title, parts in blocks.items()]
-    parties = Table([cells], [sum(_COLUMNS) / 3] * 3, style=_FLUSH, splitInRow=1)
+    parties = Table([cells], [_PARTY] * 3, style=_FLUSH, splitInRow=1)
     return [_text(str(statement), _TITLE), Spacer(0, 4 * mm), parties, Spacer(0, 8 * mm)]
 
 
@@ -94,7 +96,7 @@ def _row(line: Line) -> list[Any]:
     measure = [_text(quantity(line.quantity), _FIGURE), _text(line.unit, _SMALL_FIGURE)] if line.quantity else ""
     return [
         [_text(str(line)), _text(" ".join(filter(None, notes)), _SMALL)],
-        _text(line.cost_centre),
+        _text(line.cost_centre, column=_COLUMNS[1]),
         _text(day_span(line.first_day, line.last_day)),
         measure,
         _text("" if line.price is None else price(line.price), _FIGURE),
