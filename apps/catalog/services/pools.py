@@ -102,9 +102,9 @@ def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
     engines.require_in_service(pool)
     if count := pool.grants.current().values("tenant").distinct().count():
         raise ValidationError(f"{pool} still has {count:,} tenant{pluralize(count)}. Move or offboard them first.")
-    held = {"endpoints": list(pool.endpoints.all()), "accelerators": list(pool.accelerators.all())}
-    record(actor, Action.POOL_RETIRED, pool, reason=reason, **held)
-    pool.endpoints.all().delete()
+    endpoints, accelerators = pool.endpoints.all(), pool.accelerators.all()
+    record(actor, Action.POOL_RETIRED, pool, reason=reason, endpoints=endpoints, accelerators=accelerators)
+    endpoints.delete()
     pool.served_models.clear()
     pool.accelerators.clear()
     pool.retired_at, pool.engine_key_version = timezone.now(), None
