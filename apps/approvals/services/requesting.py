@@ -96,9 +96,10 @@ def starting_answers(source: Tenant | Revision) -> dict[str, Any]:
     if isinstance(source, Tenant):
         approved = source.requests.filter(state=RequestState.APPROVED).order_by("-revision__submitted_at").first()
         kinds = approved.current.data_kinds if approved else []
-        return source.profile() | source.terms() | {"data_kinds": kinds, "served_models": source.granted_models()}
-    rest = {"data_kinds": source.data_kinds, "preferred_pool": source.preferred_pool}
-    return source.profile() | source.terms() | rest | {"served_models": list(source.served_models.all())}
+        pool, models = None, source.granted_models()
+    else:
+        kinds, pool, models = source.data_kinds, source.preferred_pool, list(source.served_models.all())
+    return source.profile() | source.terms() | {"data_kinds": kinds, "preferred_pool": pool, "served_models": models}
 
 
 @serial()

@@ -177,3 +177,12 @@ def test_a_renewal_says_so_keeps_the_kinds_of_data_and_stands_in_for_a_second_ch
     assert page.redirect_chain == [(renewal.get_absolute_url(), 302)]
     assert "this is a renewal" in page.text
     assert "Our own source code" in page.text
+
+
+def test_asking_for_another_pool_is_a_difference_and_no_renewal(client_for, owner, pool):
+    move = requesting.start_change(owner, make_tenant(owner=owner), preferred_pool=make_pool("other"))
+
+    page = client_for(owner).get(reverse("request-check", args=[move.pk])).text
+
+    assert "<ins>Other</ins>" in page
+    assert "renewal" not in page
