@@ -28,6 +28,10 @@ def markup(text: str, size: float, width: float) -> str:
     return "<br/>".join(_in_fonts(line) for paragraph in shown.split("\n") for line in _lines(paragraph, size, width))
 
 
+def needs_readers_font(text: str) -> bool:
+    return any(_font_of(char, _EAST_ASIAN) not in ("", _WIDE) for char in text)
+
+
 def _lines(paragraph: str, size: float, width: float) -> list[str]:
     """Text from right to left is broken before it is turned round, or its last words would come on top."""
     if not right_to_left.occurs_in(paragraph):

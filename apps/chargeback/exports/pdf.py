@@ -11,7 +11,7 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import mm
 from reportlab.platypus import Flowable, Paragraph, SimpleDocTemplate, Spacer, Table
 
-from apps.chargeback.exports.lettering import markup
+from apps.chargeback.exports.lettering import markup, needs_readers_font
 from apps.chargeback.models import Line, Statement
 from apps.chargeback.money import written
 from apps.chargeback.templatetags.chargeback import day_span, quantity
@@ -58,7 +58,9 @@ def _text(text: str, style: ParagraphStyle = _TEXT, column: float = _PARTY) -> P
 
 def _head(statement: Statement) -> list[Flowable]:
     month = statement.month
-    to = [statement.tenant_name, ", ".join(statement.cost_centres), statement.reference]
+    # A reader that lacks the name's font leaves it blank.
+    short_name = statement.tenant.slug if needs_readers_font(statement.tenant_name) else ""
+    to = [statement.tenant_name, short_name, ", ".join(statement.cost_centres), statement.reference]
     about = [f"{day_span(month.billed_from or month.first_day, month.last_day)} {month.last_day.year}"]
     if month.issued_at:
         about.append(f"Issued on {month.issued_at.astimezone(ZoneInfo(month.time_zone)):%-d %B %Y}")

@@ -126,9 +126,9 @@ def test_an_owner_cannot_choose_the_ledger_account(owner):
 
 
 def test_the_pdf_has_names_in_any_alphabet_and_reads_no_markup(owner, client_for):
-    Tenant.objects.filter(slug="alpha").update(name="Łódź Поиск <b>&", cost_centre="検索 검색")
+    Tenant.objects.filter(slug="alpha").update(name="Łódź Поиск <b>& 検索", cost_centre="검색")
     use("alpha", MARCH, 100)
 
     text = pdf_text(client_for(owner).get("/tenants/alpha/statements/2024-03/pdf/").content)
 
-    assert [word for word in ("Łódź", "Поиск", "<b>&", "検索", "검색", "Not issued") if word not in text] == []
+    assert [word for word in ("Łódź", "Поиск", "<b>&", "検索", "검색", "alpha", "Not issued") if word not in text] == []
