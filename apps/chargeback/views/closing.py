@@ -47,6 +47,11 @@ class Close(Step):
         month = closing.close(self.user, self.month.first_day, **form.cleaned_data)
         return self.done(f"{month} is closed. Check the statements, then issue them.", month)
 
+    def form_invalid(self, form: CloseForm) -> HttpResponse:
+        # The refusal goes on to list the warnings, for the API. This page has them already.
+        del form.errors.get("accept_warnings", [])[1:]
+        return super().form_invalid(form)
+
 
 class Issue(Step):
     intro = "Each statement gets its number and goes to its tenant. From then on only an adjustment can correct it."

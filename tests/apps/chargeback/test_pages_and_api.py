@@ -82,6 +82,14 @@ def test_the_forms_leave_out_what_does_not_apply_to_the_answer(finance, client_f
     assert pool.methods.values_list("method", "capacity", "tenant").get() == ("rate_card", None, None)
 
 
+def test_a_refusal_to_close_gives_each_warning_once(finance, client_for):
+    use("alpha", MARCH, 100, unknown=1)
+
+    refused = client_for(finance).post("/billing/months/2024-03/close/").text
+
+    assert ("Mend these, or accept them." in refused, refused.count("Unknown usage")) == (True, 1)
+
+
 def test_a_running_month_shows_its_forecast_charts_and_statements(finance, client_for):
     page = client_for(finance)
     for day in range(1, 20):

@@ -78,7 +78,7 @@ class Upload(FormPage):
         except ValidationError as error:
             if not isinstance(error.__cause__, NeedsMap):
                 raise
-            messages.warning(self.request, "That log needs a field map. Save this one, then upload the log again.")
+            messages.warning(self.request, "That log needs a field map. Save this one, or upload it with a saved one.")
             return suggested_map(self.request, error.__cause__.names)
 
 
