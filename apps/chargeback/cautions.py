@@ -56,6 +56,9 @@ def _pools(book: Book, sources: Sources, last_day: date) -> Iterator[str]:
     for slug, pool in sources.pools.items():
         if slug in used - costed:
             yield f"No cost: {pool} was used, and none of its costs falls in this month."
+        retired = pool.retired_at and clock.day_of(pool.retired_at) < last_day
+        if retired and any(cost.last_day is None for cost in pool.costs.all()):
+            yield f"{pool} is retired, and one of its costs has no last day."
         tenant = sources.plan(pool, last_day).tenant
         if tenant and pool.shared:
             yield f"{pool} is charged as dedicated to {tenant}, but it is a shared pool."

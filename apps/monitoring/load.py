@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Sum
 from django.utils import timezone
 
-from apps.catalog.models import Endpoint, Pool
+from apps.catalog.models import Endpoint, Pool, PoolQuerySet
 from apps.monitoring import crowding
 from apps.monitoring.crowding import Activity, Coincidence
 from apps.monitoring.engines.comparison import ComparedHour, compare
@@ -124,7 +124,7 @@ class PoolLoad:
         return crowding.coincidences(self.activities)
 
 
-def pools() -> QuerySet[Pool]:
+def pools() -> PoolQuerySet:
     return Pool.objects.select_related("gateway").prefetch_related("endpoints__scrape")
 
 

@@ -109,7 +109,8 @@ class Feeds(LoadEndpoint):
 class Loads(LoadEndpoint):
     @extend_schema(parameters=[LoadQuery], responses=PoolGlanceSerializer(many=True))
     def get(self, request: Request) -> Response:
-        return Response(PoolGlanceSerializer(load.loads(load.pools(), self.period, feed.feeds()), many=True).data)
+        found = load.loads(load.pools().in_service(), self.period, feed.feeds())
+        return Response(PoolGlanceSerializer(found, many=True).data)
 
 
 class OneLoad(LoadEndpoint):

@@ -32,7 +32,7 @@ class Overview(LoadPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         feeds = feed.feeds()
-        loads = load.loads(load.pools(), self.period, feeds)
+        loads = load.loads(load.pools().in_service(), self.period, feeds)
         # Any other pool has one tenant.
         crowding = [row for each in loads if each.pool.shared for row in _crowding(each)]
         return super().get_context_data(feeds=feeds, forwarded=standings(), loads=loads, crowding=crowding)

@@ -63,7 +63,7 @@ def why_not_compared(pools: list[Pool], feeds: list[Feed]) -> dict[str, str]:
 def watch_for_bypass() -> None:
     now = timezone.now()
     comparison.note_what_roll_ups_lack()
-    pools = list(Pool.objects.select_related("gateway").prefetch_related("endpoints"))
+    pools = list(Pool.objects.in_service().select_related("gateway").prefetch_related("endpoints"))
     unjudged = why_not_compared(pools, feed.feeds(now))
     # An hour is judged for the last time once no call of it can still be open.
     compared = comparison.compare(pools, clock.floor_hour(now - comparison.LONGEST_CALL) - clock.HOUR, now)

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from apps.chargeback.models import Adjustment, PoolCost
-from tests.apps.chargeback.books import APRIL, JUNE, MARCH, book, settle, totals, use
+from tests.apps.chargeback.books import APRIL, JUNE, MARCH, NOW, book, settle, totals, use
 
 pytestmark = pytest.mark.usefixtures("pool")
 BILLING = "/api/v1/billing"
@@ -88,6 +88,21 @@ def test_a_refusal_to_close_gives_each_warning_once(finance, client_for):
     refused = client_for(finance).post("/billing/months/2024-03/close/").text
 
     assert ("Mend these, or accept them." in refused, refused.count("Unknown usage")) == (True, 1)
+
+
+def test_finance_is_warned_of_a_retired_pool_until_its_costs_are_ended(finance, api_for, pool):
+    pool.retired_at = NOW.replace(month=4)
+    pool.save()
+
+    def warnings(month):
+        return api_for(finance).get(f"{BILLING}/months/{month}/analysis/").json()["warnings"]
+
+    assert [warnings("2024-03"), warnings("2024-04")] == [
+        [],
+        ["Shared is retired, and one of its costs has no last day."],
+    ]
+    pool.costs.update(ends_on=pool.retired_at.date())
+    assert warnings("2024-04") == []
 
 
 def test_a_running_month_shows_its_forecast_charts_and_statements(finance, client_for):

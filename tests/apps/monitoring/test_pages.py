@@ -18,6 +18,13 @@ def test_a_pool_that_was_never_read_is_unknown_and_not_idle(pool, operator, api_
     assert "Nothing in this period" in client_for(operator).get("/load/shared/").text
 
 
+def test_a_retired_pool_is_not_listed(pool, now, operator, api_for, client_for):
+    pool.retired_at = now
+    pool.save()
+
+    assert api_for(operator).get("/api/v1/load/").json() == client_for(operator).get("/load/").context["loads"] == []
+
+
 def test_load_and_unlogged_work_show_on_the_pages_and_in_the_api(endpoint, operator, api_for, client_for):
     engine_works(endpoint, NOON, [90_000] + [0] * 29, running=2, waiting=1, kv_use=0.4)
     ingest([record()])
