@@ -76,7 +76,7 @@ def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: st
             was = "without" if engine.real else "with"
             raise SeedError(f"This demo was made {was} --vllm. Start it the same way, or use a new --data-dir.")
         # An engine's port can differ from one start to the next.
-        if not pool.endpoints.filter(url=normalise_url(engine.url)).exists():
+        if not pool.retired_at and not pool.endpoints.filter(url=normalise_url(engine.url)).exists():
             engines.set_endpoints(SYSTEM, pool, urls=[engine.url], api_key=engine.api_key)
     else:
         gpus = Accelerator.objects.filter(node=node).first() or pools.save_accelerator(

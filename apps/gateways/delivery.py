@@ -21,7 +21,7 @@ def name_of(litellm: str | None) -> str:
 def in_use() -> list[str]:
     """The built-in gateway counts while it has a pool, or there is no other."""
     names = list(LiteLLM.objects.values_list("name", flat=True))
-    return [BUILTIN, *names] if not names or Pool.objects.filter(gateway=None).exists() else names
+    return [BUILTIN, *names] if not names or Pool.objects.in_service().filter(gateway=None).exists() else names
 
 
 def serving(tenants: Sequence[Tenant]) -> list[str]:

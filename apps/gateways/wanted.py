@@ -72,7 +72,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
                 if (rate := prices.rate(pool.slug, model.name, today))
             },
         )
-        for pool in Pool.objects.filter(gateway=gateway).with_engines()
+        for pool in Pool.objects.in_service().filter(gateway=gateway).with_engines()
     }
 
 

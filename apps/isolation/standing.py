@@ -50,7 +50,9 @@ class Proof:
 
 
 def proofs(pools: QuerySet[Pool] | None = None) -> list[Proof]:
-    pools = (Pool.objects.all() if pools is None else pools).select_related("gateway").prefetch_related("endpoints")
+    pools = (
+        (Pool.objects.in_service() if pools is None else pools).select_related("gateway").prefetch_related("endpoints")
+    )
     found, now = {pool.pk: Proof(pool) for pool in pools}, fingerprints(pools)
     oldest_allowed = timezone.now() - Schedule.load().max_age
     live = Q(grant__live_at__isnull=False)

@@ -27,7 +27,7 @@ def first_steps(user: User) -> list[FirstStep]:
     def step(text: str, done: bool, url: str, needed: P | None = None) -> FirstStep:
         return FirstStep(text, done, url if not needed or user.can(needed) else "")
 
-    pool, grant = Pool.objects.exists(), Grant.objects.current().select_related("tenant").first()
+    pool, grant = Pool.objects.in_service().exists(), Grant.objects.current().select_related("tenant").first()
     request = AccessRequest.objects.under_review().last()
     cleared = ServedModel.objects.exclude(cleared_for=None).exists()
     named = not any(duty.vacancy for duty in Duty.objects.register())

@@ -86,8 +86,8 @@ def change_gateway(actor: Actor, gateway: LiteLLM, *, end_grants: bool = False, 
 def unregister_gateway(actor: Actor, gateway: LiteLLM) -> Job:
     """Asks nothing of LiteLLM, which may be gone already."""
     require(actor, Permission.MANAGE_POOLS)
-    if pools := ", ".join(map(str, gateway.pools.all())):
-        raise ValidationError(f"Give its pools another gateway first: {pools}.")
+    if pools := ", ".join(map(str, gateway.pools.in_service())):
+        raise ValidationError(f"Retire its pools, or give them another gateway: {pools}.")
     now = timezone.now()
     if not LiteLLM.objects.filter(pk=gateway.pk).update(unregistered_at=now, observe_only=True):
         raise ValidationError(f"{gateway} is unregistered already.")

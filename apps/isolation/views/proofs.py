@@ -59,7 +59,7 @@ class ProofList(ListPage):
         )
 
     def get_queryset(self) -> QuerySet[Pool]:
-        return Pool.objects.all()
+        return Pool.objects.in_service()
 
     def get_table(self) -> tables.Table:
         return ProofTable(proofs(self.filterset.qs))

@@ -11,7 +11,7 @@ from apps.tenants.models import Grant
 
 
 def unpriced(user: User) -> Iterator[Item]:
-    for pool in Pool.objects.filter(rates=None):
+    for pool in Pool.objects.in_service().filter(rates=None):
         yield Item(f"{pool}", reverse("rate-set", args=[pool.slug]))
 
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
-from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.common.permissions import SYSTEM, Actor, Permission, require, signature
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED
 from apps.jobs.services import enqueue
@@ -71,8 +71,7 @@ def _open(actor: Actor, first_day: date, last_day: date) -> EvidencePack:
         raise ValidationError({"last_day": "The period cannot end before it begins."})
     if last_day > timezone.localdate():
         raise ValidationError({"last_day": "The period cannot end after today."})
-    requested_by = getattr(actor, "email", str(actor))
-    pack = EvidencePack.objects.create(first_day=first_day, last_day=last_day, requested_by=requested_by)
+    pack = EvidencePack.objects.create(first_day=first_day, last_day=last_day, requested_by=signature(actor))
     record(actor, Action.EVIDENCE_REQUESTED, pack, first_day=first_day, last_day=last_day)
     return pack
 

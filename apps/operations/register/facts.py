@@ -111,7 +111,8 @@ def _monitoring() -> Iterator[Fact]:
     yield _count(
         "Log feeds that are behind or silent", (Link(each.gateway, reverse("load")) for each in feed.troubled())
     )
-    yield _count("Pools that are not ready", _links(p for p in Pool.objects.with_engines() if p.readiness != "ready"))
+    pools = Pool.objects.in_service().with_engines()
+    yield _count("Pools that are not ready", _links(pool for pool in pools if pool.readiness != "ready"))
 
 
 def _salt_rotation() -> Iterator[Fact]:

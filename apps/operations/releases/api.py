@@ -63,7 +63,7 @@ class ReleaseDetailSerializer(ReleaseSerializer):
 class StagingSerializer(serializers.Serializer):
     url = serializers.CharField(max_length=300)
     api_key = serializers.CharField(max_length=1000, required=False, allow_blank=True, write_only=True)
-    pool = named(Pool.objects.all(), "slug", required=False, allow_null=True)
+    pool = named(Pool.objects.in_service(), "slug", required=False, allow_null=True)
 
 
 class Releases(Endpoint, viewsets.ReadOnlyModelViewSet):

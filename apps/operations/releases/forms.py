@@ -21,7 +21,7 @@ class StagingForm(forms.Form):
         widget=forms.PasswordInput({"autocomplete": "off"}),
     )
     pool = forms.ModelChoiceField(
-        Pool.objects.all(),
+        Pool.objects.in_service(),
         label="Which pool is to be upgraded?",
         help_text="The routes are compared with that pool's last reviewed release.",
         to_field_name="slug",

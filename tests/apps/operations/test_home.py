@@ -6,13 +6,16 @@ from django.utils import timezone
 from apps.accounts.services.setup import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
 from apps.catalog.models import ServedModel
+from apps.catalog.services.pools import retire_pool
 from apps.common.permissions import SYSTEM
 from apps.forwarding.models import Log, Progress
 from apps.gateways.services.keys import create_key
+from apps.isolation.surroundings.models import Topic
 from apps.jobs.models import Job
 from apps.lifecycle.offboarding import offboard
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
+from apps.operations.register.facts import facts_of
 from apps.operations.register.kinds import DutyKind
 from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
@@ -102,6 +105,18 @@ def test_an_offboarding_that_failed_is_shown_and_the_jobs_that_it_ended_are_not(
     Job.objects.filter(tenant="alpha").update(state="failed")
 
     assert [text for text in items(operator)["Broken"] if "alpha" in text] == ["Offboard: tenant alpha has failed"]
+
+
+def test_a_retired_pool_asks_nothing_of_anyone_and_takes_no_new_evidence(operator, finance, client_for, redis_client):
+    pool, browser = retire_pool(operator, make_pool(), reason="Scrapped."), client_for(operator)
+
+    assert (items(operator), items(finance)) == ({"Broken": ["No gateway replica is running"]}, {})
+    assert not any(fact.needs_attention for fact in facts_of(DutyKind.MONITORING))
+    assert not first_steps(operator)[0].done
+    assert browser.get("/proof/pools/shared/").status_code == 200
+    assert browser.post("/pools/shared/network/command/tenant/").url == "/pools/shared/network/"
+    browser.post("/pools/shared/declarations/sign/kv/", {"wording": Topic.KV.wording(pool), "basis": "b", "agreed": 1})
+    assert not pool.declarations.exists()
 
 
 def test_forwarding_that_is_held_up_shows_as_broken(operator, settings, redis_client):

@@ -53,7 +53,7 @@ def pool_models(gateway: LiteLLM) -> QuerySet[ServedModel]:
 
 def allowed_routes(gateway: LiteLLM) -> list[str]:
     """The same for every key. The plug-in closes a route for the pools on which it is unsafe."""
-    return bundle.allowed_routes(PoolConfig((), pool.shared, "") for pool in gateway.pools.all())
+    return bundle.allowed_routes(PoolConfig((), pool.shared, "") for pool in gateway.pools.in_service())
 
 
 def fingerprint(wanted: Wanted) -> str:

@@ -7,6 +7,7 @@ from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
+from apps.catalog.services.engines import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
 from apps.common.validation import required
@@ -18,6 +19,7 @@ def sign(actor: User, pool: Pool, *, topic: str, wording: str, basis: str) -> De
     """`wording` is what the signer read, which must be what is stored."""
     require(actor, Permission.MANAGE_POOLS)
     pool, subject = Pool.objects.get(pk=pool.pk), Topic(topic)
+    require_in_service(pool)
     if not subject.applies_to(pool):
         raise ValidationError({"topic": f"{pool} does not run on MIG slices."})
     if wording != subject.wording(pool):

@@ -17,6 +17,7 @@ from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
+from apps.catalog.services.engines import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
 from apps.isolation.services.gate import resume_provisioning
@@ -48,6 +49,7 @@ class IssuedToken:
 @serial()
 def issue_token(actor: User, pool: Pool, vantage: str) -> IssuedToken:
     require(actor, Permission.MANAGE_POOLS)
+    require_in_service(pool)
     now = timezone.now()
     ProbeToken.objects.filter(expires_at__lte=now).delete()
     issued = IssuedToken(new_secret("probe-"), Vantage(vantage).value, now + TOKEN_LIFETIME)

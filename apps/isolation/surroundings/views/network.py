@@ -3,9 +3,11 @@ from typing import Any
 
 import django_filters
 import django_tables2 as tables
+from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
 
 from apps.accounts.views.base import show_once
 from apps.catalog.models import DataClass
@@ -82,7 +84,11 @@ class IssueCommand(AroundPool):
     def post(self, request: HttpRequest, slug: str, vantage: str) -> HttpResponse:
         if vantage not in VANTAGES:
             raise Http404
-        issued = issue_token(self.user, self.pool, vantage)
+        try:
+            issued = issue_token(self.user, self.pool, vantage)
+        except ValidationError as error:
+            messages.error(request, " ".join(error.messages))
+            return redirect(self.back)
         return show_once(self, "isolation/surroundings/command.html", issued=issued)
 
 

@@ -46,13 +46,14 @@ def _pools(period: Period) -> Table:
     return Table(
         "inventory/pools.csv",
         "Pools registered by the period's end",
-        ["Pool", "Boundary", "TEE", "Gateway", "Endpoints", "Models", "Accelerators", "Preflight findings"],
+        ["Pool", "Boundary", "TEE", "Gateway", "Endpoints", "Models", "Accelerators", "Preflight findings", "Retired"],
         (
             (
                 *(pool.slug, pool.get_boundary_display(), pool.tee, pool.gateway_id or "Built-in"),
                 [f"{endpoint.url} (vLLM {endpoint.engine.version})" for endpoint in pool.endpoints.all()],
                 *(list(pool.served_models.all()), list(pool.accelerators.all())),
                 list(dict.fromkeys(finding.message for finding in pool.findings)),
+                pool.retired_at,
             )
             for pool in pools
         ),

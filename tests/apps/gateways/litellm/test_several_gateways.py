@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
-from apps.catalog.services.pools import change_pool
+from apps.catalog.services.pools import change_pool, retire_pool
 from apps.common.errors import Unavailable
 from apps.gateways import tasks
 from apps.gateways.drivers.builtin import BuiltinDriver
@@ -209,10 +209,10 @@ def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_
     key = stored_key(tenant, "far", gateway=dead)
     tasks.reconcile()
     run_jobs("push_config")
-    assert "Edit Far" in browser.get(page).text
+    assert "First retire its pools" in browser.get(page).text
     assert "Far" in api_for(operator).delete("/api/v1/gateways/edge/").json()["non_field_errors"][0]
 
-    change_pool(operator, pool, gateway=None)
+    retire_pool(operator, pool, reason="Scrapped.")
     assert "1 active key counts as expired" in browser.get(page).text
     browser.post(page)
     run_job(Job.objects.get(kind="push_config", subject=dead.job_subject).pk)
@@ -223,7 +223,7 @@ def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_
     with pytest.raises(Unavailable, match="Vault lacks its master key"):
         master_keys.read(dead)
     assert "Gateway edge" not in browser.get("/").text
-    assert api_for(operator).patch("/api/v1/pools/far/", {"gateway": "edge"}).status_code == 400
+    assert api_for(operator).patch(f"/api/v1/pools/{make_pool('new').slug}/", {"gateway": "edge"}).status_code == 400
     assert tenant.owners[0].notifications.filter(subject__contains="no longer managed").exists()
     owners, url = api_for(tenant.owners[0]), f"/api/v1/tenants/alpha/keys/{key.pk}/"
     assert owners.get(url).json().items() >= {"state": "expired", "gateway": "edge"}.items()
