@@ -96,7 +96,7 @@ class Alert(models.Model):
     @property
     def whose_budget(self) -> str:
         """Of a budget alert: a tenant's slug, or the `spend.subject` of a key."""
-        return self.subject.split()[0]
+        return self.subject.partition(" ")[0]
 
     @property
     def state(self) -> str:
