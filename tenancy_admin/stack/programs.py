@@ -73,14 +73,6 @@ class Task(Program):
         self._stdout = tempfile.TemporaryFile()  # noqa: SIM115
         return command.spawn(stdout=self._stdout, stderr=None)
 
-    def succeeds(self) -> bool:
-        """Run it here and now, where no supervisor is in charge."""
-        self.launch()
-        try:
-            return self.process is not None and self.process.wait() == 0
-        finally:
-            self.stop()
-
     def await_stop(self) -> None:
         if self.process:
             super().await_stop()

@@ -5,12 +5,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tenancy_admin.stack.backup import archive
+from tenancy_admin.stack.backup import archive, making
 from tenancy_admin.stack.backup.making import back_up
 from tenancy_admin.stack.backup.restoring import restore
 from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.gateway_credential import replacement
+from tenancy_admin.stack.installation import Installation
+from tenancy_admin.stack.plan import PORTS, Plan
+from tenancy_admin.stack.service import Command
 
 
 @pytest.fixture
@@ -84,6 +88,26 @@ def test_a_half_restored_folder_is_not_backed_up(tmp_path):
 
     with pytest.raises(StackError, match="did not finish"):
         back_up(folder, tmp_path / "backup")
+
+
+def test_a_backup_is_recorded_as_the_folders_owner_and_goes_on_if_that_fails(tmp_path, monkeypatch, capsys):
+    folder, accounts = DataFolder(tmp_path), []
+    installation = Installation(demo=False, ports=dict.fromkeys(PORTS, 1))
+    installation.save(folder.installation)
+    owner = folder.installation.stat()
+
+    def refuse(command, **_):
+        accounts.append(command.account)
+        raise PermissionError
+
+    monkeypatch.setattr("os.geteuid", lambda: owner.st_uid + 1)
+    monkeypatch.setattr(Command, "spawn", refuse)
+
+    making._record(Plan(folder, installation, Exposure.unused(), tmp_path), tmp_path / "backup")
+
+    assert accounts == [(owner.st_uid, owner.st_gid)]
+    assert "taken all the same" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [folder.installation]
 
 
 def test_another_users_installation_is_left_as_it_is(tmp_path, monkeypatch):

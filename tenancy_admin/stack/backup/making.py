@@ -1,6 +1,10 @@
+import getpass
 import json
+import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -62,9 +66,16 @@ def _running(folder: DataFolder) -> Iterator[Plan]:
 
 def _record(plan: Plan, file: Path) -> None:
     """First, so that a restored log shows the backup that it came from."""
-    if not plan.management_command("record_backup", str(file)).succeeds():
-        # An installation that is broken may be the one that most needs saving.
-        say("This backup could not be put in the audit log, for the reason above. It is taken all the same.")
+    # Root may back up another user's installation, and must leave no file there that its owner cannot read.
+    owner = plan.folder.installation.stat()
+    account = None if owner.st_uid == os.geteuid() else (owner.st_uid, owner.st_gid)
+    who = {"LOGNAME": getpass.getuser()} if account else {}
+    command = replace(plan.management_command("record_backup", str(file), variables=who).command, account=account)
+    # An installation that is broken may be the one that most needs saving.
+    with suppress(OSError):
+        if command.spawn(stdout=subprocess.DEVNULL, stderr=None).wait() == 0:
+            return
+    say("This backup could not be put in the audit log. It is taken all the same.")
 
 
 def _gather(plan: Plan, parts: Path) -> None:
