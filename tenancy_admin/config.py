@@ -10,11 +10,10 @@ import msgspec
 
 from tenancy_admin import variables
 from tenancy_admin.safety import refuse_unsafe
+from tenancy_admin.stack.folder import SETTINGS_FILE
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
 from tenancy_gateway.servers import DEFAULT_MOUNT, VaultServer, is_loopback, web_url
-
-SETTINGS_FILE = "settings.json"
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
-from tenancy_admin import config
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings, select_installation
 from tenancy_admin.stack.errors import StackError
@@ -68,6 +67,7 @@ def _replace(folder: DataFolder, reason: str, seconds: float) -> str:
 def _await_replicas(gateways: list[str], fingerprint: str, seconds: float) -> None:
     from redis import Redis, RedisError
 
+    from tenancy_admin import config
     from tenancy_gateway import channel
 
     deadline = time.monotonic() + seconds

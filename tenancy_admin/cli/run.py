@@ -7,7 +7,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn
 
-from tenancy_admin import config, variables
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
 from tenancy_admin.stack.ports import LOOPBACK, address
@@ -40,6 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
+    from tenancy_admin import config
+
     if options.service is not _gateway:
         select_django_settings()
         # A wrong setting is then one clear line, not a traceback from inside gunicorn or Celery.
@@ -63,6 +64,7 @@ def _portal(options: Namespace) -> None:
 
 
 def _gateway(options: Namespace) -> None:
+    from tenancy_admin import config, variables
     from tenancy_gateway.replica import Settings
 
     variables.refuse_unknown(config.Config.__struct_fields__)

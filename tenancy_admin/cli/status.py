@@ -1,9 +1,6 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-import msgspec
-
-from tenancy_admin import config
 from tenancy_admin.cli.exit_codes import DONE, FAILED
 from tenancy_admin.cli.locate import select_installation
 from tenancy_gateway.environment import SettingError
@@ -16,6 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
+    import msgspec
+
+    from tenancy_admin import config
     from tenancy_admin.stack.roster import Roster
     from tenancy_admin.stack.status import Status, check
 

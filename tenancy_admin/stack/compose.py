@@ -13,10 +13,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tenancy_admin import safety
-from tenancy_admin.config import SETTINGS_FILE
 from tenancy_admin.stack import litellm, nginx_conf, redis, vault
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.folder import SETTINGS_FILE
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.probes import http_problem
 from tenancy_gateway import environment

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenancy_admin.config import SETTINGS_FILE
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.files import write_private
+
+SETTINGS_FILE = "settings.json"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,14 @@ def test_another_users_folder_is_named_without_a_traceback(tmp_path, monkeypatch
         assert main(arguments) == 1
 
     assert "Run this as the user who owns" in capsys.readouterr().err
+
+
+def test_the_command_line_loads_no_servers_client_until_a_command_needs_one():
+    script = "import sys, tenancy_admin.cli; print(*sys.modules)"
+
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    assert not {"django", "hvac", "psycopg", "redis", "requests"} & set(loaded)
 
 
 def test_json_is_one_document_even_with_no_installation(cli):
