@@ -5,7 +5,7 @@ class JobKind(models.TextChoices):
     """Jobs by name, so that an app can set off work in one that it may not import."""
 
     PUSH_CONFIG = "push_config", "Push config"
-    UNREGISTER_GATEWAY = "unregister_gateway", "Unregister a gateway"
+    UNREGISTER_GATEWAY = "unregister_gateway", "Unregister"
     REPRICE = "reprice", "Reprice budgets"
     READ_ENGINES = "read_engines", "Read engines"
     PROVISION = "provision", "Provision"

@@ -20,7 +20,7 @@ class JobTable(tables.Table):
     state = BadgeColumn()
     error = tables.Column("Cause")
     requested_by = tables.Column()
-    created_at = tables.DateTimeColumn(verbose_name="Created")
+    created_at = tables.DateTimeColumn(verbose_name="Created", attrs={"td": {"class": "nowrap"}})
 
 
 class JobFilter(django_filters.FilterSet):

@@ -107,5 +107,5 @@ class CheckRun(models.Model):
     @property
     def explanation_for_owner(self) -> str:
         """With no reason in it, since a reason may name a neighbour."""
-        titles = "; ".join(result.title for result in self.objections)
+        titles = ", ".join(f"“{result.title}”" for result in self.objections)
         return next((f"It did not pass {titles}. {first.remedy}".strip() for first in self.objections), "")

@@ -15,6 +15,7 @@ SOURCES = (
     ("Policy", "warn", Permission.SET_POLICY, policy.policy),
     ("Recurring tasks", "warn", None, duties.due),
     ("People who have left", "warn", Permission.CONTROL_TENANTS, tenants.left_behind),
+    ("Log imports", "warn", Permission.IMPORT_LOGS, billing.unassigned_calls),
     ("Pools with no rate", "warn", Permission.SET_RATES, billing.unpriced),
     ("Month end", "busy", Permission.MANAGE_BILLING, billing.month_end),
     ("Your requests", "busy", None, tenants.own_requests),

@@ -8,6 +8,7 @@ from apps.chargeback.models import BillingSettings
 from apps.chargeback.months import billing_months
 from apps.operations.attention.items import Item
 from apps.tenants.models import Grant
+from apps.usage.importing.models import WaitingRecord
 
 
 def unpriced(user: User) -> Iterator[Item]:
@@ -21,3 +22,8 @@ def month_end(user: User) -> Iterator[Item]:
         yield Item("Enter the pools' costs and start billing", reverse("billing-months"))
     if month := next((month for month in billing_months() if month.ended and not month.issued), None):
         yield Item(f"Close {month}" if month.is_open else f"Issue the statements for {month}", month.get_absolute_url())
+
+
+def unassigned_calls(user: User) -> Iterator[Item]:
+    if WaitingRecord.objects.exists():
+        yield Item("Imported calls are in no figure until their team has a tenant", reverse("log-waiting"))

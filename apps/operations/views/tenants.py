@@ -18,6 +18,7 @@ from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Grant, Tenant, TopUp
 from apps.tenants.views.base import OneTenant
 from apps.usage import queries as usage
+from tenancy_probe.verdict import Verdict
 
 
 class GrantsColumn(NamesColumn):
@@ -77,13 +78,15 @@ class Overview(OneTenant, Page):
         grants = list(tenant.grants.current().select_related("model", "pool"))
         job = Job.objects.filter(tenant=tenant.slug, kind__in=[JobKind.PROVISION, JobKind.OFFBOARD]).first()
         has_keys = tenant.keys.exists()
-        latest_checks = (grant.checks.first() for grant in grants if not grant.live_at)
+        latest_checks = filter(None, (grant.checks.first() for grant in grants if not grant.live_at))
         return super().get_context_data(
             tenant=tenant,
             grants=grants,
             # A finished job stays in view until the tenant is in use.
             job=job if job and (job.state != JobState.DONE or not has_keys or tenant.offboarded) else None,
-            acceptable=[run for run in latest_checks if run and not why_not_acceptable(run)],
+            unpassed=[
+                (check, not why_not_acceptable(check)) for check in latest_checks if check.verdict != Verdict.PASS
+            ],
             has_keys=has_keys,
             suspension=tenant.suspensions.filter(ended_at=None).first(),
             breaches=[breach for breach in find_breaches() if breach.tenant == tenant],

@@ -82,12 +82,14 @@ def test_neither_the_portal_nor_a_worker_can_read_a_salt(db, use_vault, vault):
             client.secrets.kv.v2.read_secret(path, vault.mount, raise_on_deleted_version=True)
 
 
-def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security):
+def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security, client_for):
     tenant = platform.provision(pool=leaky_pool(platform))
     run = CheckRun.objects.get()
 
     assert (tenant.state, run.verdict, job_of(tenant).state) == ("verifying", "fail", "failed")
     assert security.notifications.filter(subject="Alpha failed its isolation check on Leaky").exists()
+    pages = [client_for(user).get(tenant.get_absolute_url()).text for user in (security, tenant.owners[0])]
+    assert ["Read the failed check" in page for page in pages] == [True, False]
     with pytest.raises(ValidationError, match="only while it is live"):
         create_key(tenant.owners[0], tenant, name="early")
     with pytest.raises(ValidationError, match="Only an inconclusive check"):

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from uuid import uuid4
 
 from django.urls import reverse
 from django.utils import timezone
@@ -21,6 +22,7 @@ from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
 from apps.tenants.services import states
 from apps.tenants.services.grants import open_grant
+from apps.usage.importing.models import WaitingRecord
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
 
 
@@ -124,6 +126,12 @@ def test_forwarding_that_is_held_up_shows_as_broken(operator, settings, redis_cl
     Progress.objects.create(log=Log.AUDIT, error="It answered 500.")
 
     assert any("It answered 500." in text for text in items(operator)["Broken"])
+
+
+def test_an_operator_is_told_of_imported_calls_that_wait_for_a_tenant(operator, redis_client):
+    WaitingRecord.objects.create(id=uuid4(), time=timezone.now(), team="stranger", tokens=1, packed=b"")
+
+    assert "Log imports" in items(operator)
 
 
 def test_finance_is_asked_to_start_billing_once_a_tenant_is_live(finance):
