@@ -143,7 +143,7 @@ class RateForm(forms.Form):
 
     def __init__(self, *args: Any, pool: Pool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.fields["model"].queryset = pool.served_models.all()  # type: ignore[attr-defined]
+        self.fields["model"].queryset = pool.priceable_models()  # type: ignore[attr-defined]
         for name, field in service_fields(Rate, "input", "cached_input", "output").items():
             field.label = f"{field.label}, in {settings.CURRENCY} for a million tokens"
             self.fields[name] = field

@@ -190,6 +190,11 @@ class Pool(models.Model):
             return f"A shared pool cannot allow {name}, which reaches what its tenants have in common."
         return ""
 
+    def priceable_models(self) -> models.QuerySet[ServedModel]:
+        """Also those that it no longer serves, since their rates may need correcting."""
+        former = models.Q(pk__in=self.grants.values("model")) | models.Q(pk__in=self.rates.values("model"))
+        return ServedModel.objects.filter(models.Q(pk__in=self.served_models.values("pk")) | former)
+
     def gateway_refusal(self, engine_version: str) -> str:
         """Why its gateway cannot keep tenants apart on such an engine, or empty."""
         return (

@@ -19,7 +19,7 @@ def read_engines(job: Job) -> str:
 
 
 def read_all_engines() -> None:
-    for pool in Pool.objects.all():
+    for pool in Pool.objects.in_service():
         with suppress(Unavailable):
             engines.read_again(pool)
 

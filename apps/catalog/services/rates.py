@@ -26,7 +26,7 @@ def set_rate(
 ) -> Rate:
     """A second rate for the same day corrects the first."""
     require(actor, Permission.SET_RATES)
-    if model and not pool.served_models.contains(model):
+    if model and not pool.priceable_models().contains(model):
         raise ValidationError({"model": f"{pool} does not serve {model}."})
     which = {"pool": pool, "model": model, "starts_on": starts_on}
     rate = Rate.objects.filter(**which).first() or Rate(**which)

@@ -9,12 +9,13 @@ from apps.audit.models import Entry
 from apps.catalog import engine_keys
 from apps.catalog.models import Endpoint, Pool
 from apps.catalog.services import engines
+from apps.catalog.services.pools import retire_pool
 from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.tenants.breaches import find_breaches
 from tests.support.engines import free_port, simulated_engine
-from tests.support.factories import data_class, make_pool, make_tenant, run_jobs
+from tests.support.factories import data_class, make_pool, make_rate, make_tenant, run_jobs
 
 pytestmark = pytest.mark.django_db
 
@@ -260,3 +261,15 @@ def test_a_pool_is_retired_only_once_it_is_empty_and_then_frees_its_engine(regis
     ):
         assert (reply.status_code, "Main is retired." in reply.text) == (400, True)
     assert register(quick_engine.url, name="Successor").status_code == 201
+
+
+def test_the_rate_of_a_model_on_a_retired_pool_can_still_be_corrected(client_for, operator, finance):
+    pool = make_pool()
+    model = pool.served_models.get()
+    rate = make_rate(pool, model=model)
+    retire_pool(operator, pool, reason="Sold")
+
+    correction = {"starts_on": rate.starts_on, "model": model.pk, "input": 2, "cached_input": 1, "output": 3}
+    client_for(finance).post("/pools/shared/rates/new/", correction)
+
+    assert pool.rates.get(model=model).input == 2
