@@ -8,9 +8,17 @@ from django.core.exceptions import ValidationError
 from apps.accounts.models import Identity, LinkPurpose, SetupLink, User
 from apps.accounts.roles import Role
 from apps.accounts.services.groups import follow_groups
-from apps.accounts.services.links import email_link, issue_link
+from apps.accounts.services.links import email_links, issue_link
 from apps.accounts.services.notifications import alert_person, alert_security
-from apps.accounts.services.people import create_person, end_access, find_person, new_person, reactivate, store_people
+from apps.accounts.services.people import (
+    create_person,
+    end_access,
+    find_person,
+    new_person,
+    reactivate,
+    store_people,
+    stored_address,
+)
 from apps.accounts.services.roles import in_words, store_roles
 from apps.audit.actions import Action
 from apps.audit.services import new_entry, record, record_all
@@ -45,12 +53,12 @@ def ensure_all_invited(actor: Actor, emails: Iterable[str]) -> dict[str, User]:
 
     The caller has checked its own permission. A link is only e-mailed: its holder can take the account.
     """
-    addresses = {email: email.strip().lower() for email in emails}
+    addresses = {email: stored_address(email) for email in emails}
     people = User.objects.in_bulk(addresses.values(), field_name="email")
     if new := [new_person(address) for address in dict.fromkeys(addresses.values()) if address not in people]:
         store_people(actor, new)
         record_all([new_entry(actor, Action.PERSON_INVITED, user, email=user.email, link_shown=False) for user in new])
-        email_invitation(*new, by=actor)
+        _email_invitations(new, actor)
         people |= {user.email: user for user in new}
     return {email: people[address] for email, address in addresses.items()}
 
@@ -89,10 +97,14 @@ def recover_administrator(actor: System, email: str) -> Invitation:
     return Invitation(user, issue_link(user, LinkPurpose.RESET, shown_to=actor))
 
 
-def email_invitation(*people: User, by: Actor | None = None) -> None:
+def email_invitation(user: User, *, by: Actor | None = None) -> None:
+    _email_invitations([user], by)
+
+
+def _email_invitations(people: Iterable[User], by: Actor | None) -> None:
     opening = f"{by.email} invited you" if isinstance(by, User) else "You are invited"
     body = f"{opening} to Tenancy Admin, where teams request and manage their access to language models."
-    email_link(people, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
+    email_links(people, LinkPurpose.INVITATION, "Your invitation to Tenancy Admin", body)
 
 
 def _unclaim(actor: Actor, user: User) -> None:

@@ -23,7 +23,11 @@ def issue_link(user: User, purpose: LinkPurpose, *, shown_to: Actor | None = Non
     return settings.PORTAL_URL + reverse("account-link", args=[secret])
 
 
-def email_link(people: Iterable[User], purpose: LinkPurpose, subject: str, body: str) -> None:
+def email_link(user: User, purpose: LinkPurpose, subject: str, body: str) -> None:
+    email_links([user], purpose, subject, body)
+
+
+def email_links(people: Iterable[User], purpose: LinkPurpose, subject: str, body: str) -> None:
     if settings.MAIL_SERVER:
         Email.objects.bulk_create(Email(user=user, subject=subject, body=body, link_purpose=purpose) for user in people)
 

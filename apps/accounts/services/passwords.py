@@ -53,7 +53,7 @@ def request_reset(email: str) -> None:
         return
     if user.has_usable_password():
         body = "Someone asked to reset your password. If it was not you, ignore this: nothing has changed."
-        email_link([user], LinkPurpose.RESET, "Reset your Tenancy Admin password", body)
+        email_link(user, LinkPurpose.RESET, "Reset your Tenancy Admin password", body)
     elif user.is_unclaimed:
         email_invitation(user)
     else:

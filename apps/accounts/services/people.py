@@ -30,10 +30,15 @@ def create_person(actor: Actor, *, email: str, name: str = "", roles: Iterable[s
     return user
 
 
+def stored_address(email: str) -> str:
+    """Full-width letters and the like become plain ones, or an address could be taken twice."""
+    return User.normalize_username(email).strip().lower()
+
+
 def new_person(email: str, name: str = "", roles: Iterable[str] = ()) -> User:
     """Valid but unsaved. It takes no query, so the address may be someone's already."""
     given = known_roles(roles)
-    user = User(email=email.strip().lower(), name=name, roles=given, given_roles=given)
+    user = User(email=stored_address(email), name=name, roles=given, given_roles=given)
     user.set_unusable_password()
     user.clean_fields()
     return user
