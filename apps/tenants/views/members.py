@@ -1,16 +1,20 @@
 from functools import cached_property
 from typing import Any
 
+import django_filters
+import django_tables2 as tables
 from django import forms
 from django.conf import settings
+from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
 from apps.accounts.forms import group_field
 from apps.accounts.views.provider import provider_name
+from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
-from apps.common.views import Button, Crumb, FormPage, Page
-from apps.tenants.models import MemberRole, Membership, Tenant
+from apps.common.views import Crumb, FormPage
+from apps.tenants.models import MemberGroup, MemberRole, Membership, Tenant
 from apps.tenants.services import member_groups, members
 from apps.tenants.views.base import OneTenant
 
@@ -42,16 +46,44 @@ class TransferForm(forms.Form):
     email = forms.EmailField(label="The new owner's e-mail address", max_length=254, help_text=NEWCOMERS)
 
 
-class MemberList(OneTenant, Page):
+class MemberTable(tables.Table):
+    email = tables.Column("E-mail address", accessor="user__email")
+    name = tables.Column(accessor="user__name")
+    role = tables.Column()
+    state = BadgeColumn("State", accessor="user__state", order_by=("user__is_active", "user__last_login"))
+    actions = tables.TemplateColumn(
+        template_name="tenants/member_actions.html", orderable=False, exclude_from_export=True
+    )
+
+    def render_role(self, value: str, record: Membership) -> str:
+        return value if record.role == record.given_role else f"{value}, through a group"
+
+
+class MemberFilter(django_filters.FilterSet):
+    q = Search("user__email", "user__name")
+    role = django_filters.ChoiceFilter(choices=MemberRole.choices)
+
+
+class MemberList(OneTenant, ListPage):
     template_name = "tenants/members.html"
+    filterset_class = MemberFilter
+
+    @property
+    def title(self) -> str:
+        return f"Members of {self.tenant}"
+
+    @property
+    def may_manage(self) -> bool:
+        return self.is_owner or self.user.can(Permission.CONTROL_TENANTS)
+
+    def get_queryset(self) -> QuerySet[Membership]:
+        return self.tenant.memberships.select_related("user").order_by("-role", "user__email")
+
+    def get_table(self) -> tables.Table:
+        return MemberTable(self.filterset.qs, exclude=() if self.may_manage else ("actions",))
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(
-            memberships=self.tenant.memberships.select_related("user").order_by("-role", "user__email"),
-            groups=self.tenant.member_groups.all(),
-            provider=provider_name(),
-            may_manage=self.is_owner or self.user.can(Permission.CONTROL_TENANTS),
-        )
+        return super().get_context_data(groups=self.tenant.member_groups.all(), provider=provider_name(), **kwargs)
 
 
 class Managing(OneTenant):
@@ -100,13 +132,28 @@ class ChangeRole(OneMember, FormPage):
         return self.done(f"The role is saved.{caveat}", self.next_page())
 
 
-class RemoveMember(OneMember, Button):
-    def perform(self) -> str:
+class RemoveMember(OneMember, FormPage):
+    submit_label = "Remove"
+    dangerous = True
+
+    @property
+    def title(self) -> str:
+        return f"Remove {self.membership.user} from {self.tenant}"
+
+    @property
+    def intro(self) -> str:
+        if self.membership.group_role:
+            return "This takes away the role that was given by hand. They keep the one that a group gives them."
+        if self.membership.user == self.user:
+            return "You stop being a member at once, and need an owner or security to add you again."
+        return "They stop being a member at once. Keys that they know keep working until they are revoked."
+
+    def perform(self, form: forms.Form) -> HttpResponse:
         user = self.membership.user
         members.remove_member(self.user, self.tenant, user)
         if self.membership.group_role:
-            return f"{user} now belongs only through a group."
-        return f"{user} is removed. Keys that they know keep working until they are revoked."
+            return self.done(f"{user} now belongs only through a group.", self.next_page())
+        return self.done(f"{user} is removed. Revoke or rotate any key that they know.", self.next_page())
 
 
 class Transfer(Managing, FormPage):
@@ -133,10 +180,22 @@ class AddGroup(Managing, FormPage):
         return self.done("The group is added.", self.next_page())
 
 
-class RemoveGroup(Managing, Button):
-    def perform(self) -> str:
-        member_groups.remove_group(self.user, get_object_or_404(self.tenant.member_groups.all(), pk=self.kwargs["pk"]))
-        return "The group is removed, and with it the members that it brought."
+class RemoveGroup(Managing, FormPage):
+    intro = "Whoever belongs only through this group stops being a member at once. Only security can add it again."
+    submit_label = "Remove group"
+    dangerous = True
+
+    @cached_property
+    def mapping(self) -> MemberGroup:
+        return get_object_or_404(self.tenant.member_groups.all(), pk=self.kwargs["pk"])
+
+    @property
+    def title(self) -> str:
+        return f"Remove the group {self.mapping.group} from {self.tenant}"
+
+    def perform(self, form: forms.Form) -> HttpResponse:
+        member_groups.remove_group(self.user, self.mapping)
+        return self.done("The group is removed, and with it the members that it brought.", self.next_page())
 
 
 def _how_they_get_in(membership: Membership) -> str:

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from apps.accounts.models import AccountLink, Identity, User
-from apps.accounts.services.people import deactivate
+from apps.accounts.services.people import add_person, deactivate
 from apps.audit.actions import Action
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant, TenantState
@@ -98,6 +98,40 @@ def test_an_owner_leaves_once_there_is_another(client_for, tenant, owner):
     client.post(url("tenant-member-role", ada.pk), {"role": "owner"})
     assert client.post(url("tenant-member-remove", owner.pk)).url == reverse("tenants")
     assert roles(tenant) == {ADA: "owner"}
+
+
+def test_removing_a_member_or_a_group_is_confirmed_first(client_for, tenant, owner):
+    group = add_group(SYSTEM, tenant, group="team", role="member")
+    arrive_in("team")
+    bob = set_member(owner, tenant, email="bob@example.com", role="member").user
+    client = client_for(owner)
+    for address, email in (
+        (url("tenant-member-remove", bob.pk), bob.email),
+        (url("tenant-group-remove", group.pk), ADA),
+    ):
+        assert f'href="{address}"' in client.get(url("tenant-members")).text
+        assert "being a member at once" in client.get(address).text
+        assert email in roles(tenant)
+        client.post(address)
+        assert email not in roles(tenant)
+
+
+def test_members_are_filtered_and_exported(client_for, tenant, owner):
+    add_group(SYSTEM, tenant, group="team", role="member")
+    arrive_in("team")
+    exported = client_for(owner).get(url("tenant-members"), {"role": "member", "export": "csv"})
+    assert exported.getvalue().decode("utf-8-sig").splitlines() == [
+        "E-mail address,Name,Role,State",
+        f'{ADA},,"Member, through a group",Invited',
+    ]
+
+
+def test_an_address_in_full_width_letters_makes_no_second_account(tenant, owner):
+    lookalike = "ada@\N{FULLWIDTH LATIN SMALL LETTER E}xample.com"
+    ada = set_member(owner, tenant, email=ADA, role="member").user
+    assert set_member(owner, tenant, email=lookalike, role="owner").user == ada
+    with pytest.raises(ValidationError, match="has this address already"):
+        add_person(SYSTEM, email=lookalike)
 
 
 def test_security_transfers_a_tenant_whose_owner_has_left(client_for, tenant, owner, security):
