@@ -12,6 +12,7 @@ from apps.common.permissions import SYSTEM
 from apps.forwarding.models import Log, Progress
 from apps.gateways.services.keys import create_key
 from apps.isolation.surroundings.models import Topic
+from apps.isolation.surroundings.services.probes import issue_token
 from apps.jobs.models import Job
 from apps.lifecycle.offboarding import offboard
 from apps.operations.attention import needs_attention
@@ -110,7 +111,11 @@ def test_an_offboarding_that_failed_is_shown_and_the_jobs_that_it_ended_are_not(
 
 
 def test_a_retired_pool_asks_nothing_of_anyone_and_takes_no_new_evidence(operator, finance, client_for, redis_client):
-    pool, browser = retire_pool(operator, make_pool(), reason="Scrapped."), client_for(operator)
+    pool, browser = make_pool(), client_for(operator)
+    earlier = {"Authorization": f"Bearer {issue_token(operator, pool, 'tenant').token}"}
+    assert browser.get("/api/v1/network-probe/", headers=earlier).status_code == 200
+
+    retire_pool(operator, pool, reason="Scrapped.")
 
     assert (items(operator), items(finance)) == ({"Broken": ["No gateway replica is running"]}, {})
     assert not any(fact.needs_attention for fact in facts_of(DutyKind.MONITORING))
@@ -119,6 +124,7 @@ def test_a_retired_pool_asks_nothing_of_anyone_and_takes_no_new_evidence(operato
     assert browser.post("/pools/shared/network/command/tenant/").url == "/pools/shared/network/"
     browser.post("/pools/shared/declarations/sign/kv/", {"wording": Topic.KV.wording(pool), "basis": "b", "agreed": 1})
     assert not pool.declarations.exists()
+    assert browser.get("/api/v1/network-probe/", headers=earlier).status_code == 401
 
 
 def test_forwarding_that_is_held_up_shows_as_broken(operator, settings, redis_client):

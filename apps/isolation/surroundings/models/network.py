@@ -51,7 +51,8 @@ class ProbeToken(models.Model):
     @property
     def works(self) -> bool:
         issuer = self.issued_by
-        return self.expires_at > timezone.now() and issuer.is_active and issuer.can(Permission.MANAGE_POOLS)
+        in_date = self.expires_at > timezone.now() and not self.pool.retired_at
+        return in_date and issuer.is_active and issuer.can(Permission.MANAGE_POOLS)
 
 
 class NetworkProbe(models.Model):
