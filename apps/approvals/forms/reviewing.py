@@ -6,7 +6,7 @@ from django import forms
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
-from apps.approvals.models import AccessRequest, Approval
+from apps.approvals.models import AccessRequest, Approval, Placement
 from apps.approvals.options import ModelOptions, compare_pools
 from apps.approvals.services.reviewing import standing_approvals
 from apps.catalog.models import Pool, ServedModel
@@ -50,7 +50,7 @@ class ReviewForm(RemarkForm):
         self.fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
 
         approvals = standing_approvals(access_request)
-        earlier = max(approvals, key=lambda approval: approval.pk, default=None)
+        self.earlier = earlier = max(approvals, key=lambda approval: approval.pk, default=None)
         self.initial.update((earlier or revision).terms(), revision=revision.number)
         self.comparisons = compare_pools(access_request, revision, self._terms_so_far())
         for comparison in self.comparisons:
@@ -76,6 +76,12 @@ class ReviewForm(RemarkForm):
 
     def other_models(self) -> list[PoolChoice]:
         return [choice for choice in self.pool_choices() if not choice.is_chosen]
+
+    def lost_placements(self) -> list[Placement]:
+        """Those of the last approval that cannot be agreed to, since the pool no longer serves the model."""
+        offered = {(each.model, option.pool) for each in self.comparisons for option in each.options}
+        placements = self.earlier.placements.all() if self.earlier else ()
+        return [each for each in placements if (each.model, each.pool) not in offered]
 
     def limits(self) -> list[forms.BoundField]:
         return [self[name] for name in LIMIT_FIELDS]

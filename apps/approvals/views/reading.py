@@ -8,7 +8,7 @@ from django.urls import reverse
 from apps.approvals import summary
 from apps.approvals.models import AccessRequest, RequestState
 from apps.approvals.options import requested_options
-from apps.approvals.services.reviewing import approvers_needed
+from apps.approvals.services.reviewing import approvers_needed, standing_approvals
 from apps.approvals.views.base import OneRequest
 from apps.catalog.models import DataClass
 from apps.common.lists import BadgeColumn, ListPage, NamesColumn, Search
@@ -82,5 +82,6 @@ class RequestDetail(OneRequest, Page):
             may_review=self.user in approvers,
             own_to_review=self.user.can(Permission.REVIEW_REQUESTS) and self.user not in approvers,
             approvers_needed=approvers_needed(request),
+            half_approved=request.state == RequestState.SUBMITTED and bool(standing_approvals(request)),
             approvers_available=len(approvers),
         )

@@ -1,9 +1,11 @@
 import pytest
+from django.core.exceptions import ValidationError
 from django.urls import reverse
 
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting
+from apps.approvals.services import requesting, reviewing
 from apps.catalog.boundaries import Boundary
+from apps.catalog.services.pools import retire_pool
 from apps.tenants.models import Separation
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, model
 
@@ -186,3 +188,22 @@ def test_asking_for_another_pool_is_a_difference_and_no_renewal(client_for, owne
 
     assert "<ins>Other</ins>" in page
     assert "renewal" not in page
+
+
+def test_a_pool_retired_between_two_approvals_takes_no_tenant(client_for, owner, security, second, operator):
+    pool = make_pool("own", boundary=Boundary.OWN_GPU)
+    request = requesting.start_request(owner, **answers(data_class=data_class("restricted")))
+    requesting.submit(owner, request)
+    decision = {"revision": 1, "placements": {model(): pool}, "text": "Fits."}
+    reviewing.approve(security, request, **decision)
+    client, url = client_for(second), reverse("request-review", args=[request.pk])
+    assert f"{security} has approved the terms below" in client.get(url).text
+    assert "until a second person" in client_for(owner).get(request.get_absolute_url()).text
+
+    retire_pool(operator, pool, reason="Sold")
+
+    page = client.get(url).text
+    assert "approved smol on Own, which is no longer on offer" in page
+    assert "No pool is permitted" in page
+    with pytest.raises(ValidationError, match="does not serve smol"):
+        reviewing.approve(second, request, **decision)
