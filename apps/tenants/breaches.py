@@ -30,6 +30,7 @@ class Breach:
     exception: PolicyException | None
     # Only for a retirement that is still to come.
     starts_on: date | None = None
+    group: SharingGroup | None = None
 
     @property
     def identity(self) -> str:
@@ -64,6 +65,10 @@ def find_breaches(*, upcoming: bool = False) -> list[Breach]:
 
 def find_breach(key: str) -> Breach | None:
     return next((breach for breach in find_breaches(upcoming=True) if breach.key == key), None)
+
+
+def breaches_of_group(group: SharingGroup) -> list[Breach]:
+    return [breach for breach in _of_groups(Fleet()) if breach.group == group]
 
 
 def new_or_worse(before: Iterable[Breach], after: Iterable[Breach]) -> list[Breach]:
@@ -102,7 +107,7 @@ def _of_groups(fleet: Fleet) -> Iterator[Breach]:
         for tenant in tenants:
             site = site_of_sharer(tenant.slug, group)
             for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants):
-                yield Breach(tenant, f"Sharing group {group}", site, reason, fleet.exception(site, reason))
+                yield Breach(tenant, f"Sharing group {group}", site, reason, fleet.exception(site, reason), group=group)
 
 
 def _digest(parts: Iterable[str]) -> str:

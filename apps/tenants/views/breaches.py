@@ -21,7 +21,7 @@ from apps.tenants.services import exceptions
 class BreachTable(tables.Table):
     tenant = tables.Column(linkify=True, order_by="tenant__name")
     state = BadgeColumn()
-    where = tables.Column()
+    where = tables.Column(linkify=lambda record: record.group and record.group.get_absolute_url())
     reason = tables.Column("Why", accessor="reason__with_neighbours", attrs={"td": {"class": "sentence"}})
     until = tables.DateColumn(verbose_name="Excepted until", accessor="exception__until", orderable=False)
     granted_by = tables.Column("By", accessor="exception__granted_by", orderable=False)

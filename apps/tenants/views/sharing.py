@@ -12,6 +12,7 @@ from django.urls import reverse
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, FormPage, Page, Titled
+from apps.tenants.breaches import breaches_of_group
 from apps.tenants.consents import consents
 from apps.tenants.forms import ProposalForm
 from apps.tenants.models import GroupState, MemberRole, SharingGroup, Tenant
@@ -112,13 +113,14 @@ class GroupDetail(OneGroup, Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         group = self.group
         proposed = group.state == GroupState.PROPOSED
-        objections = []
-        if proposed and self.user.can(Permission.VIEW_ISOLATION):
+        staff, objections = self.user.can(Permission.VIEW_ISOLATION), []
+        if proposed and staff:
             objections = sharing.objections([sharer.tenant for sharer in group.sharers.all()])
         return super().get_context_data(
             group=group,
             consents=consents(group, self.user),
             objections=objections,
+            breaches=breaches_of_group(group) if staff and group.state == GroupState.ACTIVE else [],
             may_approve=proposed and not group.approved_by and sharing.may_approve(self.user, group),
         )
 

@@ -6,7 +6,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from apps.audit.models import Entry
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.tenants.models import Sharer, SharingGroup, Tenant
+from apps.tenants.models import Separation, Sharer, SharingGroup, Tenant
 from apps.tenants.services import separations, sharing
 from tests.apps.tenants.policy_helpers import propose, start_group, told
 from tests.support.factories import data_class, make_tenant
@@ -194,3 +194,13 @@ def test_a_sharing_tenant_cannot_split_its_cache(alpha, beta):
 
     with pytest.raises(ValidationError, match="must first leave the sharing group"):
         make_tenant("alpha", cache_mode="key")
+
+
+def test_a_breach_leads_to_its_group_which_tells_only_staff_why(client_for, security, alpha, beta):
+    url = start_group(alpha, beta).get_absolute_url()
+    Separation.objects.create(first=alpha, second=beta, kind="cache", reason="Rivals")
+    officer = client_for(security)
+
+    assert f'href="{url}"' in officer.get("/breaches/").text
+    assert "must never share a cache" in officer.get(url).text
+    assert "must never share a cache" not in client_for(alpha.owners[0]).get(url).text
