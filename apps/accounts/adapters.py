@@ -49,6 +49,10 @@ class AccountAdapter(DefaultAccountAdapter):
 
 
 class SecondFactorAdapter(DefaultMFAAdapter):
+    error_messages = DefaultMFAAdapter.error_messages | {
+        "incorrect_code": "That code is wrong, or was used already. Try the next one, and check your phone's clock."
+    }
+
     def encrypt(self, text: str) -> str:
         return self._cipher().encrypt(text.encode()).decode()
 

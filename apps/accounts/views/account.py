@@ -1,11 +1,13 @@
 """Everyone's own account: password, second factor, single sign-on and API tokens."""
 
 import base64
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from allauth.mfa.adapter import get_adapter as second_factor_adapter
 from allauth.mfa.totp.internal.auth import clear_totp_secret
+from django import forms
 from django.conf import settings
 from django.contrib.auth import update_session_auth_hash
 from django.core.exceptions import PermissionDenied
@@ -20,7 +22,8 @@ from apps.accounts.models import ApiToken
 from apps.accounts.services import passwords, second_factor, tokens
 from apps.accounts.views.base import AccountForm, ConfirmedForm, show_once
 from apps.accounts.views.provider import Errand, depart, provider_name
-from apps.common.views import Button, Page
+from apps.common.permissions import Permission, require
+from apps.common.views import Crumb, Page
 
 
 class Account(Page):
@@ -132,14 +135,28 @@ class CreateToken(AccountForm):
         return show_once(self, "account/token.html", token=token, secret=secret, example=example)
 
 
-class RevokeToken(Button):
+class RevokeToken(AccountForm):
+    intro = "Scripts that use it are refused at once, and so are tokens that were made with it. This cannot be undone."
+    submit_label = "Revoke token"
+    dangerous = True
+
     @cached_property
     def token(self) -> ApiToken:
         return get_object_or_404(ApiToken.objects.visible_to(self.user), pk=self.kwargs["pk"])
 
-    def perform(self) -> str:
-        tokens.revoke_token(self.user, self.token)
-        return f"The token {self.token} is revoked."
+    def check_access(self) -> None:
+        if self.token.user != self.user:
+            require(self.user, Permission.MANAGE_PEOPLE)
 
-    def next_page(self) -> Any:
-        return "account" if self.token.user == self.user else self.token.user
+    @property
+    def title(self) -> str:
+        return f"Revoke the token “{self.token}”"
+
+    @property
+    def crumbs(self) -> Sequence[Crumb]:
+        holder = self.token.user
+        return super().crumbs if holder == self.user else [(str(holder), holder.get_absolute_url())]
+
+    def perform(self, form: forms.Form) -> HttpResponse:
+        tokens.revoke_token(self.user, self.token)
+        return self.done(f"The token {self.token} is revoked.", self.crumbs[-1][1])

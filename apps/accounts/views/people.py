@@ -144,6 +144,7 @@ class ChangeRoles(PersonForm):
 
 
 class Deactivate(PersonForm):
+    template_name = "accounts/deactivate.html"
     intro = "Their sessions and API tokens end at once, for good. Keys that they made for tenants keep working."
     form_class = ReasonForm
     submit_label = "Deactivate"

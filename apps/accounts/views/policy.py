@@ -1,7 +1,9 @@
 """How people sign in: the policy, the identity provider, and the roles that its groups give."""
 
+from functools import cached_property
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
@@ -13,7 +15,7 @@ from apps.accounts.services import groups
 from apps.accounts.services.policy import set_policy
 from apps.accounts.views.provider import PROVIDER_ID, Errand, depart
 from apps.common.permissions import Permission
-from apps.common.views import Button, Crumb, FormPage, Guarded, Page
+from apps.common.views import Crumb, FormPage, Guarded, Page
 
 
 class Overview(Page):
@@ -63,15 +65,22 @@ class MapGroup(SignInSetting):
         return self.done("The mapping is added.", "single-sign-on")
 
 
-class UnmapGroup(Button):
-    permission = Permission.MANAGE_PEOPLE
+class UnmapGroup(SignInSetting):
+    intro = "Whoever has the role only through this group loses it at once."
+    submit_label = "Remove mapping"
+    dangerous = True
 
-    def perform(self) -> str:
-        groups.unmap_group(self.user, get_object_or_404(GroupRole, pk=self.kwargs["pk"]))
-        return "The mapping is removed, and with it the role that it gave."
+    @cached_property
+    def mapping(self) -> GroupRole:
+        return get_object_or_404(GroupRole, pk=self.kwargs["pk"])
 
-    def next_page(self) -> str:
-        return "single-sign-on"
+    @property
+    def title(self) -> str:
+        return f"Take the {self.mapping.get_role_display()} role from the group “{self.mapping.group}”"
+
+    def perform(self, form: forms.Form) -> HttpResponse:
+        groups.unmap_group(self.user, self.mapping)
+        return self.done("The mapping is removed, and with it the role that it gave.", "single-sign-on")
 
 
 class TrySignIn(Guarded):

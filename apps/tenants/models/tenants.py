@@ -71,12 +71,21 @@ class Tenant(Profile, Terms):
         return list(ServedModel.objects.filter(grants__in=self.grants.filter(request_number=latest)).distinct())
 
     def is_owner(self, actor: Actor) -> bool:
-        owners = self.memberships.filter(role=MemberRole.OWNER, user__is_active=True)
-        return actor.pk is not None and owners.filter(user=actor.pk).exists()
+        return actor.pk is not None and self.memberships.active_owners().filter(user=actor.pk).exists()
 
     def require_owner(self, actor: Actor, *, or_holder_of: Permission | None = None) -> None:
         if not (self.is_owner(actor) or (or_holder_of and actor.can(or_holder_of))):
             raise PermissionDenied(f"Only an owner of {self} can do this.")
+
+
+class MembershipQuerySet(models.QuerySet["Membership"]):
+    def active_owners(self) -> "MembershipQuerySet":
+        return self.filter(role=MemberRole.OWNER, user__is_active=True)
+
+    def as_last_owner(self) -> "MembershipQuerySet":
+        others = Membership.objects.active_owners().filter(tenant=models.OuterRef("tenant"))
+        alone = ~models.Exists(others.exclude(pk=models.OuterRef("pk")))
+        return self.active_owners().filter(alone).exclude(tenant__state=TenantState.OFFBOARDED)
 
 
 class Membership(models.Model):
@@ -88,6 +97,8 @@ class Membership(models.Model):
     # While an identity-provider group gives a role, `role` is the stronger of these two.
     group_role = models.CharField(max_length=10, choices=MemberRole, blank=True)
     role_without_group = models.CharField(max_length=10, choices=MemberRole, blank=True)
+
+    objects = MembershipQuerySet.as_manager()
 
     class Meta:
         ordering = ["pk"]

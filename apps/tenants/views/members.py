@@ -191,7 +191,7 @@ class RemoveGroup(Managing, FormPage):
 
     @property
     def title(self) -> str:
-        return f"Remove the group {self.mapping.group} from {self.tenant}"
+        return f"Remove the group “{self.mapping.group}” from {self.tenant}"
 
     def perform(self, form: forms.Form) -> HttpResponse:
         member_groups.remove_group(self.user, self.mapping)

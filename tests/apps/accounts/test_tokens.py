@@ -80,6 +80,7 @@ def test_only_its_owner_and_administrators_revoke_a_token(client_for, owner, fin
     token, secret = create_token(owner, name="mine")
     url = reverse("token-revoke", args=[token.pk])
     assert [client_for(user).post(url).status_code for user in (finance, security)] == [404, 403]
+    assert "cannot be undone" in client_for(owner).get(url).text
     assert signed_in_as(bearer(secret)) == owner.email
     client_for(administrator).post(url)
     assert "revoked" in refusal(secret)

@@ -134,9 +134,20 @@ def test_an_address_in_full_width_letters_makes_no_second_account(tenant, owner)
         add_person(SYSTEM, email=lookalike)
 
 
+def test_an_administrator_is_told_how_many_tenants_would_lose_their_last_owner(client_for, tenant, owner):
+    set_member(owner, tenant, email=ADA, role="member")
+    set_member(owner, make_tenant("beta", owner=owner), email=ADA, role="owner")
+    client = client_for(make_user("admin@example.com", "administrator"))
+    page = client.get(reverse("person-deactivate", args=[owner.pk])).text
+    assert "only active owner of 1 tenant." in page
+    assert tenant.name not in page
+
+
 def test_security_transfers_a_tenant_whose_owner_has_left(client_for, tenant, owner, security):
     deactivate(SYSTEM, owner, "Left")
-    client_for(security).post(url("tenant-transfer"), {"email": ADA})
+    client = client_for(security)
+    assert "no active owner" in client.get(url("tenant-members")).text
+    assert "no active owner" not in client.post(url("tenant-transfer"), {"email": ADA}, follow=True).text
 
     assert roles(tenant) == {owner.email: "member", ADA: "owner"}
     assert entries(Action.OWNERSHIP_TRANSFERRED)[0].details == {"to": ADA, "former": [owner.email]}
