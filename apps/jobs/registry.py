@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 
 if TYPE_CHECKING:
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 
 class JobFailed(Exception):
     """Trying again will not help until a person has acted. The message says what they should do."""
+
+
+class NotItsTurn(Unavailable):
+    """Other work is ahead. Nothing is wrong, so this counts as no attempt."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from apps.common.errors import Unavailable
 from apps.common.locks import serial, try_lock
 from apps.common.permissions import Permission
 from apps.jobs.models import UNFINISHED, Job, JobState
-from apps.jobs.registry import STEPS, JobFailed
+from apps.jobs.registry import STEPS, JobFailed, NotItsTurn
 from tenancy_gateway.logs import on_behalf_of
 
 logger = logging.getLogger(__name__)
@@ -49,9 +49,11 @@ def _run(job: Job) -> None:
         for step in STEPS[job.kind][len(job.notes) :]:
             note = step.run(job)
             _update(job, notes=[*job.notes, note], error="", attempts=0)
+    except NotItsTurn as error:
+        # The longer the queue lasts, the less often its jobs take a worker to ask.
+        _wait(job, error, (timezone.now() - job.created_at).total_seconds() / 4, job.attempts)
     except Unavailable as error:
-        due_at = timezone.now() + timedelta(seconds=min(2 ** min(job.attempts, 10), LONGEST_WAIT_SECONDS))
-        _update(job, state=JobState.RETRYING, error=str(error), attempts=job.attempts + 1, due_at=due_at)
+        _wait(job, error, 2 ** min(job.attempts, 10), job.attempts + 1)
     except JobFailed as error:
         _fail(job, str(error))
     except (OperationalError, InterfaceError):
@@ -62,6 +64,11 @@ def _run(job: Job) -> None:
         _fail(job, f"An unexpected {type(error).__name__} stopped this step. The worker's log has the details.")
     else:
         _update(job, state=JobState.DONE, finished_at=timezone.now())
+
+
+def _wait(job: Job, cause: Unavailable, seconds: float, attempts: int) -> None:
+    due_at = timezone.now() + timedelta(seconds=min(seconds, LONGEST_WAIT_SECONDS))
+    _update(job, state=JobState.RETRYING, error=str(cause), attempts=attempts, due_at=due_at)
 
 
 @serial()

@@ -21,6 +21,7 @@ from apps.isolation.services.gate import needs_check
 from apps.isolation.services.recording import record_run
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
+from apps.jobs.registry import NotItsTurn
 from apps.salts import services as salts
 from apps.tenants.models import Grant, TenantState
 from tenancy_probe.caller import Progress
@@ -30,7 +31,7 @@ from tenancy_probe.verdict import Verdict, overall
 TURN_SECONDS = 3.0
 
 
-class PoolBusy(Unavailable):
+class PoolBusy(NotItsTurn):
     pass
 
 

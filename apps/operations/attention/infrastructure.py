@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.urls import reverse
 
 from apps.accounts.models import User
@@ -17,7 +17,8 @@ from apps.tenants.models import Tenant, TenantState
 
 
 def broken(user: User) -> Iterator[Item]:
-    for status in map(gateway_status, delivery.in_use()):
+    gateways = [gateway_status(name) for name in delivery.in_use()]
+    for status in gateways:
         if status.litellm and status.problem:
             yield Item(f"Gateway {status.litellm}: {status.problem}", status.litellm.get_absolute_url())
         elif status.problem:
@@ -28,13 +29,22 @@ def broken(user: User) -> Iterator[Item]:
         if pool.readiness != "ready":
             yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
     yield from (Item(each.problem, reverse("load")) for each in forwarding.standings() if each.error)
+    jobs = _stuck_jobs()
+    if any(status.problem for status in gateways):
+        # It would name the same fault again.
+        jobs = jobs.exclude(kind=JobKind.PUSH_CONFIG, state=JobState.RETRYING)
+    for job in jobs:
+        yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
+
+
+def _stuck_jobs() -> QuerySet[Job]:
     later = Job.objects.filter(kind=OuterRef("kind"), subject=OuterRef("subject"), pk__gt=OuterRef("pk"))
-    stuck = Job.objects.filter(~Exists(later), state__in=[JobState.FAILED, JobState.RETRYING])
+    # One that only waits for its turn has made no attempt.
+    stopped = Q(state=JobState.FAILED) | Q(state=JobState.RETRYING, attempts__gt=0)
     offboarded = Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug")
     # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
     moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
-    for job in stuck.exclude(moot):
-        yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
+    return Job.objects.filter(~Exists(later), stopped).exclude(moot)
 
 
 def keys_on_hold(user: User) -> Iterator[Item]:

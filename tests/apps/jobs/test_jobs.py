@@ -12,8 +12,9 @@ from apps.jobs import registry, services, tasks
 from apps.jobs.broker import app
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.jobs.registry import JobFailed, Schedule, Step
+from apps.jobs.registry import JobFailed, NotItsTurn, Schedule, Step
 from apps.jobs.runner import run_job
+from apps.operations.attention.infrastructure import broken
 
 pytestmark = pytest.mark.django_db
 
@@ -65,6 +66,16 @@ def test_a_job_resumes_at_the_step_that_had_to_wait(job_of):
     assert after_a_turn(job) == (["done", "done", "done"], "")
     assert after_a_turn(job) == (["done", "done", "done"], "")
     assert calls == [1]
+
+
+@pytest.mark.parametrize(("cause", "attempts"), [(NotItsTurn, 0), (Unavailable, 1)])
+def test_waiting_for_a_turn_is_no_attempt_and_no_fault(job_of, operator, redis_client, cause, attempts):
+    job = job_of(raising(cause("Not now.")))
+
+    assert after_a_turn(job) == (["retrying"], "Not now.")
+    assert job.attempts == attempts
+    assert sum("is held up" in item.text for item in broken(operator)) == attempts
+    assert after_a_turn(job) == (["done"], "")
 
 
 def test_a_failed_job_waits_for_a_person(job_of, operator):

@@ -13,7 +13,9 @@ from apps.forwarding.models import Log, Progress
 from apps.gateways.services.keys import create_key
 from apps.isolation.surroundings.models import Topic
 from apps.isolation.surroundings.services.probes import issue_token
+from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.jobs.services import enqueue
 from apps.lifecycle.offboarding import offboard
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
@@ -25,6 +27,7 @@ from apps.tenants.services import states
 from apps.tenants.services.grants import open_grant
 from apps.usage.importing.models import WaitingRecord
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
+from tests.support.servers import free_port
 
 
 def items(user):
@@ -108,6 +111,17 @@ def test_an_offboarding_that_failed_is_shown_and_the_jobs_that_it_ended_are_not(
     Job.objects.filter(tenant="alpha").update(state="failed")
 
     assert [text for text in items(operator)["Broken"] if "alpha" in text] == ["Offboard: tenant alpha has failed"]
+
+
+def test_a_gateway_that_cannot_be_reached_is_listed_once(operator, settings):
+    make_pool()
+    settings.REDIS_URL = f"redis://127.0.0.1:{free_port()}"
+    enqueue(JobKind.PUSH_CONFIG, "gateway builtin")
+    Job.objects.filter(kind=JobKind.PUSH_CONFIG).update(state="retrying", attempts=1)
+
+    (text,) = items(operator)["Broken"]
+
+    assert text.startswith("Gateway: Redis is not answering")
 
 
 def test_a_retired_pool_asks_nothing_of_anyone_and_takes_no_new_evidence(operator, finance, client_for, redis_client):
