@@ -31,6 +31,7 @@ APRIL = date(2024, 4, 1)
 
 
 def test_record(committed, people, objects, postgres, redis_client):
+    assert not FOLDER.exists(), f"{FOLDER.name} is recorded already. Raise the version in pyproject.toml first."
     start = NOON + timedelta(days=31)
     kinds = [{}, {"stream": False, "ttft_ms": None}, REFUSED, UNKNOWN, {"salt_version": 1, "sent_salt": True}]
     calls = [record(time=start + timedelta(hours=7 * n), **kinds[n % 5]) for n in range(20)]
@@ -45,7 +46,7 @@ def test_record(committed, people, objects, postgres, redis_client):
     url = f"{postgres.url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
     dump = subprocess.check_output([install_servers() / "bin/pg_dump", "--inserts", "--no-owner", url], text=True)
     statements = "\n".join(line for line in dump.splitlines() if not line.startswith(("--", "\\")))
-    FOLDER.mkdir(exist_ok=True)
+    FOLDER.mkdir()
     (FOLDER / "database.sql.gz").write_bytes(gzip.compress(statements.encode(), mtime=0))
     (FOLDER / "audit-head").write_text(head.path().read_text())
     (FOLDER / "gateway-log.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(calls))
