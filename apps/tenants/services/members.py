@@ -1,7 +1,7 @@
 """Who belongs to a tenant. That outlasts offboarding, since members still read its history and bills."""
 
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from apps.accounts.models import User
@@ -85,6 +85,11 @@ def store_membership(actor: Actor, membership: Membership, *, given: str, from_g
         _announce(actor, membership, before)
 
 
+def lasting_owners(tenant: Tenant) -> QuerySet[Membership]:
+    """Owners through a group do not count, since the identity provider can take them all away."""
+    return tenant.memberships.filter(_OWNER_BY_HAND, user__is_active=True)
+
+
 def _person(actor: Actor, email: str) -> User:
     user = ensure_invited(actor, email)
     if not user.is_active:
@@ -102,10 +107,8 @@ def _give(actor: Actor, membership: Membership, role: str) -> None:
     if becomes_owner and user.can(Permission.REVIEW_REQUESTS) and not actor.can(Permission.CONTROL_TENANTS):
         # An owner cannot decide on the tenant's requests, so this would let owners choose their reviewers.
         raise ValidationError(f"{user} reviews requests, so only security can make them an owner.")
-    # Owners through a group do not count, since the identity provider can take them all away.
-    owners = membership.tenant.memberships.filter(_OWNER_BY_HAND, user__is_active=True)
     steps_down = membership.given_role == MemberRole.OWNER and role != MemberRole.OWNER
-    if steps_down and not owners.exclude(user=membership.user).exists():
+    if steps_down and not lasting_owners(membership.tenant).exclude(user=membership.user).exists():
         raise ValidationError(f"{membership.tenant} needs an owner. Add another first, or transfer ownership.")
     store_membership(actor, membership, given=role, from_group=membership.group_role)
 

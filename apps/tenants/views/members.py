@@ -76,6 +76,11 @@ class MemberList(OneTenant, ListPage):
     def may_manage(self) -> bool:
         return self.is_owner or self.user.can(Permission.CONTROL_TENANTS)
 
+    @cached_property
+    def only_owner(self) -> Membership | None:
+        owners = list(members.lasting_owners(self.tenant)[:2])
+        return owners[0] if len(owners) == 1 else None
+
     def get_queryset(self) -> QuerySet[Membership]:
         return self.tenant.memberships.select_related("user").order_by("-role", "user__email")
 

@@ -221,3 +221,12 @@ def test_an_owner_cannot_disqualify_a_reviewer_by_making_them_an_owner(tenant, o
             act(owner, tenant, email=security.email)
 
     assert set_member(security, tenant, email=security.email, role="owner").role == "owner"
+
+
+def test_the_only_owner_is_not_offered_for_removal(owner, client_for):
+    tenant, link = make_tenant(owner=owner), f"/members/{owner.pk}/remove/"
+    assert link not in client_for(owner).get("/tenants/alpha/members/").text
+
+    tenant.memberships.create(user=make_user("second@example.com"), role="owner")
+
+    assert link in client_for(owner).get("/tenants/alpha/members/").text
