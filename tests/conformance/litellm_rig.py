@@ -4,8 +4,9 @@ from contextlib import contextmanager
 
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import key_digest
-from tests.gateway.rig import Replica, Rig, eventually
+from tests.gateway.rig import Replica, Rig
 from tests.support.litellm import litellm_proxy
+from tests.support.waiting import eventually
 
 
 class Proxy(Replica):
@@ -42,7 +43,7 @@ class LiteLLMRig(Rig):
             self.proxy = Proxy(running, log_dir)
             # Twice, for the tests that go round the replicas. The system picks a worker for each connection.
             self.replicas = [self.proxy, self.proxy]
-            eventually(lambda: len([lease for lease in self.leases() if lease.version]) == workers, patience=120)
+            eventually(lambda: len([lease for lease in self.leases() if lease.version]) == workers)
             try:
                 yield self.proxy
             finally:

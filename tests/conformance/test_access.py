@@ -5,8 +5,9 @@ import pytest
 from tenancy_gateway import routes, vault_paths
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import GrantConfig, Limits, Probe
-from tests.gateway.rig import CHAT, MODEL, error_code, eventually
+from tests.gateway.rig import CHAT, MODEL, error_code
 from tests.gateway.upstream import recording_upstream, token
+from tests.support.waiting import eventually
 
 PAST = datetime(2020, 1, 1, tzinfo=UTC)
 

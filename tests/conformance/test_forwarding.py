@@ -7,8 +7,9 @@ import pytest
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import Limits
-from tests.gateway.rig import CHAT, error_code, eventually
+from tests.gateway.rig import CHAT, error_code
 from tests.gateway.upstream import ANSWER, DONE, USAGE, answer_when_let_go, event, recording_upstream, token
+from tests.support.waiting import eventually
 
 
 def test_the_engine_sees_none_of_the_callers_headers_and_the_caller_none_of_its(gateway, tenant, upstream):

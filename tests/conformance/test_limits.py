@@ -10,8 +10,9 @@ from tenancy_gateway.limits import billing
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import Limits, Probe, key_digest
 from tests.gateway.counters import age_the_minute, edit_state
-from tests.gateway.rig import MODEL, error_code, eventually
+from tests.gateway.rig import MODEL, error_code
 from tests.gateway.upstream import answer_when_let_go
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 
 from tenancy_gateway import routes, vault_paths
 from tenancy_gateway.snapshot import Derivation, Probe, SaltRef
-from tests.gateway.rig import BODIES, CHAT, MODEL, error_code, eventually
+from tests.gateway.rig import BODIES, CHAT, MODEL, error_code
 from tests.gateway.upstream import ANSWER, DONE, token
+from tests.support.waiting import eventually
 
 
 def test_no_spelling_lets_a_caller_set_or_remove_the_salt(gateway, tenant, upstream):

@@ -4,7 +4,6 @@ import os
 import secrets
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -27,6 +26,7 @@ from tenancy_gateway.snapshot import (
     key_digest,
 )
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 MODEL = "smol"
 CHAT = {"model": MODEL, "messages": [{"role": "user", "content": "Hello"}]}
@@ -41,15 +41,6 @@ BODIES = {
 RERANK = {"model": MODEL, "query": "Hello", "documents": ["a"]}
 # The recording upstream's answer costs 36 x 0.01 + 64 x 0.005 + 10 x 0.032, which is exactly 1.
 RATE = Rate(input=Decimal(10_000), cached_input=Decimal(5_000), output=Decimal(32_000))
-
-
-def eventually(condition, patience=30):
-    """Returns the condition's first true value. The patience only keeps a broken test from hanging."""
-    deadline = time.monotonic() + patience
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return value
 
 
 def error_code(response):

@@ -8,7 +8,8 @@ from http.client import HTTPConnection
 from tenancy_gateway import routes, spend
 from tenancy_gateway.limits import billing
 from tenancy_gateway.snapshot import Limits, key_digest
-from tests.gateway.rig import MODEL, error_code, eventually
+from tests.gateway.rig import MODEL, error_code
+from tests.support.waiting import eventually
 
 
 def test_a_rotated_key_goes_on_under_the_limits_of_the_first(rig, gateway, tenant):

@@ -8,8 +8,8 @@ import redis
 from tenancy_gateway import channel, feed
 from tenancy_gateway.feed import Feed
 from tenancy_gateway.snapshot import Snapshot
-from tests.gateway.rig import eventually
 from tests.support.servers import own_redis
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 from tenancy_gateway import routes
 from tenancy_gateway.snapshot import SaltRef
-from tests.gateway.rig import CHAT, error_code, eventually, local_session
+from tests.gateway.rig import CHAT, error_code, local_session
 from tests.gateway.upstream import recording_upstream
 from tests.stack.test_nginx import nginx_before
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 ROUNDS = 6
 

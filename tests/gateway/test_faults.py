@@ -16,10 +16,11 @@ from tenancy_gateway.limits import billing
 from tenancy_gateway.record import UsageRecord
 from tenancy_gateway.snapshot import Limits, SaltRef
 from tenancy_gateway.vault import fingerprint
-from tests.gateway.rig import Rig, error_code, eventually
+from tests.gateway.rig import Rig, error_code
 from tests.gateway.upstream import answer_when_let_go
 from tests.support.load import under_load
 from tests.support.servers import own_vault
+from tests.support.waiting import eventually
 
 
 def chatting(replicas, key):

@@ -6,9 +6,10 @@ import pytest
 
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import GrantConfig
-from tests.gateway.rig import MODEL, error_code, eventually
+from tests.gateway.rig import MODEL, error_code
 from tests.gateway.upstream import DONE, answer_when_let_go, token
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 CHANGES = {
     "invalid_api_key": lambda rig, tenant: rig.revoke(tenant.key),

@@ -22,9 +22,10 @@ import requests
 from tenancy_admin.stack.packages import install_servers
 from tests.journeys.conftest import Caller
 from tests.support.crawl import crawl, demo_session
-from tests.support.installation import Installation, eventually
+from tests.support.installation import Installation
 from tests.support.load import under_load
 from tests.support.platform import fresh_prompt
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

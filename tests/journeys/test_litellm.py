@@ -8,8 +8,9 @@ import pytest
 import requests
 
 from tests.support.engines import simulated_engine
-from tests.support.installation import Installation, eventually
+from tests.support.installation import Installation
 from tests.support.platform import fresh_prompt
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.real_engine, pytest.mark.exhaustive, pytest.mark.timeout(900)]
 

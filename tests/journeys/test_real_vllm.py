@@ -6,9 +6,10 @@ import requests
 from tenancy_probe.matrix import LOST
 from tenancy_probe.routes import COUNTED_ROUTES
 from tests.support.crawl import demo_session
-from tests.support.installation import Installation, eventually
+from tests.support.installation import Installation
 from tests.support.platform import fresh_prompt
 from tests.support.taps import drop_salt, tapped
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(900)]
 

@@ -17,8 +17,9 @@ from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install, install_servers
 from tenancy_admin.stack.probes import vault_problem
 from tenancy_admin.stack.vault import Vault
-from tests.support.installation import clean_environment, eventually
+from tests.support.installation import clean_environment
 from tests.support.servers import free_port, running
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]

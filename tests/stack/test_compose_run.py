@@ -17,8 +17,9 @@ from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.redis import Redis
 from tests.stack.test_compose import SERVICES, UnopenedVault
-from tests.support.installation import FROM_CHECKOUT, clean_environment, eventually, free_port_pair
+from tests.support.installation import FROM_CHECKOUT, clean_environment, free_port_pair
 from tests.support.servers import ScratchPostgres, free_port, running
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 

@@ -20,7 +20,8 @@ from tenancy_admin.stack.vault import Keyholder
 from tenancy_gateway import channel
 from tenancy_gateway.vault import fingerprint
 from tests.support.certificates import self_signed
-from tests.support.installation import Installation, eventually, survivors
+from tests.support.installation import Installation, survivors
+from tests.support.waiting import eventually
 
 SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer", "gateway", "nginx"}
 

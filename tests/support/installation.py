@@ -10,12 +10,10 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import hvac
 import psutil
-import pytest
 from hvac.exceptions import InvalidPath
 
 from tenancy_admin.stack import installation as stored
@@ -23,18 +21,9 @@ from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.ports import free_port, is_free
 from tenancy_admin.stack.roster import Roster, birth, stop_orphans
 from tenancy_gateway.vault_paths import SALT_FIELD, SALTS, salt_path
+from tests.support.waiting import eventually
 
 FROM_CHECKOUT = (sys.executable, "-m", "tenancy_admin")
-
-
-def eventually(condition, seconds=120):
-    """Wait for a true result and return it. The limit only ends a test that would otherwise hang."""
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            pytest.fail(f"Still not true after {seconds} seconds: {condition}")
-        time.sleep(0.1)
-    return result
 
 
 def free_port_pair():

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from tests.support.installation import eventually
+from tests.support.waiting import eventually
 
 MOST_CALLS = 5_000
 

@@ -15,8 +15,8 @@ from apps.usage.services import ingest
 from tenancy_gateway import channel
 from tenancy_gateway.snapshot import KeyConfig, key_digest
 from tests.support.factories import make_rate, make_tenant, run_jobs
-from tests.support.installation import eventually
 from tests.support.servers import own_redis, own_vault
+from tests.support.waiting import eventually
 
 
 def repairs():

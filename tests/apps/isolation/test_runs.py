@@ -30,8 +30,8 @@ from tenancy_probe.caller import ProbeUnavailable
 from tests.apps.isolation.reading import having, state_of
 from tests.stack.test_nginx import nginx_before
 from tests.support.factories import make_pool, make_tenant, make_user, run_jobs
-from tests.support.installation import eventually
 from tests.support.taps import drop_salt
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -20,10 +20,11 @@ from apps.salts.models import CacheScope, SaltVersion
 from apps.salts.services import ensure_salt, scope_for, set_window
 from tenancy_gateway.channel import Names
 from tests.support.factories import make_tenant, run_jobs
-from tests.support.installation import clean_environment, eventually
+from tests.support.installation import clean_environment
 from tests.support.load import under_load
 from tests.support.platform import fresh_prompt
 from tests.support.taps import drop_salt
+from tests.support.waiting import eventually
 
 
 def states(tenant):

@@ -15,8 +15,8 @@ from tenancy_admin.stack.packages import install
 from tenancy_admin.stack.probes import http_problem
 from tests.support.engines import simulated_engine
 from tests.support.factories import make_tenant
-from tests.support.installation import eventually
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 RULES = Path(__file__).parents[3] / "deploy/alerts.yml"
 

@@ -7,7 +7,8 @@ import pytest
 from tenancy_gateway import routes
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import KeyConfig, Limits, SaltRef, key_digest
-from tests.gateway.rig import CHAT, MODEL, error_code, eventually
+from tests.gateway.rig import CHAT, MODEL, error_code
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real_engine
 

@@ -9,8 +9,9 @@ from tenancy_gateway import routes, vault_paths
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import GrantConfig, key_digest
-from tests.gateway.rig import BODIES, CHAT, MODEL, RERANK, error_code, eventually
+from tests.gateway.rig import BODIES, CHAT, MODEL, RERANK, error_code
 from tests.gateway.upstream import answer, recording_upstream
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.real_engine
 
@@ -196,7 +197,7 @@ def test_litellm_never_holds_a_salt_or_an_engines_key(rig, gateway, tenant, pool
     assert [reply.status_code for reply in replies] == [200] * 5 + [400] * 5
     assert upstream.salts == [tenant.salt] * 10
     places = {
-        "spend rows": eventually(spend_rows, patience=90),
+        "spend rows": eventually(spend_rows),
         "other callbacks": (rig.folder / "spy.log").read_text(),
         "output": gateway.output.read_text(),
         "replies": "".join(f"{reply.headers}{reply.text}" for reply in replies),

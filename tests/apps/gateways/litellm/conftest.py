@@ -18,9 +18,9 @@ from tenancy_gateway.litellm import bundle
 from tests.gateway.rig import local_session
 from tests.stack.test_nginx import nginx_before
 from tests.support.factories import data_class, make_tenant, run_jobs
-from tests.support.installation import eventually
 from tests.support.litellm import litellm_proxy
 from tests.support.servers import own_postgres, own_redis
+from tests.support.waiting import eventually
 
 NAME = "edge"
 MASTER_KEY = f"sk-{secrets.token_hex(24)}"

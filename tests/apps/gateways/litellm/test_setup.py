@@ -14,7 +14,7 @@ from tenancy_gateway.litellm import bundle
 from tests.stack.test_nginx import Echo
 from tests.stack.upstream import serving
 from tests.support.factories import make_litellm, make_pool
-from tests.support.installation import eventually
+from tests.support.waiting import eventually
 
 
 def set_up(name, folder):
