@@ -15,6 +15,7 @@ _KINDS = {"L": "L", "R": "R", "AL": "R", "EN": "1", "AN": "2", "CS": ",", "ES": 
 _MIRRORED = str.maketrans("()[]{}<>«»", ")(][}{><»«")
 # Lam and alef are written as one.
 _LETTER = re.compile("\u0644[\u0622\u0623\u0625\u0627]|.")
+_TATWEEL = "\u0640"
 _VOWEL_MARKS = re.compile("[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u0670]")
 
 
@@ -46,6 +47,7 @@ def as_drawn(line: str, *, from_right: bool) -> str:
     kinds = re.sub("%*(1)(?:,?1)*%*|(2)(?:,?2)*", lambda number: (number[1] or "2") * len(number[0]), _kinds(line))
     # A number goes with the Latin word before it, and what has no direction with neighbours that agree.
     kinds = re.sub("L[^R]*", lambda run: run[0].replace("1", "L"), base + kinds + base).replace("2", "1")
+    kinds = _with_brackets_paired(f" {line} ", kinds, base)
     kinds = re.sub("(?<=L)[^LR1]+(?=L)", lambda gap: "L" * len(gap[0]), kinds)
     kinds = re.sub("(?<=[R1])[^LR1]+(?=[R1])", lambda gap: "R" * len(gap[0]), kinds)
     kinds = re.sub("[^LR1]", base, kinds[1:-1])
@@ -55,6 +57,27 @@ def as_drawn(line: str, *, from_right: bool) -> str:
         parts = [text[::-1].translate(_MIRRORED) if kind == "R" else text for kind, text in group]
         drawn += reversed(parts) if backwards else parts
     return "".join(drawn)
+
+
+def _with_brackets_paired(line: str, kinds: str, base: str) -> str:
+    """Both of a pair take one direction: the paragraph's, unless all within them and the word before run against it."""
+    for opening, closing in _bracket_pairs(line):
+        directions = kinds.replace("1", "R")
+        if within := set(directions[opening:closing]) & {"L", "R"}:
+            kind = base if base in within else re.findall("[LR]", directions[:opening])[-1]
+            kinds = kinds[:opening] + kind + kinds[opening + 1 : closing] + kind + kinds[closing + 1 :]
+    return kinds
+
+
+def _bracket_pairs(line: str) -> list[tuple[int, int]]:
+    unclosed: list[int] = []
+    pairs = []
+    for place, char in enumerate(line):
+        if char in "([{":
+            unclosed.append(place)
+        elif unclosed and char == line[unclosed[-1]].translate(_MIRRORED):
+            pairs.append((unclosed.pop(), place))
+    return sorted(pairs)
 
 
 def _kinds(text: str) -> str:
@@ -68,4 +91,6 @@ def _forms() -> dict[str, dict[str, str]]:
     for form in map(chr, chain(range(0xFB50, 0xFC00), range(0xFE80, 0xFEFD))):
         if place := re.match(r"<(\w+)>", decomposition(form)):
             forms[normalize("NFKC", form)][place[1]] = form
+    # The stroke that stretches a word joins on both sides, and has one shape.
+    forms[_TATWEEL] = dict.fromkeys(("initial", "final"), _TATWEEL)
     return dict(forms)

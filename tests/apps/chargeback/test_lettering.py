@@ -19,6 +19,13 @@ def drawn(text, width=500):
         (f"{ONE} 1,250.5% ({TWO})", f"({OWT}) 1,250.5% {ENO}"),
         (f"{ONE} Acme Ltd 7 {TWO}.", f".{OWT} Acme Ltd 7 {ENO}"),
         (f"smol on {ONE} 12 {TWO}. Provisional.", f"smol on {OWT} 12 {ENO}. Provisional."),
+        # A pair of brackets runs one way, though the text changes direction after it.
+        (f"{ONE} Acme (EU)", f"Acme (EU) {ENO}"),
+        (f"smol on {ONE} ({TWO}).", f"smol on ({OWT}) {ENO}."),
+        (f"{ONE} (Acme) Ltd", f"Ltd (Acme) {ENO}"),
+        (f"Acme ({ONE}) [x", f"Acme ({ENO}) [x"),
+        # Letters join the stroke that stretches a word.
+        ("\u0628\u0640\u062b", "\ufe9a\u0640\ufe91"),
         # Seen, the ligature of lam and alef, and a meem that stands alone. The vowel mark goes.
         ("\u0633\u064e\u0644\u0627\u0645", "\u0645\ufefc\ufeb3"),
         ("\u0628\u062d\u062b", "\ufe9a\ufea4\ufe91"),
