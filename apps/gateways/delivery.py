@@ -25,11 +25,11 @@ def in_use() -> list[str]:
 
 
 def serving(tenants: Sequence[Tenant]) -> list[str]:
-    """The gateways that hold these tenants' salts. For one that is offboarded, all that ever did."""
+    """The gateways that hold these tenants' salts. For one that is offboarded, all in use that ever did."""
     grants = Grant.objects.filter(Q(ended_at=None) | Q(tenant__state=TenantState.OFFBOARDED), tenant__in=tenants)
     keys = Key.objects.active().filter(tenant__in=tenants)
-    found = [*grants.values_list("pool__gateway", flat=True), *keys.values_list("gateway", flat=True)]
-    return sorted({name_of(each) for each in found})
+    granted = {name_of(each) for each in grants.values_list("pool__gateway", flat=True)}
+    return sorted(granted.intersection(in_use()).union(map(name_of, keys.values_list("gateway", flat=True))))
 
 
 def endpoints(tenant: Tenant) -> dict[str, str]:

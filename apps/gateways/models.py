@@ -126,6 +126,10 @@ class KeyQuerySet(models.QuerySet["Key"]):
     def active(self) -> "KeyQuerySet":
         return self.filter(revoked_at=None, pending=False, expires_at__gt=timezone.now())
 
+    def undeleted(self) -> "KeyQuerySet":
+        """Revoked here, but not yet seen to be gone from LiteLLM."""
+        return self.filter(revoked_at__isnull=False, pending=False, gone_at=None)
+
 
 class Key(Limited):
     """A tenant's key to the gateway. Its limits apply on top of the tenant's."""

@@ -49,6 +49,8 @@ def destroy_salt(job: Job) -> str:
     with serial():
         record(SYSTEM, Action.OFFBOARDING_CONFIRMED, tenant, tenant=tenant.slug, gateway=job.notes[0])
         body = "Every gateway replica refuses its keys, and its salt is destroyed. Its history is kept."
+        if tenant.keys.filter(gateway__unregistered_at__isnull=False, gone_at=None).exists():
+            body += " Its keys at a LiteLLM that is no longer registered work until someone deletes them there."
         notify(tenant.owners, f"{tenant} is offboarded", body=body, link=tenant.get_absolute_url())
     return "Vault confirms that every version is destroyed."
 

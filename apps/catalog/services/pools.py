@@ -44,6 +44,7 @@ def register_pool(
     with serial():
         pool.full_clean()
         pool.save()
+        _check_registered(pool)
         pool.accelerators.set(accelerators)
         _check_hardware()
         engines.store(pool, readings)
@@ -76,6 +77,7 @@ def change_pool(
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
     engines.require_in_service(pool)
+    _check_registered(pool)
     if "gateway" in changes and pool.grants.current().exists():
         message = "Its tenants were checked through the present gateway, and their keys are there. Move them first."
         raise ValidationError({"gateway": message})
@@ -120,6 +122,12 @@ def save_accelerator(actor: Actor, accelerator: Accelerator, **values: Any) -> A
         _check_hardware(field=NON_FIELD_ERRORS)
         record(actor, Action.ACCELERATOR_SAVED, accelerator, changes=changes)
     return accelerator
+
+
+def _check_registered(pool: Pool) -> None:
+    """Its gateway was chosen before the lock was taken, and `full_clean` takes an unregistered one too."""
+    if Pool.objects.filter(pk=pool.pk, gateway__unregistered_at__isnull=False).exists():
+        raise ValidationError({"gateway": f"{pool.gateway} is no longer registered. Choose another gateway."})
 
 
 def _check_gateway(pool: Pool, engine_versions: Iterable[str]) -> None:

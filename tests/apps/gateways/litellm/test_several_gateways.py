@@ -12,7 +12,8 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
-from apps.catalog.services.pools import change_pool, retire_pool
+from apps.catalog.services import engines
+from apps.catalog.services.pools import change_pool, register_pool, retire_pool
 from apps.common.errors import Unavailable
 from apps.gateways import tasks
 from apps.gateways.drivers.builtin import BuiltinDriver
@@ -20,17 +21,18 @@ from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.client import Client
 from apps.gateways.drivers.litellm.state import Team
 from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
-from apps.gateways.models import BUILTIN, Key, LiteLLM
+from apps.gateways.models import BUILTIN, Key, KeyHold, LiteLLM
 from apps.gateways.services import gateways, key_states, keys
 from apps.gateways.wanted import wanted_snapshot
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
+from apps.lifecycle.offboarding import offboard
 from apps.lifecycle.rotation import rotate_tenant
 from apps.salts import services as salts
 from apps.tenants.models import Grant
 from tenancy_admin.stack.ports import free_port
 from tests.stack.upstream import serving
-from tests.support.factories import make_litellm, make_pool, make_tenant, run_jobs
+from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs
 
 
 @pytest.fixture
@@ -228,6 +230,56 @@ def test_a_gateway_that_is_gone_is_unregistered_once_it_has_no_pool(dead, redis_
     owners, url = api_for(tenant.owners[0]), f"/api/v1/tenants/alpha/keys/{key.pk}/"
     assert owners.get(url).json().items() >= {"state": "expired", "gateway": "edge"}.items()
     assert owners.post(f"{url}revoke/").json()["applied"] is False
+
+
+def test_an_offboarding_does_not_wait_for_a_gateway_that_is_unregistered(dead, redis_client, operator, security):
+    tenant = make_tenant(pool=(pool := make_pool("far", gateway=dead)))
+    salt = salts.ensure_salt(salts.scope_for(tenant=tenant))
+    stored_key(tenant, "far", gateway=dead)
+    job = offboard(security, tenant, reason="Done.", confirm="alpha")
+    retire_pool(operator, pool, reason="Scrapped.")
+    gateways.unregister_gateway(operator, dead)
+
+    run_job(job.pk)
+
+    job.refresh_from_db()
+    salt.refresh_from_db()
+    assert (job.state, job.error, salt.state) == ("done", "", "destroyed")
+    assert "until someone deletes them there" in tenant.owners[0].notifications.get(subject="Alpha is offboarded").body
+
+
+def test_no_pool_gets_a_gateway_that_was_unregistered_while_its_engines_were_read(db, operator, monkeypatch):
+    edge, pool = make_litellm(), make_pool()
+
+    def read_slowly(url, api_key):
+        gateways.unregister_gateway(operator, LiteLLM.objects.get())
+        return engine_facts()
+
+    monkeypatch.setattr(engines, "inspect_engine", read_slowly)
+    monkeypatch.setattr(engines, "same_server", lambda *urls: False)
+    with pytest.raises(ValidationError, match="edge is no longer registered"):
+        register_pool(operator, urls=["http://127.0.0.1:9/far"], name="Far", boundary=pool.boundary, gateway=edge)
+    with pytest.raises(ValidationError, match="edge is no longer registered"):
+        change_pool(operator, pool, gateway=edge)
+
+    assert not edge.pools.exists()
+
+
+def test_a_gateway_is_not_unregistered_while_keys_are_on_hold(db, operator):
+    KeyHold.objects.create(backup_made_at=timezone.now())
+
+    with pytest.raises(ValidationError, match="Confirm the list of keys first"):
+        gateways.unregister_gateway(operator, make_litellm())
+
+
+def test_whoever_unregisters_is_told_of_revoked_keys_that_litellm_still_holds(db, operator, client_for):
+    edge, tenant, now = make_litellm(), make_tenant(), timezone.now()
+    stored_key(tenant, "leaked", gateway=edge, revoked_at=now)
+    stored_key(tenant, "long-gone", gateway=edge, revoked_at=now, gone_at=now)
+
+    page = client_for(operator).get("/gateway/edge/unregister/").text
+
+    assert ("leaked" in page, "long-gone" in page) == (True, False)
 
 
 def test_a_name_that_is_registered_again_keeps_its_new_master_key(dead, redis_client, operator, api_for, monkeypatch):
