@@ -17,7 +17,7 @@ class JobFailed(Exception):
 
 
 class NotItsTurn(Unavailable):
-    """Other work is ahead. Nothing is wrong, so this counts as no attempt."""
+    """Other work is ahead. Nothing is wrong, so this counts as no attempt, unless it goes on for long."""
 
 
 @dataclass(frozen=True)

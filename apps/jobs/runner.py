@@ -19,6 +19,8 @@ from tenancy_gateway.logs import on_behalf_of
 logger = logging.getLogger(__name__)
 
 LONGEST_WAIT_SECONDS = 15
+# A turn that has not come by then counts as one attempt, so that the job shows as held up.
+LONGEST_QUEUE = timedelta(hours=1)
 
 
 def run_job(job_id: int) -> None:
@@ -50,8 +52,9 @@ def _run(job: Job) -> None:
             note = step.run(job)
             _update(job, notes=[*job.notes, note], error="", attempts=0)
     except NotItsTurn as error:
+        age = timezone.now() - job.created_at
         # The longer the queue lasts, the less often its jobs take a worker to ask.
-        _wait(job, error, (timezone.now() - job.created_at).total_seconds() / 4, job.attempts)
+        _wait(job, error, age.total_seconds() / 4, job.attempts or int(age > LONGEST_QUEUE))
     except Unavailable as error:
         _wait(job, error, 2 ** min(job.attempts, 10), job.attempts + 1)
     except JobFailed as error:

@@ -78,6 +78,16 @@ def test_waiting_for_a_turn_is_no_attempt_and_no_fault(job_of, operator, redis_c
     assert after_a_turn(job) == (["done"], "")
 
 
+def test_a_turn_that_does_not_come_shows_as_held_up_and_costs_one_attempt(job_of, operator, redis_client):
+    job = job_of(raising(*[NotItsTurn("Not now.")] * 2))
+    Job.objects.update(created_at=timezone.now() - timedelta(hours=2))
+
+    after_a_turn(job)
+    after_a_turn(job)
+
+    assert (job.attempts, sum("is held up" in item.text for item in broken(operator))) == (1, 1)
+
+
 def test_a_failed_job_waits_for_a_person(job_of, operator):
     job = job_of(raising(JobFailed("Turn caching on.")))
 
