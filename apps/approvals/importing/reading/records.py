@@ -9,6 +9,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
+from apps.accounts.services.people import stored_address
 from apps.approvals.importing.reading.amounts import NOTHING, check_unit, decimal_marks, parse_amount
 from apps.approvals.importing.reading.grid import MAX_CELL_LENGTH, Cell, Remark, Row, quoted
 from apps.approvals.importing.reading.headers import Field, budget_units
@@ -115,7 +116,7 @@ def _text(cell: Cell, longest: int) -> str:
 def _addresses(cell: Cell) -> list[str]:
     """Whatever stands around them, as in `Ada Lovelace <ada@example.com>`, is passed over."""
     words = (word.strip("'.").lower().removeprefix("mailto:") for word in _WORD.findall(cell.text))
-    addresses = list(dict.fromkeys(word for word in words if "@" in word))
+    addresses = list(dict.fromkeys(stored_address(word) for word in words if "@" in word))
     if cell.text and not addresses:
         raise ValueError(f"{quoted(cell.text)} has no e-mail address. Write it like Ada <ada@example.com>.")
     for address in addresses:

@@ -151,6 +151,13 @@ def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner):
     assert "deactivated" in said[8, "Owner"]
 
 
+def test_a_deactivated_owner_is_refused_in_full_width_letters_too(command, owner):
+    deactivate(SYSTEM, owner, "Left")
+    address = owner.email.replace("@e", "@\N{FULLWIDTH LATIN SMALL LETTER E}")
+    code, result = command(f"{HEADER}Other,{address},public,smol\n")
+    assert (code, ["is deactivated" in error["message"] for error in result["errors"]]) == (1, [True])
+
+
 def test_a_failure_half_way_stores_nothing(operator, monkeypatch):
     monkeypatch.setattr(services, "notify", Mock(side_effect=ValidationError("Refused")))
     before = stored()
