@@ -1,9 +1,10 @@
 from importlib import import_module
 
 from django.urls import URLPattern, URLResolver, include, path
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularSwaggerSplitView
 
 from apps.common.api import not_found
+from apps.common.schema import SchemaView
 
 # Each has a `urls` module with its pages in `urlpatterns` and its part of the API in `api_patterns`.
 _APPS = (
@@ -30,7 +31,7 @@ _modules = [import_module(f"apps.{app}.urls") for app in _APPS]
 
 _api = [
     *(pattern for module in _modules for pattern in getattr(module, "api_patterns", [])),
-    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("schema/", SchemaView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
 ]
 

@@ -1,6 +1,15 @@
-"""Describes in the OpenAPI schema the errors that `apps.common.api` gives every operation."""
+"""Serves the OpenAPI schema, and describes in it the errors that `apps.common.api` gives every operation."""
 
+from functools import cache
 from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiYamlRenderer
+from drf_spectacular.settings import spectacular_settings
+from drf_spectacular.utils import extend_schema
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.request import Request
 
 _PROBLEM = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 _MESSAGES = {"type": "array", "items": {"type": "string"}}
@@ -49,3 +58,20 @@ def _add_errors(operation: dict[str, Any]) -> None:
 
 def _reference(shape: str) -> dict[str, str]:
     return {"$ref": f"#/components/schemas/{shape}"}
+
+
+class SchemaView(SpectacularAPIView):
+    """Needs no sign-in, and building the schema is slow, so a process builds it once for each format."""
+
+    @extend_schema(exclude=True)
+    def get(self, request: Request, *args: Any, **kwargs: Any) -> HttpResponse:
+        renderer = request.accepted_renderer
+        charset = f"; charset={renderer.charset}" if renderer.charset else ""
+        headers = {"Content-Disposition": f'inline; filename="{spectacular_settings.TITLE}.{renderer.format}"'}
+        return HttpResponse(_rendered(renderer.format), content_type=renderer.media_type + charset, headers=headers)
+
+
+@cache
+def _rendered(format_name: str) -> Any:
+    renderer = OpenApiJsonRenderer if format_name == "json" else OpenApiYamlRenderer
+    return renderer().render(SchemaGenerator().get_schema(public=True), renderer_context={})

@@ -3,7 +3,9 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+import yaml
 from django.core.management import call_command
+from drf_spectacular.generators import SchemaGenerator
 
 from apps.accounts.models import User
 from apps.audit.models import Entry
@@ -77,3 +79,13 @@ def test_an_export_gives_times_to_the_second_and_nothing_for_none(client_for, ad
     rows = csv.reader(client.get("/people/?export=csv").text.splitlines()[1:])
 
     assert {row[0]: row[-1] for row in rows} == {administrator.email: "2030-01-02T03:04:05+00:00", owner.email: ""}
+
+
+def test_the_schema_is_built_once_in_each_format(client, monkeypatch):
+    as_yaml, as_json = (client.get(f"/api/v1/schema/{query}") for query in ("", "?format=json"))
+    monkeypatch.delattr(SchemaGenerator, "get_schema")
+
+    assert client.get("/api/v1/schema/?other=query").content == as_yaml.content
+    assert as_yaml["Content-Type"] == "application/vnd.oai.openapi; charset=utf-8"
+    assert "/api/v1/tenants/" in as_json.json()["paths"]
+    assert yaml.load(as_yaml.content, yaml.CSafeLoader) == as_json.json()
