@@ -10,9 +10,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: env
 	exec $(BIN)/tenancy-admin up --demo $(ARGS)
 
+# Three processes keep two cores busy, since tests spend much of their time waiting for servers.
 test: env browser
 	$(BIN)/python -c "from tenancy_admin.stack.packages import install_servers; install_servers()"
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .
