@@ -73,7 +73,9 @@ class Platform:
     def add_tenant(self, slug="alpha", **fields):
         """With a salt, and live with no check, which is quicker."""
         tenant = make_tenant(slug, **{"pool": self.pool} | fields)
-        ensure_salt(scope_for(tenant=tenant))
+        salt = ensure_salt(scope_for(tenant=tenant))
+        # A replica confirms a config before it has fetched the salts, and answers 503 until it has.
+        reconciler.read_back(reconciler.push(), [salt])
         return tenant
 
     def key(self, tenant, **options):

@@ -6,10 +6,9 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.gateways import budgets, reconciler
+from apps.gateways import budgets
 from apps.gateways.models import Key
 from apps.gateways.services import keys
-from apps.salts.queries import salt_in_use
 from apps.usage.services import ingest
 from tenancy_gateway import spend
 from tests.support.factories import make_rate, make_tenant, make_user
@@ -17,15 +16,8 @@ from tests.support.factories import make_rate, make_tenant, make_user
 KEYS = "/api/v1/tenants/alpha/keys/"
 
 
-def served_tenant(platform, **fields):
-    """A replica confirms a config before it has fetched the salts, and answers 503 until it has."""
-    tenant = platform.add_tenant(**fields)
-    reconciler.read_back(reconciler.push(), [salt_in_use(tenant)])
-    return tenant
-
-
 def test_a_key_works_when_it_is_shown_and_is_never_shown_again(platform, api_for, owner):
-    served_tenant(platform, owner=owner)
+    platform.add_tenant(owner=owner)
     api = api_for(owner)
 
     reply = api.post(KEYS, {"name": "production"})
@@ -40,7 +32,7 @@ def test_a_key_works_when_it_is_shown_and_is_never_shown_again(platform, api_for
 
 
 def test_revocation_is_confirmed_by_every_replica_before_the_reply(platform, api_for, security):
-    secret = platform.key(served_tenant(platform))
+    secret = platform.key(platform.add_tenant())
     replicas = [platform.gateway, platform.add_replica()]
 
     reply = api_for(security).post(f"{KEYS}{Key.objects.get().pk}/revoke/").json()
@@ -51,7 +43,7 @@ def test_revocation_is_confirmed_by_every_replica_before_the_reply(platform, api
 
 @pytest.mark.parametrize(("hours", "status"), [(1, 200), (0, 401)])
 def test_a_rotated_key_works_until_its_overlap_ends(platform, api_for, owner, hours, status):
-    old = platform.key(served_tenant(platform, owner=owner), name="production", requests_per_minute=50)
+    old = platform.key(platform.add_tenant(owner=owner), name="production", requests_per_minute=50)
     url = f"{KEYS}{Key.objects.get().pk}/rotate/"
 
     new = api_for(owner).post(url, {"overlap_hours": hours}).json()
@@ -62,7 +54,7 @@ def test_a_rotated_key_works_until_its_overlap_ends(platform, api_for, owner, ho
 
 
 def test_a_keys_own_limit_reaches_the_gateway(platform):
-    tenant = served_tenant(platform)
+    tenant = platform.add_tenant()
     tight, free = platform.key(tenant, requests_per_minute=1), platform.key(tenant)
 
     assert [platform.call(key).status_code for key in (tight, tight, free)] == [200, 429, 200]
@@ -70,7 +62,7 @@ def test_a_keys_own_limit_reaches_the_gateway(platform):
 
 def test_rotating_a_key_resets_neither_its_budget_nor_its_term(platform, owner):
     make_rate(platform.pool, ("0", "0", "999999"))
-    old = platform.key(served_tenant(platform, owner=owner), days=2, monthly_budget=Decimal("0.50"))
+    old = platform.key(platform.add_tenant(owner=owner), days=2, monthly_budget=Decimal("0.50"))
     ingest([platform.gateway.record(platform.call(old))])
     key = Key.objects.get()
 
