@@ -15,8 +15,22 @@ from tenancy_admin.stack.ports import LOOPBACK
 from tenancy_admin.stack.service import Command, Service
 from tenancy_gateway.environment import PREFIX
 
+# A variable overrides the settings file, so one of these would point the children at another installation.
+# `up` refuses them, and `backup` and `restore` keep them from their children.
+OWN_SETTINGS = (
+    "database_url",
+    "redis_url",
+    "vault_url",
+    "vault_mount",
+    "vault_namespace",
+    "vault_role_id",
+    "vault_secret_id",
+    "internal_gateway_url",
+    "state_dir",
+    "demo",
+)
 # `up` has settled these, perhaps from flags, and the variables would override what it wrote.
-SETTLED = {f"{PREFIX}{name.upper()}" for name in (*exposure.SETTINGS, "data_dir")}
+SETTLED = {f"{PREFIX}{name.upper()}" for name in (*exposure.SETTINGS, *OWN_SETTINGS, "data_dir")}
 
 
 def inherited_environment() -> dict[str, str]:

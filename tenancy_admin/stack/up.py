@@ -12,22 +12,10 @@ from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.plan import Plan, make_plan
 from tenancy_admin.stack.ports import require_free
+from tenancy_admin.stack.programs import OWN_SETTINGS
 from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
-
-# A variable overrides the settings file, so one of these would cut the children off from the servers.
-OWN_SETTINGS = (
-    "database_url",
-    "redis_url",
-    "vault_url",
-    "vault_mount",
-    "vault_namespace",
-    "vault_role_id",
-    "vault_secret_id",
-    "internal_gateway_url",
-    "demo",
-)
 
 
 def up(

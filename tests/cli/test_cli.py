@@ -66,6 +66,13 @@ def test_a_variable_cannot_turn_an_installation_into_a_demo(cli):
     assert "TENANCY_DEMO" in result.stderr
 
 
+def test_a_variable_cannot_move_the_audit_head_out_of_a_backups_reach(cli):
+    result = cli("up", *TLS, TENANCY_STATE_DIR="elsewhere")
+
+    assert result.returncode == 2
+    assert "decides TENANCY_STATE_DIR itself" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("demo", "flags", "hint"), [(False, ["--demo"], "holds a real installation"), (True, [], "holds a demo")]
 )

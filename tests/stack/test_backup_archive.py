@@ -110,6 +110,18 @@ def test_a_backup_is_recorded_as_the_folders_owner_and_goes_on_if_that_fails(tmp
     assert list(tmp_path.iterdir()) == [folder.installation]
 
 
+def test_a_restore_works_on_its_own_servers_whatever_the_shell_names(tmp_path, monkeypatch):
+    others = {"TENANCY_DATABASE_URL", "TENANCY_REDIS_URL_FILE", "TENANCY_VAULT_URL", "TENANCY_STATE_DIR"}
+    for name in (*others, "TENANCY_CURRENCY"):
+        monkeypatch.setenv(name, "of another installation")
+    installation = Installation(demo=False, ports=dict.fromkeys(PORTS, 1))
+
+    task = Plan(DataFolder(tmp_path), installation, Exposure.unused(), tmp_path).management_command("finish_restore")
+
+    assert not others & task.command.environment.keys()
+    assert "TENANCY_CURRENCY" in task.command.environment
+
+
 def test_another_users_installation_is_left_as_it_is(tmp_path, monkeypatch):
     folder = DataFolder(tmp_path)
     folder.installation.write_text("{}")
