@@ -1,5 +1,6 @@
 """The installation's settings: `TENANCY_*` variables first, then what `up` wrote in the data folder."""
 
+import re
 from collections.abc import Collection
 from email.utils import parseaddr
 from pathlib import Path
@@ -10,6 +11,7 @@ import msgspec
 
 from tenancy_admin import variables
 from tenancy_admin.safety import refuse_unsafe
+from tenancy_admin.settings.connections import mail_server
 from tenancy_admin.stack.folder import SETTINGS_FILE
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
@@ -65,6 +67,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             web_url("INTERNAL_GATEWAY_URL", self.internal_gateway_url)
         if self.billing_time_zone != "UTC" and self.billing_time_zone not in available_timezones():
             raise SettingError(f"{PREFIX}BILLING_TIME_ZONE must name a time zone, such as Europe/Berlin.")
+        if not re.fullmatch("[A-Z]{3}", self.currency):
+            raise SettingError(f"{PREFIX}CURRENCY must be an ISO 4217 code in capitals, such as EUR.")
+        for name in ("vault_namespace", "forward_authorization"):
+            if not re.fullmatch("([!-~][ -~]*)?", getattr(self, name)):
+                raise SettingError(f"{PREFIX}{name.upper()} goes in a header, so it must be one line of plain ASCII.")
+        mail_server(self.email_url)
         if "@" not in parseaddr(self.email_from)[1] or not self.email_from.isprintable():
             raise SettingError(f"{PREFIX}EMAIL_FROM must be an e-mail address.")
         if self.oidc_issuer or self.oidc_client_id or self.oidc_client_secret:
@@ -95,7 +103,7 @@ def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Confi
     variables.refuse_unknown(Config.__struct_fields__, stored=values)
     missing = []
     for field in msgspec.structs.fields(Config):
-        if field.name not in ignoring and (value := environment.read(field.name)) is not None:
+        if field.name not in ignoring and (value := environment.read(field.name)):
             values[field.name] = value
         elif field.required and field.name not in values:
             missing.append(PREFIX + field.name.upper())

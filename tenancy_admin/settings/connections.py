@@ -16,11 +16,14 @@ _MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 
 
 def database(url: str) -> dict[str, Any]:
+    wrong = SettingError("TENANCY_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.")
     try:
         options = conninfo_to_dict(url)
     except ProgrammingError:
         # Without the cause, which quotes the URL and so the password.
-        raise SettingError("TENANCY_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.") from None
+        raise wrong from None
+    if not options.get("dbname") and not options.get("service"):
+        raise wrong
     return {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": options.pop("dbname", ""),
