@@ -74,6 +74,8 @@ def vault_access_problem(server: VaultServer, role_id: str, secret_id: str) -> s
         return "its certificate is not trusted: set TENANCY_VAULT_CA_CERTIFICATE"
     except requests.RequestException:
         return "does not answer"
+    except (TypeError, KeyError):
+        return "answers, but not as Vault does: check TENANCY_VAULT_URL"
     finally:
         client.adapter.close()
     if "create" not in may:

@@ -157,6 +157,15 @@ def test_the_job_queue_checks_the_certificate_of_redis(own):
         without_the_authority.channel()
 
 
+def test_another_server_at_vaults_address_is_named():
+    class SignInPage(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_error(200)
+
+    with serving(SignInPage) as address:
+        assert "not as Vault does" in probes.vault_access_problem(VaultServer(f"http://{address}"), "role", "secret")
+
+
 def test_a_call_names_the_namespace():
     """Namespaces are a paid feature of Vault, so this looks at what is sent."""
     seen = []
