@@ -22,7 +22,7 @@ def backup(tmp_path):
     (parts := tmp_path / "parts").mkdir()
     for name in archive.REQUIRED:
         (parts / name).write_text(f"the text of {name}" * 100)
-    archive.pack(parts, tmp_path / "backup", release="0", made_at=datetime.now(UTC))
+    archive.pack(parts, tmp_path / "backup", release="0.0", made_at=datetime.now(UTC))
     return tmp_path / "backup"
 
 
@@ -37,6 +37,7 @@ def backup(tmp_path):
             "database.dump is missing or altered",
         ),
         (lambda whole: whole.replace(b'"format":1', b'"format":2'), "newer release"),
+        (lambda whole: whole.replace(b'"release":"0.0"', b'"release":"999"'), "newer release"),
     ],
 )
 def test_a_bad_file_is_refused_and_leaves_the_folder_empty(backup, tmp_path, damage, message):

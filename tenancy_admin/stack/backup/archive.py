@@ -5,9 +5,11 @@ import os
 import shutil
 import tarfile
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+from packaging.version import InvalidVersion, Version
 
 from tenancy_admin.stack.errors import StackError
 
@@ -26,10 +28,10 @@ PARTS = (*REQUIRED, LITELLM_DATABASE, AUDIT_HEAD)
 
 class _Header(msgspec.Struct):
     format: int
+    release: str
 
 
 class Manifest(_Header):
-    release: str
     made_at: datetime
     sha256: dict[str, str]
 
@@ -57,10 +59,12 @@ def unpack(file: Path, parts: Path) -> Manifest:
                     with (parts / member.name).open("wb") as copy:
                         shutil.copyfileobj(source, copy)
         text = (parts / MANIFEST).read_bytes()
-        if msgspec.json.decode(text, type=_Header).format > FORMAT:
+        header = msgspec.json.decode(text, type=_Header)
+        # Migrations do not run backwards, and Django says nothing of those that it does not know.
+        if header.format > FORMAT or Version(header.release) > Version(version("tenancy-admin")):
             raise StackError(f"{file} was made by a newer release. Upgrade Tenancy Admin, and restore it then.")
         manifest = msgspec.json.decode(text, type=Manifest)
-    except (tarfile.TarError, msgspec.DecodeError, FileNotFoundError, EOFError):
+    except (tarfile.TarError, msgspec.DecodeError, InvalidVersion, FileNotFoundError, EOFError):
         raise StackError(f"{file} is not a backup of Tenancy Admin, or is cut short.") from None
     for name in PARTS:
         found = _hash(parts / name) if (parts / name).exists() else None
