@@ -13,6 +13,8 @@ x-ours: &ours
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # A core dump of a gateway, of Vault or of an engine would hold salts.
+  ulimits: &no-core-dump { core: 0 }
 
 x-django: &django
   <<: *ours
@@ -188,6 +190,7 @@ services:
   vault:
     image: hashicorp/vault:2.0.1
     restart: unless-stopped
+    ulimits: *no-core-dump
     command: [server, -config=/config/vault.json]
     environment:
       SKIP_SETCAP: "true"
@@ -206,6 +209,7 @@ services:
     profiles: [litellm]
     image: ${LITELLM_IMAGE:-litellm/litellm:v1.108.22}
     restart: unless-stopped
+    ulimits: *no-core-dump
     entrypoint: [sh, -c]
     command: ["set -a && . /litellm/environment && exec litellm --config /litellm/config.yaml --host 0.0.0.0 --port 8000"]
     environment:
@@ -245,6 +249,7 @@ services:
     profiles: [vllm]
     image: ${VLLM_IMAGE:-vllm/vllm-openai:v0.32.0}
     restart: unless-stopped
+    ulimits: *no-core-dump
     command:
       - ${VLLM_MODEL:-Qwen/Qwen3-8B}
       - --port=8000

@@ -41,6 +41,11 @@ def test_tenants_reach_only_nginx_and_each_secret_only_those_who_need_it():
     assert services_where("volumes", "keys:") == {"configure", "keyholder"}
 
 
+def test_nothing_that_sees_a_salt_can_dump_core():
+    for name in ("portal", "worker", "gateway", "litellm", "vault", "vllm"):
+        assert SERVICES[name]["ulimits"] == {"core": 0}
+
+
 def test_every_lasting_service_has_a_health_check():
     assert {name for name, service in SERVICES.items() if "healthcheck" not in service} == {
         "configure",
