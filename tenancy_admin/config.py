@@ -101,6 +101,7 @@ def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Confi
     named = folder or environment.read("data_dir")
     values = _stored(Path(named) / SETTINGS_FILE) if named else {}
     variables.refuse_unknown(Config.__struct_fields__, stored=values)
+    is_demo = values.get("demo")
     missing = []
     for field in msgspec.structs.fields(Config):
         if field.name not in ignoring and (value := environment.read(field.name)):
@@ -114,6 +115,8 @@ def load(folder: Path | None = None, *, ignoring: Collection[str] = ()) -> Confi
     except msgspec.ValidationError as error:
         expected, _, name = str(error).partition(" - at `$.")
         raise SettingError(f"{PREFIX}{name.rstrip('`').upper()} is wrong: {expected}.") from error
+    if config.demo and not is_demo:
+        raise SettingError(f"Unset {PREFIX}DEMO: a demo has one-click sign-in. Only `up --demo` makes one.")
     refuse_unsafe(config)
     return config
 

@@ -4,8 +4,6 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from redis import ConnectionPool, RedisError
-
 from tenancy_admin.settings.connections import database
 from tenancy_gateway.environment import PREFIX, SettingError
 from tenancy_gateway.servers import check_redis, is_loopback, refuse_in_the_clear, web_url
@@ -33,7 +31,6 @@ def refuse_unsafe(config: "Config") -> None:
             )
     config.vault.check(trusted_network=config.trusted_network)
     check_redis(config.redis_url, trusted_network=config.trusted_network)
-    _check_redis_options(config.redis_url)
     _check_database(config)
     _check_forwarding(config)
     networks(config.monitoring_networks)
@@ -47,19 +44,6 @@ def networks(text: str) -> list[IPv4Network | IPv6Network]:
     if any(network.prefixlen == 0 for network in found):
         raise SettingError(f"{PREFIX}MONITORING_NETWORKS would let every tenant read the metrics. Name fewer hosts.")
     return found
-
-
-def _check_redis_options(url: str) -> None:
-    try:
-        pool = ConnectionPool.from_url(url)
-        # It does not connect yet.
-        pool.connection_class(**pool.connection_kwargs)
-    except (TypeError, ValueError, RedisError):
-        # Without the option's name, which may be the end of a password.
-        raise SettingError(
-            f"{PREFIX}REDIS_URL has an unknown or wrong option after its `?`. "
-            "A private authority goes in ssl_ca_certs, with rediss://."
-        ) from None
 
 
 def _check_database(config: "Config") -> None:

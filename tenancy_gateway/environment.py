@@ -14,9 +14,11 @@ def read(name: str) -> str | None:
     variable = PREFIX + name.upper()
     if path := os.environ.get(f"{variable}_FILE"):
         try:
-            return Path(path).read_text().strip()
+            return Path(path).read_text(encoding="utf-8").strip()
         except OSError as error:
             raise SettingError(f"{variable}_FILE names {path}, which cannot be read: {error}") from error
+        except UnicodeDecodeError:
+            raise SettingError(f"{variable}_FILE names {path}, which must hold UTF-8 text.") from None
     return os.environ.get(variable) or None
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from urllib.parse import SplitResult, urlsplit
 
 import hvac
+from redis import ConnectionPool, RedisError
 from redis.connection import parse_url
 
 from tenancy_gateway import environment
@@ -69,6 +70,20 @@ def check_redis(url: str, *, trusted_network: bool) -> None:
     verified = url.startswith("rediss://") and options.get("ssl_cert_reqs", "required") == "required"
     if not verified and not trusted_network:
         refuse_in_the_clear("REDIS_URL", options.get("host", ""), "Use rediss://, with its certificate checked")
+    _check_redis_options(url)
+
+
+def _check_redis_options(url: str) -> None:
+    try:
+        pool = ConnectionPool.from_url(url)
+        # It does not connect yet.
+        pool.connection_class(**pool.connection_kwargs)
+    except (TypeError, ValueError, RedisError):
+        # Without the option's name, which may be the end of a password.
+        raise SettingError(
+            f"{PREFIX}REDIS_URL has an unknown or wrong option after its `?`. "
+            "A private authority goes in ssl_ca_certs, with rediss://."
+        ) from None
 
 
 def refuse_in_the_clear(name: str, host: str | None, remedy: str) -> None:

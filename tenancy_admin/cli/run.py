@@ -10,6 +10,7 @@ from typing import NoReturn
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
 from tenancy_admin.stack.ports import LOOPBACK, address
+from tenancy_gateway.arguments import count, port
 
 SUMMARY = "Run one service in the foreground, against servers that are already running."
 
@@ -24,11 +25,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     for listener in (portal, gateway):
         listener.add_argument("--host", default=LOOPBACK, help="the address to listen on (%(default)s)")
-        listener.add_argument("--port", type=int, required=True)
+        listener.add_argument("--port", type=port, required=True)
     for background in (worker, beat, consumer):
         background.add_argument("--ready-file", type=Path, metavar="FILE", help="made once it has started")
-    portal.add_argument("--processes", type=int, default=2, metavar="N", help="of 4 threads each (%(default)s)")
-    worker.add_argument("--threads", type=int, default=8, metavar="N", help="jobs at once (%(default)s)")
+    portal.add_argument("--processes", type=count, default=2, metavar="N", help="of 4 threads each (%(default)s)")
+    worker.add_argument("--threads", type=count, default=8, metavar="N", help="jobs at once (%(default)s)")
     gateway.add_argument("--log-dir", required=True, metavar="FOLDER", help="holds usage until it is stored")
 
     portal.set_defaults(service=_portal)

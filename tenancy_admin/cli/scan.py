@@ -1,8 +1,9 @@
 import os
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
+from tenancy_gateway.arguments import count
 from tenancy_gateway.environment import SettingError
 
 SUMMARY = (
@@ -29,8 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", required=True, help="a model that both keys may use")
     add("--thorough", action="store_true", help="60 trials and timing on every route: thousands of requests")
     add("--route", action="append", default=[], metavar="PATH", help="check only this route; may be repeated")
-    add("--block-size", type=_count, metavar="TOKENS", help="the engine's cache block, if known: shortens the prompts")
-    add("--replicas", type=_count, metavar="N", help="how many replicas the gateway balances (default: measured)")
+    add("--block-size", type=count, metavar="TOKENS", help="the engine's cache block, if known: shortens the prompts")
+    add("--replicas", type=count, metavar="N", help="how many replicas the gateway balances (default: measured)")
     add("--json", action="store_true", help="print one JSON document")
 
 
@@ -92,9 +93,3 @@ def _key(name: str) -> str:
     if not re.fullmatch(r"[!-~]+", key):
         raise SettingError(f"{name} holds a space, a line break or a character outside ASCII. Set it to the key alone.")
     return key
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f"expected a whole number of 1 or more, got {text!r}")
-    return int(text)

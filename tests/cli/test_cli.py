@@ -47,6 +47,8 @@ def cli(tmp_path):
         (["up", "--litellm", "./no-such-litellm --debug"], "is not a program"),
         (["audit-verify"], "No installation found"),
         (["audit-verify", "--data-dir", "mistyped"], "mistyped. Check the folder's name"),
+        (["run", "worker", "--threads", "-1"], "1 or more"),
+        (["run", "portal", "--port", "70000"], "from 0 to 65535"),
         (["run", "worker"], "No installation found"),
         (["run", "gateway", "--port", "1", "--log-dir", "log"], "Set TENANCY_REDIS_URL"),
     ],

@@ -54,6 +54,7 @@ def load(monkeypatch):
         ({"REDIS_URL": "rediss://:hunter2@redis.example?ssl_ca_cert=ca.pem"}, "unknown or wrong option"),
         ({"DATABASE_URL": "postgresql://tenancy:hunter2@localhost"}, "HOST/NAME"),
         ({"EMAIL_URL": "smtp://portal:hunter2@mail.example"}, "password in the clear"),
+        ({"DEMO": "true"}, "Only `up --demo` makes one"),
         ({"CURRENCY": "jpy"}, "ISO 4217"),
         ({"FORWARD_AUTHORIZATION": "Bearer “hunter2”"}, "one line of plain ASCII"),
         ({"VAULT_SECRET_ID": "", "VAULT_SECRET_ID_FILE": os.devnull}, "missing. Set TENANCY_VAULT_SECRET_ID"),
@@ -83,6 +84,13 @@ def test_sockets_and_the_variables_that_kubernetes_adds_are_no_fault(load):
     links = {"ADMIN_SERVICE_HOST": "10.0.0.1", "ADMIN_PORT": "tcp://10.0.0.1:80", "ADMIN_PORT_80_TCP_PROTO": "tcp"}
 
     assert load(**sockets, **links).redis_url == sockets["REDIS_URL"]
+
+
+def test_a_settings_file_that_is_not_text_is_refused(load, tmp_path):
+    (file := tmp_path / "secret").write_bytes("hunter2".encode("utf-16"))
+
+    with pytest.raises(SettingError, match="must hold UTF-8 text"):
+        load(VAULT_SECRET_ID="", VAULT_SECRET_ID_FILE=str(file))
 
 
 def test_a_misspelt_name_in_the_settings_file_is_refused(load, tmp_path):
