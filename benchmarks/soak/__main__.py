@@ -12,6 +12,7 @@ from typing import Any
 
 import django
 
+from benchmarks.soak.doubled import COMMAND
 from benchmarks.soak.waiting import SoakError
 from tenancy_admin.stack.supervisor import say
 from tests.support.installation import Installation, clean_environment
@@ -25,9 +26,8 @@ def main() -> int:
     _on_signal(_unwind)
     folder = Path(tempfile.mkdtemp(prefix="tenancy-soak-"))
     say(f"Starting an installation in {folder}. It is kept if the run fails.")
-    command = (sys.executable, "-m", "benchmarks.soak.doubled")
     try:
-        with Installation(folder, command=command, variables={"PYTHONPATH": str(Path.cwd())}) as installation:
+        with Installation(folder, command=COMMAND, variables={"PYTHONPATH": str(Path.cwd())}) as installation:
             _set_up_django(installation)
             # Models can be imported only now.
             from benchmarks.soak.run import Run

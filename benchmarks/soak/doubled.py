@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from benchmarks.soak.witness import MODEL, SIGHTINGS
 from tenancy_admin import cli
-from tenancy_admin.stack import up
+from tenancy_admin.stack import plan
 from tenancy_admin.stack.nginx import Nginx
 from tenancy_admin.stack.plan import PORTS, Plan
 from tenancy_admin.stack.programs import Program
@@ -15,6 +15,7 @@ from tenancy_admin.stack.service import Service
 
 ENGINE = "engine"
 SECOND_GATEWAY = "gateway-2"
+COMMAND = (sys.executable, "-m", "benchmarks.soak.doubled")
 GATEWAYS = ("gateway", SECOND_GATEWAY)
 
 
@@ -46,5 +47,5 @@ class Doubled(Plan):
 
 
 if __name__ == "__main__":
-    with patch.multiple(up, Plan=Doubled, PORTS=(*PORTS, SECOND_GATEWAY, ENGINE)):
+    with patch.multiple(plan, Plan=Doubled, PORTS=(*PORTS, SECOND_GATEWAY, ENGINE)):
         sys.exit(cli.main())

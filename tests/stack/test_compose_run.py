@@ -21,7 +21,7 @@ from tests.support.installation import FROM_CHECKOUT, clean_environment, free_po
 from tests.support.servers import ScratchPostgres, free_port, running
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
+pytestmark = pytest.mark.slow
 
 
 class Host:

@@ -192,7 +192,6 @@ def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(inst
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_signal_during_the_first_start_leaves_nothing_running_and_a_folder_that_serves_tls(tmp_path):
     certificate, key = self_signed(tmp_path, "127.0.0.1")
     installation = Installation(
