@@ -112,4 +112,7 @@ def _suggestion(request: AccessRequest, comparison: ModelOptions) -> Pool | None
         if request.tenant
         else ()
     )
+    # An imported team's keys work only at the LiteLLM that they came from.
+    reachable = set(Pool.objects.filter(gateway__adoptions__request_number=request.pk))
+    permitted.sort(key=lambda pool: pool not in reachable)
     return next(pool for pool in (request.current.preferred_pool, *present, *permitted) if pool in permitted)

@@ -1,5 +1,6 @@
 from apps.accounts.services.people import deactivate
 from apps.approvals.adoption import services
+from apps.approvals.forms.reviewing import ReviewForm
 from apps.approvals.models import AccessRequest
 from apps.common.permissions import SYSTEM
 from apps.gateways.drivers.litellm.state import Actual, Member, Team
@@ -24,3 +25,15 @@ def test_teams_of_one_name_become_requests_of_their_own_with_an_active_owner(ope
         ("search (4)", "search-4", owner.email),
     ]
     assert list(requests[0].current.served_models.all()) == [model()]
+
+
+def test_the_review_suggests_a_pool_that_the_teams_keys_can_reach(operator, owner, monkeypatch):
+    gateway = make_litellm()
+    make_pool("another")
+    make_pool("behind", gateway=gateway)
+    monkeypatch.setattr(services, "_read", lambda gateway: Actual({"a": Team("a", None, "search")}))
+    (team,) = services.import_teams(operator, gateway, owner=owner.email)
+
+    form = ReviewForm(access_request=AccessRequest.objects.get(pk=team.request))
+
+    assert form[f"pool_for_{model().pk}"].value() == "behind"
