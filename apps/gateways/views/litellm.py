@@ -60,6 +60,7 @@ class Detail(OneGateway, Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         status = gateway_status(self.gateway.name)
         calls = sum((Counter(replica.lease.unadopted_calls) for replica in status.replicas), Counter())
+        names = self._team_names()
         busy = Job.objects.filter(subject=self.gateway.job_subject, state__in=[JobState.WAITING, JobState.RUNNING])
         return super().get_context_data(
             gateway=self.gateway,
@@ -67,8 +68,13 @@ class Detail(OneGateway, Page):
             unguarded=[pool for pool in self.gateway.pools.in_service().filter(engine_key_version=None) if pool.shared],
             working=busy.exists(),
             adoptions=self.gateway.adoptions.select_related("tenant"),
-            unadopted_calls=calls.most_common(50),
+            unadopted_calls=[(names.get(team, team), count) for team, count in calls.most_common(50)],
         )
+
+    def _team_names(self) -> dict[str, str]:
+        """By LiteLLM's id, which is all that the plug-in reports."""
+        imported = dict(self.gateway.adoptions.exclude(team_id="").values_list("team_id", "label"))
+        return imported | {each["target"]: each["label"] for each in self.gateway.remarks if each.get("label")}
 
 
 class Edit(OneGateway, FormPage):

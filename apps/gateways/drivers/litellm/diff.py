@@ -67,6 +67,8 @@ class Remark(Struct, frozen=True):
     topic: Topic
     target: str
     text: str
+    # What people call a team that is not adopted. Its id is usually a UUID.
+    label: str = ""
 
 
 class Difference(Struct, frozen=True):
@@ -146,7 +148,8 @@ def _strangers(wanted: Wanted, actual: Actual) -> Iterator[Remark]:
             yield Remark(Topic.UNKNOWN_KEY, digest, f"The key {key.label} has no team, and is not adopted.")
     for team_id, team in actual.teams.items():
         if team_id not in wanted.teams:
-            yield Remark(Topic.UNKNOWN_TEAM, team_id, f"The team {team.label} is not adopted, nor are its keys.")
+            text = f"The team {team.label} is not adopted, nor are its keys."
+            yield Remark(Topic.UNKNOWN_TEAM, team_id, text, team.label)
 
 
 def _words(models: list[str]) -> str:

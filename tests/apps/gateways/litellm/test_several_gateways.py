@@ -31,6 +31,7 @@ from apps.lifecycle.rotation import rotate_tenant
 from apps.salts import services as salts
 from apps.tenants.models import Grant
 from tenancy_admin.stack.ports import free_port
+from tenancy_gateway.channel import Lease
 from tests.stack.upstream import serving
 from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs
 
@@ -311,6 +312,24 @@ def test_the_api_previews_a_push_and_imports_teams(dead, redis_client, operator,
     assert (api.get(f"{url}import/").status_code, dead.adoptions.count()) == (200, 0)
     assert api.post(f"{url}import/", {"owner": operator.email}).status_code < 300
     assert dead.adoptions.get().team_id == "old"
+
+
+def test_the_page_counts_calls_under_each_teams_name(dead, redis_client, operator, client_for, monkeypatch):
+    monkeypatch.setattr(Client, "version", lambda client: "1.0")
+    monkeypatch.setattr(Client, "plugin", lambda client: None)
+    monkeypatch.setattr(Client, "teams", lambda client, **_: {"1d8e": Team("1d8e", ["smol"], "Search")})
+    monkeypatch.setattr(Client, "keys", lambda client, **_: {})
+    gateways.request_comparison(operator, dead)
+    run_jobs("push_config")
+    dead.adoptions.create(team_id="d93c", label="Sales", request_number=1)
+    dead.adoptions.create(key_digest="abc", label="Key lone", request_number=2)
+    calls = {"1d8e": 4, "d93c": 3, "unseen": 2, "": 1}
+    lease = Lease("one", 1, {}, {}, "", "", timezone.now(), unadopted_calls=calls)
+    monkeypatch.setattr(BuiltinDriver, "replicas", lambda driver: [lease])
+
+    page = client_for(operator).get(dead.get_absolute_url())
+
+    assert page.context["unadopted_calls"] == [("Search", 4), ("Sales", 3), ("unseen", 2), ("", 1)]
 
 
 def answering(status, body):
