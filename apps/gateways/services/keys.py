@@ -150,9 +150,17 @@ def apply_now(about: Tenant | Key | None = None) -> bool:
     try:
         delivery.confirm(names, tenants, seconds=CONFIRM_SECONDS)
     except Unavailable as error:
+        if isinstance(about, Key) and _is_removed_while_observing(about):
+            return True
         logger.warning("A change is not applied yet: %s", error)
         return False
     return True
+
+
+def _is_removed_while_observing(key: Key) -> bool:
+    """Such a gateway leaves the tenant's other changes undone, and LiteLLM alone decides whether a key works."""
+    removed = Key.objects.filter(revoked_at__isnull=False, gone_at__isnull=False)
+    return removed.filter(pk=key.pk, gateway__observe_only=True).exists()
 
 
 def _issue(

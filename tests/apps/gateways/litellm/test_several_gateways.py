@@ -19,7 +19,7 @@ from apps.gateways import tasks
 from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.client import Client
-from apps.gateways.drivers.litellm.state import Team
+from apps.gateways.drivers.litellm.state import Team, VirtualKey
 from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
 from apps.gateways.models import BUILTIN, Key, KeyHold, LiteLLM
 from apps.gateways.services import gateways, key_states, keys
@@ -330,6 +330,26 @@ def test_the_page_counts_calls_under_each_teams_name(dead, redis_client, operato
     page = client_for(operator).get(dead.get_absolute_url())
 
     assert page.context["unadopted_calls"] == [("Search", 4), ("Sales", 3), ("unseen", 2), ("", 1)]
+
+
+@pytest.mark.parametrize("deletes", [True, False])
+def test_while_observing_a_revocation_is_confirmed_once_litellm_has_lost_the_key(
+    dead, redis_client, operator, monkeypatch, deletes
+):
+    tenant = make_tenant(pool=make_pool(gateway=dead))
+    key, held = stored_key(tenant, "old", gateway=dead), {"old": VirtualKey("old", blocked=True)}
+    monkeypatch.setattr(Client, "version", lambda client: "1.0")
+    monkeypatch.setattr(Client, "plugin", lambda client: None)
+    monkeypatch.setattr(Client, "teams", lambda client, **_: {"tenancy-alpha": Team("tenancy-alpha", ["smol"])})
+    monkeypatch.setattr(Client, "keys", lambda client, **_: dict(held))
+    monkeypatch.setattr(
+        Client, "post", lambda client, path, *_, **__: deletes and path == "/key/delete" and held.clear()
+    )
+    gateways.change_gateway(operator, dead, observe_only=True, end_grants=True)
+
+    keys.revoke_key(tenant.owners[0], key)
+
+    assert keys.apply_now(key) is deletes
 
 
 def answering(status, body):
