@@ -35,7 +35,9 @@ def serving(tenants: Sequence[Tenant]) -> list[str]:
 def endpoints(tenant: Tenant) -> dict[str, str]:
     """Where the tenant can call, or will once it is live, by gateway."""
     grants = list(tenant.grants.current().select_related("pool__gateway"))
-    gateways = [grant.pool.gateway for grant in [each for each in grants if each.live_at] or grants] or [None]
+    gateways = [grant.pool.gateway for grant in [each for each in grants if each.live_at] or grants]
+    # With no grant left, its keys may still work at a LiteLLM that only observes.
+    gateways = gateways or [key.gateway for key in tenant.keys.active().select_related("gateway")] or [None]
     return {(gateway.name if gateway else BUILTIN): endpoint_of(gateway) for gateway in gateways}
 
 

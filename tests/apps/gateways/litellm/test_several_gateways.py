@@ -352,6 +352,17 @@ def test_while_observing_a_revocation_is_confirmed_once_litellm_has_lost_the_key
     assert keys.apply_now(key) is deletes
 
 
+def test_a_tenant_whose_grants_ended_is_still_pointed_at_the_gateway_of_its_keys(dead, operator, client_for):
+    tenant = make_tenant(pool=make_pool(gateway=dead))
+    stored_key(tenant, "old", gateway=dead)
+
+    gateways.change_gateway(operator, dead, observe_only=True, end_grants=True)
+
+    owner = client_for(tenant.owners[0])
+    assert dead.url in owner.get(reverse("tenant-keys", args=[tenant.slug])).text
+    assert "Its grants have ended." in owner.get(tenant.get_absolute_url()).text
+
+
 def answering(status, body):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
