@@ -1,5 +1,6 @@
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -53,11 +54,16 @@ class ReviewForm(RemarkForm):
         self.earlier = earlier = max(approvals, key=lambda approval: approval.pk, default=None)
         self.initial.update((earlier or revision).terms(), revision=revision.number)
         self.comparisons = compare_pools(access_request, revision, self._terms_so_far())
+        # An imported team's keys work only at the LiteLLM that they came from.
+        reachable = set(Pool.objects.filter(gateway__adoptions__request_number=access_request.pk))
         for comparison in self.comparisons:
             name = _field_name(comparison.model)
             choices = [("", ""), *((option.pool.slug, option.pool.name) for option in comparison.options)]
             self.fields[name] = forms.ChoiceField(label=comparison.model.name, choices=choices, required=False)
-            pool = earlier.pools().get(comparison.model) if earlier else _suggestion(access_request, comparison)
+            if earlier:
+                pool = earlier.pools().get(comparison.model)
+            else:
+                pool = _suggestion(access_request, comparison, reachable)
             self.initial[name] = pool.slug if pool else ""
 
     def _terms_so_far(self) -> Terms:
@@ -77,6 +83,7 @@ class ReviewForm(RemarkForm):
     def other_models(self) -> list[PoolChoice]:
         return [choice for choice in self.pool_choices() if not choice.is_chosen]
 
+    @cached_property
     def lost_placements(self) -> list[Placement]:
         """Those of the last approval that cannot be agreed to, since the pool no longer serves the model."""
         offered = {(each.model, option.pool) for each in self.comparisons for option in each.options}
@@ -102,8 +109,8 @@ def _field_name(model: ServedModel) -> str:
     return f"pool_for_{model.pk}"
 
 
-def _suggestion(request: AccessRequest, comparison: ModelOptions) -> Pool | None:
-    """The pool asked for, or else the one that it is on, or else the weakest boundary that is permitted."""
+def _suggestion(request: AccessRequest, comparison: ModelOptions, reachable: Container[Pool]) -> Pool | None:
+    """The pool asked for, or else the one that it is on, or else the weakest permitted boundary that it can reach."""
     permitted = [option.pool for option in comparison.permitted]
     if not (comparison.requested and permitted):
         return None
@@ -112,7 +119,5 @@ def _suggestion(request: AccessRequest, comparison: ModelOptions) -> Pool | None
         if request.tenant
         else ()
     )
-    # An imported team's keys work only at the LiteLLM that they came from.
-    reachable = set(Pool.objects.filter(gateway__adoptions__request_number=request.pk))
     permitted.sort(key=lambda pool: pool not in reachable)
     return next(pool for pool in (request.current.preferred_pool, *present, *permitted) if pool in permitted)
