@@ -5,7 +5,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from apps.catalog.models import Pool
-from apps.gateways.models import BUILTIN
+from apps.gateways.delivery import name_of
 from apps.monitoring import episodes, feed
 from apps.monitoring.detectors import bypass
 from apps.monitoring.detectors.finding import Finding, when
@@ -57,7 +57,7 @@ def why_not_compared(pools: list[Pool], feeds: list[Feed]) -> dict[str, str]:
     for pool in pools:
         if pool.gateway and pool.gateway.observe_only:
             reasons[pool.gateway.name] = f"Gateway {pool.gateway} is only observed, so not all its calls are logged."
-    return {pool.slug: reason for pool in pools if (reason := reasons.get(pool.gateway_id or BUILTIN))}
+    return {pool.slug: reason for pool in pools if (reason := reasons.get(name_of(pool.gateway_id)))}
 
 
 def watch_for_bypass() -> None:

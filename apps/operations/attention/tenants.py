@@ -17,7 +17,7 @@ SOON = timedelta(days=30)
 
 
 def left_behind(user: User) -> Iterator[Item]:
-    owned = Membership.objects.filter(role=MemberRole.OWNER, user__is_active=True).values("tenant")
+    owned = Membership.objects.active_owners().values("tenant")
     for tenant in Tenant.objects.current().exclude(pk__in=owned):
         yield Item(f"{tenant} has no active owner", reverse("tenant-members", args=[tenant.slug]))
     yield from _keys_of_leavers(Tenant.objects.current())

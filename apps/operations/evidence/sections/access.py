@@ -2,8 +2,7 @@ from apps.accounts.models import ApiToken, User
 from apps.gateways.models import Key
 from apps.operations.evidence.exhibits import Section, Table
 from apps.operations.periods import Period
-from apps.tenants.models import Grant, Membership, Suspension
-from apps.tenants.models.tenants import MemberGroup
+from apps.tenants.models import Grant, MemberGroup, Membership, Suspension
 
 
 def section(period: Period) -> Section:
