@@ -300,12 +300,17 @@ def test_a_name_that_is_registered_again_keeps_its_new_master_key(dead, redis_cl
     assert (master_keys.read(again), again.observe_only) == ("sk-next", False)
 
 
-def test_the_api_previews_a_push_and_imports_teams(dead, redis_client, operator, api_for, monkeypatch):
-    make_pool(gateway=dead)
+def answer_with(monkeypatch, team, held=()):
+    """A LiteLLM with no plug-in, which has this team and these keys."""
     monkeypatch.setattr(Client, "version", lambda client: "1.0")
     monkeypatch.setattr(Client, "plugin", lambda client: None)
-    monkeypatch.setattr(Client, "teams", lambda client, **_: {"old": Team("old", ["smol"], "Old")})
-    monkeypatch.setattr(Client, "keys", lambda client, **_: {})
+    monkeypatch.setattr(Client, "teams", lambda client, **_: {team.team_id: team})
+    monkeypatch.setattr(Client, "keys", lambda client, **_: dict(held))
+
+
+def test_the_api_previews_a_push_and_imports_teams(dead, redis_client, operator, api_for, monkeypatch):
+    make_pool(gateway=dead)
+    answer_with(monkeypatch, Team("old", ["smol"], "Old"))
     api, url = api_for(operator), "/api/v1/gateways/edge/"
 
     assert [remark["target"] for remark in api.get(f"{url}preview/").json()["remarks"]] == ["old"]
@@ -315,10 +320,7 @@ def test_the_api_previews_a_push_and_imports_teams(dead, redis_client, operator,
 
 
 def test_the_page_counts_calls_under_each_teams_name(dead, redis_client, operator, client_for, monkeypatch):
-    monkeypatch.setattr(Client, "version", lambda client: "1.0")
-    monkeypatch.setattr(Client, "plugin", lambda client: None)
-    monkeypatch.setattr(Client, "teams", lambda client, **_: {"1d8e": Team("1d8e", ["smol"], "Search")})
-    monkeypatch.setattr(Client, "keys", lambda client, **_: {})
+    answer_with(monkeypatch, Team("1d8e", ["smol"], "Search"))
     gateways.request_comparison(operator, dead)
     run_jobs("push_config")
     dead.adoptions.create(team_id="d93c", label="Sales", request_number=1)
@@ -338,10 +340,7 @@ def test_while_observing_a_revocation_is_confirmed_once_litellm_has_lost_the_key
 ):
     tenant = make_tenant(pool=make_pool(gateway=dead))
     key, held = stored_key(tenant, "old", gateway=dead), {"old": VirtualKey("old", blocked=True)}
-    monkeypatch.setattr(Client, "version", lambda client: "1.0")
-    monkeypatch.setattr(Client, "plugin", lambda client: None)
-    monkeypatch.setattr(Client, "teams", lambda client, **_: {"tenancy-alpha": Team("tenancy-alpha", ["smol"])})
-    monkeypatch.setattr(Client, "keys", lambda client, **_: dict(held))
+    answer_with(monkeypatch, Team("tenancy-alpha", ["smol"]), held)
     monkeypatch.setattr(
         Client, "post", lambda client, path, *_, **__: deletes and path == "/key/delete" and held.clear()
     )
