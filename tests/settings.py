@@ -7,3 +7,5 @@ CELERY_BROKER_URL = "memory://"
 WHITENOISE_USE_FINDERS = True
 WHITENOISE_AUTOREFRESH = True
 CHECK_TRIALS = 1
+# No limit: a test is one transaction, which holds the lock while it waits for engines and browsers.
+STALLED_WRITE_SECONDS = 0

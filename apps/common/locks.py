@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from django.db import Error, connection, transaction
+from django.conf import settings
+from django.db import Error, InternalError, OperationalError, connection, transaction
+from psycopg.errors import IdleInTransactionSessionTimeout
 
 _in_serial = ContextVar("in_serial", default=False)
 
@@ -24,15 +26,30 @@ def serial() -> Iterator[None]:
     """
     nested = _in_serial.get()
     # A service that calls another fails with it, so the inner one needs no savepoint.
-    with transaction.atomic(savepoint=not nested):
+    with _stall_as_outage(), transaction.atomic(savepoint=not nested):
         if not nested:
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_number("serial")])
+                # Without the limit, a holder that hangs or loses its network would stop every write, revocations too.
+                cursor.execute(
+                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true), pg_advisory_xact_lock(%s)",
+                    [f"{settings.STALLED_WRITE_SECONDS}s", _number("serial")],
+                )
         outer = _in_serial.set(True)
         try:
             yield
         finally:
             _in_serial.reset(outer)
+
+
+@contextmanager
+def _stall_as_outage() -> Iterator[None]:
+    """A holder that wakes has lost its connection, which callers know as an `OperationalError`."""
+    try:
+        yield
+    except InternalError as error:
+        if isinstance(error.__cause__, IdleInTransactionSessionTimeout):
+            raise OperationalError("A write stalled for too long, and was undone.") from error
+        raise
 
 
 @contextmanager

@@ -29,6 +29,8 @@ MONITORING_NETWORKS: list[IPv4Network | IPv6Network] = []
 # Where logs are posted. Empty keeps them on the host.
 FORWARD_AUDIT_URL = FORWARD_REQUESTS_URL = FORWARD_AUTHORIZATION = ""
 CHECK_TRIALS = 3
+# How long the holder of the lock on all writes may send no query before PostgreSQL cuts it off.
+STALLED_WRITE_SECONDS = 60
 CURRENCY = "USD"
 TIME_ZONE = "UTC"
 # Arguments of Django's SMTP backend. Without them no e-mail is queued.

@@ -1,0 +1,57 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import pytest
+from django.db import OperationalError, connection
+
+from apps.accounts.models import User
+from apps.common.locks import serial
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def emails():
+    return list(User.objects.values_list("email", flat=True))
+
+
+@pytest.mark.parametrize("on_waking", [emails, lambda: None], ids=["queries", "commits"])
+def test_a_stalled_write_is_undone_and_lets_the_next_one_through(settings, on_waking):
+    settings.STALLED_WRITE_SECONDS = 1
+    holding, woken = Event(), Event()
+
+    def stall():
+        try:
+            with serial():
+                User.objects.create(email="stalled@example.com")
+                holding.set()
+                woken.wait(30)
+                on_waking()
+        finally:
+            # On a busy machine the limit may strike before the first query.
+            holding.set()
+            connection.close()
+
+    with ThreadPoolExecutor() as threads:
+        stalled = threads.submit(stall)
+        assert holding.wait(30)
+        settings.STALLED_WRITE_SECONDS = 0
+        with serial():
+            User.objects.create(email="next@example.com")
+        woken.set()
+
+        # The error of a lost database, after which a job is sent again and not failed.
+        with pytest.raises(OperationalError):
+            stalled.result()
+    assert emails() == ["next@example.com"]
+
+
+def test_the_limit_ends_with_the_write(settings):
+    def limit():
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW idle_in_transaction_session_timeout")
+            return cursor.fetchone()[0]
+
+    settings.STALLED_WRITE_SECONDS = 60
+    with serial():
+        assert limit() == "1min"
+    assert limit() == "0"
