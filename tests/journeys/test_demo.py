@@ -9,7 +9,7 @@ import signal
 import stat
 import subprocess
 import tarfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -163,6 +163,20 @@ def frozen(demo, *services):
             process.resume()
 
 
+@contextmanager
+def dead(demo, service):
+    """Killed, and not restarted until the block ends. Unlike a frozen service, it holds no lock."""
+    supervisor, doomed = psutil.Process(demo.process.pid), psutil.Process(demo.pids[service])
+    supervisor.suspend()
+    try:
+        for process in [doomed, *doomed.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        yield
+    finally:
+        supervisor.resume()
+
+
 def test_inference_goes_on_while_postgresql_and_the_portal_are_down_and_is_counted_once(demo, bob):
     since = datetime.now(UTC).isoformat()
     with under_load(lambda: bob.cached("Hello")) as load:
@@ -183,11 +197,9 @@ def test_a_rotation_whose_message_is_lost_with_its_worker_still_happens_once(dem
     def versions():
         return [each["state"] for each in bob.api(f"tenants/{bob.slug}/salts/").json()["results"]]
 
-    with frozen(demo, "worker"), redis.Redis.from_url(demo.settings["redis_url"]) as client:
+    with dead(demo, "worker"), redis.Redis.from_url(demo.settings["redis_url"]) as client:
         late = demo.cli("rotate-salt", bob.slug, "--wait", "--timeout=0.1")
-        client.delete("celery")
-        doomed = demo.pids["worker"]
-    os.kill(doomed, signal.SIGKILL)
+        assert client.delete("celery")
 
     assert late.returncode == 1
     assert "goes on trying" in late.stderr
