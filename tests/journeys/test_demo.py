@@ -9,7 +9,7 @@ import signal
 import stat
 import subprocess
 import tarfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -164,14 +164,12 @@ def frozen(demo, *services):
 
 
 @contextmanager
-def dead(demo, service):
-    """Killed, and not restarted until the block ends. Unlike a frozen service, it holds no lock."""
-    supervisor, doomed = psutil.Process(demo.process.pid), psutil.Process(demo.pids[service])
+def dead_worker(demo):
+    """Killed, and not restarted until the block ends. Unlike a frozen one, it holds no lock."""
+    supervisor = psutil.Process(demo.process.pid)
     supervisor.suspend()
     try:
-        for process in [doomed, *doomed.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        os.kill(demo.pids["worker"], signal.SIGKILL)
         yield
     finally:
         supervisor.resume()
@@ -197,7 +195,7 @@ def test_a_rotation_whose_message_is_lost_with_its_worker_still_happens_once(dem
     def versions():
         return [each["state"] for each in bob.api(f"tenants/{bob.slug}/salts/").json()["results"]]
 
-    with dead(demo, "worker"), redis.Redis.from_url(demo.settings["redis_url"]) as client:
+    with dead_worker(demo), redis.Redis.from_url(demo.settings["redis_url"]) as client:
         late = demo.cli("rotate-salt", bob.slug, "--wait", "--timeout=0.1")
         assert client.delete("celery")
 
