@@ -213,6 +213,8 @@ def test_a_restart_keeps_the_demo_and_its_keys(demo, alice):
     assert demo.demo == before
     assert alice.usage()["requests"] == history["requests"]
     assert alice.cached(fresh_prompt()) == 0
+    # Left on its way, the call would change the next test's count.
+    eventually(lambda: alice.usage()["requests"] == history["requests"] + 1)
 
 
 # Last, since it stops the demo.
