@@ -83,7 +83,7 @@ class Suspend(Stop):
     @extend_schema(request=ReasonSerializer, responses=StateSerializer)
     def post(self, request: Request, slug: str) -> Response:
         states.suspend(self.user, self.tenant, **self.parse(ReasonSerializer))
-        return Response({"state": self.tenant.state, "applied": apply_now(self.tenant)})
+        return Response({"state": self.tenant.shown_state, "applied": apply_now(self.tenant)})
 
 
 class Resume(TenantEndpoint, APIView):
@@ -92,7 +92,7 @@ class Resume(TenantEndpoint, APIView):
     @extend_schema(request=ReasonSerializer, responses=StateSerializer)
     def post(self, request: Request, slug: str) -> Response:
         states.resume(self.user, self.tenant, **self.parse(ReasonSerializer))
-        return Response({"state": self.tenant.state, "applied": apply_now(self.tenant)})
+        return Response({"state": self.tenant.shown_state, "applied": apply_now(self.tenant)})
 
 
 class Offboard(Stop):

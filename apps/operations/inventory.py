@@ -12,11 +12,11 @@ from apps.catalog.models import DataClass
 from apps.common.lists import Search
 from apps.isolation.models import CheckRun
 from apps.salts.models import SaltState, SaltVersion
-from apps.tenants.models import Grant, Tenant, TenantState
+from apps.tenants.models import Grant, ShownState, Tenant
 
 
 def inventory(user: User) -> QuerySet[Tenant]:
-    """Adds `current_grants`, `salt_since`, `last_verdict` and `last_checked_at`."""
+    """Adds `shown_state`, `current_grants`, `salt_since`, `last_verdict` and `last_checked_at`."""
     salts = SaltVersion.objects.filter(state=SaltState.IN_USE).values("written_at")
     of_group = salts.filter(scope__group__sharers__tenant=OuterRef("pk"), scope__group__sharers__left_at=None)
     checks = CheckRun.objects.filter(grant__tenant=OuterRef("pk"))
@@ -25,6 +25,7 @@ def inventory(user: User) -> QuerySet[Tenant]:
     grants = Grant.objects.current().select_related("model", "pool")
     return (
         Tenant.objects.visible_to(user)
+        .with_shown_state()
         .select_related("data_class")
         .prefetch_related("memberships__user", "approvers", Prefetch("grants", grants, "current_grants"))
         .annotate(
@@ -37,7 +38,7 @@ def inventory(user: User) -> QuerySet[Tenant]:
 
 class TenantFilter(django_filters.FilterSet):
     q = Search("name", "slug", "cost_centre", "memberships__user__email", "memberships__user__name")
-    state = django_filters.ChoiceFilter(choices=TenantState.choices)
+    state = django_filters.ChoiceFilter("shown_state", label="State", choices=ShownState.choices)
     data_class = django_filters.ModelChoiceFilter(queryset=DataClass.objects.all(), to_field_name="slug")
     model = django_filters.ChoiceFilter("model__name", label="Model", method="by_grant")
     pool = django_filters.ChoiceFilter("pool__slug", label="Pool", method="by_grant")

@@ -58,7 +58,7 @@ class Fleet(Board):
     def never_called(self) -> list[Tenant]:
         """Whatever the period and the filter. The longest approved first."""
         called = Exists(DailyUsage.objects.filter(tenant=OuterRef("slug")))
-        return list(Tenant.objects.current().filter(~called).order_by("created_at", "pk"))
+        return list(Tenant.objects.current().with_shown_state().filter(~called).order_by("created_at", "pk"))
 
     @cached_property
     def unattributed(self) -> Unattributed:

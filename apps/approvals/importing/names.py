@@ -76,8 +76,8 @@ class Register:
 
     @classmethod
     def load(cls) -> "Register":
-        tenants = Tenant.objects.select_related("data_class").prefetch_related("memberships__user", "grants__model")
-        by_pk = tenants.in_bulk()
+        tenants = Tenant.objects.with_shown_state().select_related("data_class")
+        by_pk = tenants.prefetch_related("memberships__user", "grants__model").in_bulk()
         requests = (
             AccessRequest.objects.exclude(state=RequestState.DRAFT)
             .filter(tenant=None)

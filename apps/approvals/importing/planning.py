@@ -127,7 +127,11 @@ class Planner:
     def _compare(self, line: Line, owners: list[str], known: Known) -> None:
         is_tenant = isinstance(known, Tenant)
         readable = is_tenant or known.pk in self.visible
-        line.known_as = f"{'Tenant' if is_tenant else f'Request {known.pk}'}, {known.get_state_display().lower()}"
+        line.known_as = (
+            f"Tenant, {known.shown_state}"
+            if isinstance(known, Tenant)
+            else f"Request {known.pk}, {known.get_state_display().lower()}"
+        )
         line.link = known.get_absolute_url() if readable else ""
         for which, has in differences(line, owners, known, self.table.columns):
             holder = "The tenant" if is_tenant else f"Request {known.pk}"

@@ -26,7 +26,7 @@ _TONES = {
         "needs attention",
         "needs reissue",
     },
-    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired"},
+    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired", "lapsed"},
 }
 
 

@@ -9,7 +9,7 @@ from apps.operations.inventory import TenantFilter, inventory
 from apps.salts.models import SaltVersion
 from apps.salts.queries import versions_of
 from apps.tenants.api.base import TenantEndpoint
-from apps.tenants.models import Grant, Profile, Tenant, Terms
+from apps.tenants.models import Grant, Profile, ShownState, Tenant, Terms
 
 
 class GrantSerializer(serializers.ModelSerializer):
@@ -24,6 +24,7 @@ class GrantSerializer(serializers.ModelSerializer):
 
 
 class TenantSerializer(serializers.ModelSerializer):
+    state = serializers.ChoiceField(ShownState.choices, source="shown_state")
     data_class = serializers.CharField(source="data_class.slug")
     owners = serializers.SerializerMethodField()
     approvers = serializers.SerializerMethodField()

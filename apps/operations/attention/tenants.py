@@ -11,7 +11,17 @@ from apps.approvals.models import AccessRequest, RequestState
 from apps.common.permissions import Permission
 from apps.gateways.models import Key
 from apps.operations.attention.items import Item
-from apps.tenants.models import Grant, GroupState, MemberRole, Membership, Sharer, Suspension, Tenant, TenantState
+from apps.tenants.models import (
+    Grant,
+    GroupState,
+    MemberRole,
+    Membership,
+    Sharer,
+    ShownState,
+    Suspension,
+    Tenant,
+    TenantState,
+)
 
 SOON = timedelta(days=30)
 
@@ -44,7 +54,7 @@ def own_requests(user: User) -> Iterator[Item]:
 def own_tenants(user: User) -> Iterator[Item]:
     now = timezone.now()
     tenants = Tenant.objects.current().filter(memberships__user=user, memberships__role=MemberRole.OWNER)
-    for tenant in tenants.filter(state=TenantState.LIVE, keys=None):
+    for tenant in tenants.with_shown_state().filter(shown_state=ShownState.LIVE, keys=None):
         yield Item(f"{tenant} is live: create its first key", reverse("key-create", args=[tenant.slug]))
     for tenant in tenants.exclude(pk__in=Grant.objects.current().filter(expires_at__gt=now + SOON).values("tenant")):
         yield Item(

@@ -21,7 +21,7 @@ from apps.jobs.pulse import PULSE
 from apps.monitoring.feed import feeds
 from apps.monitoring.models import Alert, AlertKind
 from apps.salts.queries import deadlines, salts_in_use
-from apps.tenants.models import Tenant, TenantState
+from apps.tenants.models import ShownState, Tenant
 from tenancy_probe.verdict import Verdict
 
 
@@ -32,7 +32,8 @@ class Installation(Collector):
 
 
 def _tenants() -> Iterator[Metric]:
-    yield _gauge("tenants", "Tenants in each state.", "state", _counts(Tenant.objects.all(), "state", TenantState))
+    states = _counts(Tenant.objects.with_shown_state(), "shown_state", ShownState)
+    yield _gauge("tenants", "Tenants in each state.", "state", states)
     overdue = sum(deadline < timezone.now() for deadline in deadlines(salts_in_use()).values())
     yield _single("salts_overdue", "Salts that are older than their tenants' data class allows.", overdue)
     waiting = _counts(Alert.objects.waiting(), "kind", AlertKind)

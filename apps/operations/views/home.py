@@ -9,7 +9,7 @@ from apps.common.permissions import Permission
 from apps.common.views import Page
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
-from apps.tenants.models import Tenant, TenantState
+from apps.tenants.models import ShownState, Tenant
 from apps.usage.queries import month_by_tenant
 
 
@@ -19,18 +19,19 @@ class Home(Page):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         usage = month_by_tenant(timezone.localdate())
+        tenants = Tenant.objects.with_shown_state()
         context = super().get_context_data(
             first_steps=first_steps(self.user),
             groups=needs_attention(self.user),
-            own=[(tenant, usage.get(tenant.slug)) for tenant in Tenant.objects.of(self.user).current()],
+            own=[(tenant, usage.get(tenant.slug)) for tenant in tenants.of(self.user).current()],
             pending=AccessRequest.objects.under_review().filter(owner=self.user).select_related("revision"),
         )
         if self.user.can(Permission.VIEW_TENANTS):
-            states = dict(Tenant.objects.order_by().values_list("state").annotate(Count("pk")))
+            states = dict(tenants.order_by().values_list("shown_state").annotate(Count("pk")))
             context["fleet"] = {
-                "live": states.get(TenantState.LIVE, 0),
-                "starting": states.get(TenantState.PROVISIONING, 0) + states.get(TenantState.VERIFYING, 0),
-                "suspended": states.get(TenantState.SUSPENDED, 0),
+                "live": states.get(ShownState.LIVE, 0),
+                "starting": states.get(ShownState.PROVISIONING, 0) + states.get(ShownState.VERIFYING, 0),
+                "suspended": states.get(ShownState.SUSPENDED, 0),
                 "requests": sum(each.requests for each in usage.values()),
                 "cost": sum((each.cost for each in usage.values()), Decimal(0)),
             }

@@ -33,7 +33,7 @@ class GrantsColumn(NamesColumn):
 class TenantTable(tables.Table):
     name = tables.Column("Tenant", linkify=True)
     slug = tables.Column("Short name", visible=False)
-    state = BadgeColumn()
+    state = BadgeColumn("State", accessor="shown_state")
     data_class = tables.Column("Data class", order_by="data_class__rank")
     models = GrantsColumn("Models", "model")
     pools = GrantsColumn("Pool", "pool")

@@ -3,7 +3,7 @@ from apps.tenants.models.cost_centres import CostCentres, FormerCostCentre
 from apps.tenants.models.grants import Grant, GrantState, Suspension
 from apps.tenants.models.policy import PolicyException, Separation, SeparationKind
 from apps.tenants.models.sharing import GroupState, Sharer, SharingGroup
-from apps.tenants.models.tenants import MemberGroup, MemberRole, Membership, Tenant, TenantState
+from apps.tenants.models.tenants import MemberGroup, MemberRole, Membership, ShownState, Tenant, TenantState
 from apps.tenants.models.terms import LIMIT_FIELDS, CacheMode, Limited, Profile, TenantKind, Terms
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "SeparationKind",
     "Sharer",
     "SharingGroup",
+    "ShownState",
     "Suspension",
     "Tenant",
     "TenantKind",

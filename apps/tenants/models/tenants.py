@@ -1,3 +1,5 @@
+from functools import cached_property
+
 from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.urls import reverse
@@ -17,6 +19,17 @@ class TenantState(models.TextChoices):
     OFFBOARDED = "offboarded"
 
 
+class ShownState(models.TextChoices):
+    """What people are told: the stored state, unless the grants say that calls would fare otherwise."""
+
+    PROVISIONING = "provisioning"
+    VERIFYING = "verifying"
+    LIVE = "live"
+    LAPSED = "lapsed"
+    SUSPENDED = "suspended"
+    OFFBOARDED = "offboarded"
+
+
 class MemberRole(models.TextChoices):
     OWNER = "owner"
     MEMBER = "member"
@@ -31,6 +44,24 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
 
     def current(self) -> "TenantQuerySet":
         return self.exclude(state=TenantState.OFFBOARDED)
+
+    def with_shown_state(self) -> "TenantQuerySet":
+        """Adds `shown_state`. Every page, export, metric and API reply takes a tenant's state from here."""
+        # By the clock, as the gateway judges it, since the job that ends an expired grant comes later.
+        grants = Tenant.grants.field.model.objects.current()
+        in_force = grants.filter(tenant=models.OuterRef("pk"), expires_at__gt=timezone.now())
+        return self.annotate(
+            shown_state=models.Case(
+                models.When(state__in=[TenantState.SUSPENDED, TenantState.OFFBOARDED], then="state"),
+                models.When(~models.Exists(in_force), then=models.Value(ShownState.LAPSED.value)),
+                models.When(
+                    ~models.Exists(in_force.live()),
+                    state=TenantState.LIVE,
+                    then=models.Value(ShownState.VERIFYING.value),
+                ),
+                default="state",
+            )
+        )
 
 
 class Tenant(Profile, Terms):
@@ -51,6 +82,11 @@ class Tenant(Profile, Terms):
 
     def get_absolute_url(self) -> str:
         return reverse("tenant", args=[self.slug])
+
+    @cached_property
+    def shown_state(self) -> str:
+        """Lists load it through `with_shown_state`."""
+        return Tenant.objects.with_shown_state().get(pk=self.pk).shown_state
 
     @property
     def offboarded(self) -> bool:

@@ -15,7 +15,7 @@ class OneTenant(Titled):
 
     @cached_property
     def tenant(self) -> Tenant:
-        tenants = Tenant.objects.visible_to(self.user).select_related("data_class")
+        tenants = Tenant.objects.visible_to(self.user).with_shown_state().select_related("data_class")
         return get_object_or_404(tenants, slug=self.kwargs["slug"])
 
     @cached_property

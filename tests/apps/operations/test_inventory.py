@@ -5,9 +5,11 @@ import openpyxl
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.gateways.wanted import wanted_snapshot
+from apps.lifecycle.expiry import expire_grants
 from tests.support.factories import make_pool, make_tenant
 from tests.support.runs import make_run
 
@@ -143,3 +145,24 @@ def test_one_grants_pass_does_not_hide_anothers_fail(api_for, auditor):
         "inconclusive",
         "pass",
     ]
+
+
+def test_a_tenant_with_no_grant_in_force_is_shown_as_lapsed_everywhere(client_for, owner, security, redis_client):
+    tenant, staff = make_tenant(owner=owner), client_for(security)
+    make_tenant("beta")
+
+    def shown():
+        pages = [client_for(owner).get(url).text for url in ("/", "/tenants/", "/tenants/alpha/")]
+        state = staff.get("/api/v1/tenants/alpha/").json()["state"]
+        assert all(f">{state.title()}</span>" in page for page in pages)
+        assert "alpha" in [each["slug"] for each in staff.get(f"/api/v1/tenants/?state={state}").json()["results"]]
+        return state, staff.get("/").context["fleet"]["live"], "create its first key" in pages[0]
+
+    assert shown() == ("live", 2, True)
+    # The gateway refuses it from this moment, before any job has ended it.
+    tenant.grants.update(expires_at=timezone.now())
+    assert shown() == ("lapsed", 1, False)
+    expire_grants()
+    assert shown() == ("lapsed", 1, False)
+    make_tenant(owner=owner, live=False)
+    assert shown() == ("verifying", 1, False)

@@ -26,14 +26,14 @@ def section(period: Period) -> Section:
 
 
 def _tenants(period: Period) -> Table:
-    tenants = Tenant.objects.filter(created_at__lt=period.end).select_related("data_class")
+    tenants = Tenant.objects.with_shown_state().filter(created_at__lt=period.end).select_related("data_class")
     return Table(
         "inventory/tenants.csv",
         "Tenants created by the period's end",
         ["Tenant", "Name", "Kind", "State", "Class", "Cache scope", "Approved by", "Reason for its isolation"],
         (
             (
-                *(each.slug, each.name, each.get_kind_display(), each.state, each.data_class),
+                *(each.slug, each.name, each.get_kind_display(), each.shown_state, each.data_class),
                 *(each.get_cache_mode_display(), list(each.approvers.all()), each.isolation_reason),
             )
             for each in tenants.prefetch_related("approvers")
