@@ -46,8 +46,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     forward_requests_url: str = ""
     forward_authorization: str = ""
     check_trials: Annotated[int, msgspec.Meta(ge=1, le=100)] | None = None
-    currency: str = "USD"
-    billing_time_zone: str = "UTC"
+    # The first start stores these two, and they may be left out from then on. See settings/stored.py.
+    currency: str = ""
+    billing_time_zone: str = ""
     email_url: str = ""
     email_from: str = "tenancy-admin@localhost"
     oidc_issuer: str = ""
@@ -65,9 +66,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
         web_url("GATEWAY_URL", self.gateway_url)
         if self.internal_gateway_url:
             web_url("INTERNAL_GATEWAY_URL", self.internal_gateway_url)
-        if self.billing_time_zone != "UTC" and self.billing_time_zone not in available_timezones():
+        if self.billing_time_zone not in ("", "UTC") and self.billing_time_zone not in available_timezones():
             raise SettingError(f"{PREFIX}BILLING_TIME_ZONE must name a time zone, such as Europe/Berlin.")
-        if not re.fullmatch("[A-Z]{3}", self.currency):
+        if self.currency and not re.fullmatch("[A-Z]{3}", self.currency):
             raise SettingError(f"{PREFIX}CURRENCY must be an ISO 4217 code in capitals, such as EUR.")
         for name in ("vault_namespace", "forward_authorization"):
             if not re.fullmatch("([!-~][ -~]*)?", getattr(self, name)):

@@ -1,14 +1,17 @@
 """How the portal and the gateway reach the servers that they share, and which ways of doing so are refused."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import SplitResult, urlsplit
 
 import hvac
-from redis import ConnectionPool, RedisError
+import requests
+from hvac.exceptions import VaultError
+from redis import ConnectionPool, Redis, RedisError
 from redis.connection import parse_url
 
 from tenancy_gateway import environment
@@ -16,6 +19,10 @@ from tenancy_gateway.environment import PREFIX, SettingError
 
 DEFAULT_MOUNT = "tenancy"
 VAULT_TIMEOUT_SECONDS = 5
+# For XAUTOCLAIM.
+LEAST_REDIS = (6, 2)
+# For the route that lists a secret's fields without its values.
+LEAST_VAULT = (1, 10)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,12 @@ class VaultServer:
             refuse_in_the_clear("VAULT_URL", url.hostname, "Use https://")
         if self.ca_certificate and not Path(self.ca_certificate).is_file():
             raise SettingError(f"{PREFIX}VAULT_CA_CERTIFICATE names {self.ca_certificate}, which is not a file.")
+
+    def require_fit(self) -> None:
+        """One that is down or keeps its version to itself passes."""
+        client = self.client()
+        with suppress(VaultError, requests.RequestException, KeyError, TypeError), client.adapter.session:
+            _require_version("VAULT_URL", "Vault", client.sys.read_seal_status()["version"], LEAST_VAULT)
 
     def client(self) -> hvac.Client:
         # An empty token keeps hvac from picking up someone's own from the environment.
@@ -84,6 +97,31 @@ def _check_redis_options(url: str) -> None:
             f"{PREFIX}REDIS_URL has an unknown or wrong option after its `?`. "
             "A private authority goes in ssl_ca_certs, with rediss://."
         ) from None
+
+
+def require_fit_redis(url: str) -> None:
+    """One that is down passes, since every service waits for Redis. So does one that forbids INFO."""
+    try:
+        # The newer protocol would be refused by just those that are too old.
+        with Redis.from_url(url, protocol=2, socket_timeout=2, socket_connect_timeout=2) as client:
+            about: Any = client.info()
+    except RedisError:
+        return
+    _require_version("REDIS_URL", "Redis", str(about.get("redis_version")), LEAST_REDIS)
+    if about.get("cluster_enabled"):
+        raise SettingError(
+            f"{PREFIX}REDIS_URL leads to a Redis Cluster. Use a single Redis, with replicas if you wish."
+        )
+    if about.get("maxmemory") and (policy := about.get("maxmemory_policy", "noeviction")) != "noeviction":
+        raise SettingError(
+            f"{PREFIX}REDIS_URL leads to a Redis with the policy {policy}, which would forget what tenants have spent "
+            "when it is full. Set its maxmemory-policy to noeviction."
+        )
+
+
+def _require_version(name: str, server: str, version: str, least: tuple[int, int]) -> None:
+    if (found := re.match(r"(\d+)\.(\d+)", version)) and (int(found[1]), int(found[2])) < least:
+        raise SettingError(f"{PREFIX}{name} leads to {server} {version}. Upgrade it to {least[0]}.{least[1]} or later.")
 
 
 def refuse_in_the_clear(name: str, host: str | None, remedy: str) -> None:

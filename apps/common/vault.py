@@ -24,14 +24,17 @@ class _Session:
 _sessions: dict[tuple[str, str, str], _Session] = {}
 
 
+def vault_server() -> VaultServer:
+    return VaultServer(
+        settings.VAULT_URL, settings.VAULT_MOUNT, settings.VAULT_NAMESPACE, settings.VAULT_CA_CERTIFICATE
+    )
+
+
 @contextmanager
 def vault() -> Iterator[KvV2]:
     """The key-value engine. Vault's failures leave as `Unavailable`, with their cause in plain words."""
     login = (settings.VAULT_URL, settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)
-    server = VaultServer(
-        settings.VAULT_URL, settings.VAULT_MOUNT, settings.VAULT_NAMESPACE, settings.VAULT_CA_CERTIFICATE
-    )
-    client = server.client()
+    client = vault_server().client()
     try:
         session = _sessions.get(login)
         if session is None or session.good_until < time.monotonic():

@@ -114,5 +114,8 @@ def _configure(**values: str) -> None:
 
 
 def _migrate() -> None:
+    from apps.chargeback.services.settings import store_basis
+
     call_command("migrate", verbosity=0)
     call_command("createcachetable", verbosity=0)
+    store_basis()

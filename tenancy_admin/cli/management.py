@@ -11,6 +11,7 @@ COMMANDS = {
     "import-logs": "Read a gateway's log into the usage figures.",
     "statements": "Show a month's statements.",
     "export-focus": "Write a month's charges as FOCUS 1.2 CSV.",
+    "change-billing": "Change the currency or the billing time zone.",
     "evidence-pack": "Write the evidence for a period as one archive.",
     "import-tenants": "Turn a spreadsheet of tenants into requests.",
     "litellm-setup": "Write the plug-in, a config fragment and the nginx allowlist for a LiteLLM gateway.",
@@ -28,6 +29,8 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
     from django.db import OperationalError, ProgrammingError
     from psycopg.errors import UndefinedColumn, UndefinedTable
 
+    from tenancy_admin.settings.stored import database_failure
+
     wants_help = bool({"-h", "--help"} & set(arguments)) or (name == MANAGE and arguments[:1] in ([], ["help"]))
     select_django_settings(offline=wants_help)
     try:
@@ -39,10 +42,7 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
             command = management.load_command_class(management.get_commands()[module], module)
             command.run_from_argv([program, name, *arguments])
     except OperationalError as error:
-        raise StackError(
-            f"The database failed: {str(error).splitlines()[0]}\n"
-            f"Is the installation running? `{program} status` says what is wrong."
-        ) from error
+        raise database_failure(error) from error
     except ProgrammingError as error:
         if not isinstance(error.__cause__, UndefinedTable | UndefinedColumn):
             raise

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
+from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_gateway.arguments import count, port
 
@@ -40,14 +41,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
-    from tenancy_admin import config
-
     if options.service is not _gateway:
         select_django_settings()
-        # A wrong setting is then one clear line, not a traceback from inside gunicorn or Celery.
-        config.load()
+        _check_installation()
     options.service(options)
     return DONE
+
+
+def _check_installation() -> None:
+    """What is wrong is then one clear line, not a traceback from inside gunicorn or Celery."""
+    from tenancy_admin import config
+    from tenancy_admin.settings import stored
+    from tenancy_gateway.servers import require_fit_redis
+
+    settings = config.load()
+    require_fit_redis(settings.redis_url)
+    if not stored.read(settings):
+        raise StackError("The database is not ready for this release. Run `tenancy-admin manage prepare` first.")
 
 
 def _portal(options: Namespace) -> None:
@@ -67,10 +77,11 @@ def _portal(options: Namespace) -> None:
 def _gateway(options: Namespace) -> None:
     from tenancy_admin import config, variables
     from tenancy_gateway.replica import Settings
+    from tenancy_gateway.servers import require_fit_redis
 
     variables.refuse_unknown(config.Config.__struct_fields__)
     # Here, so that a wrong setting ends it as it ends any other service.
-    Settings.from_environment("", Path(options.log_dir), lease_seconds=0)
+    require_fit_redis(Settings.from_environment("", Path(options.log_dir), lease_seconds=0).redis_url)
     _become("tenancy_gateway", "--host", options.host, "--port", str(options.port), "--log-dir", options.log_dir)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tenancy_admin import config, safety
+from tenancy_admin.settings import stored
 from tenancy_admin.settings.connections import broker, database, identity_providers, mail_server
 from tenancy_admin.settings.offline import *  # noqa: F403
 
@@ -31,8 +32,7 @@ FORWARD_REQUESTS_URL = _config.forward_requests_url
 FORWARD_AUTHORIZATION = _config.forward_authorization
 # The demo checks a dozen tenants before it is ready, perhaps on an engine with no GPU.
 CHECK_TRIALS = _config.check_trials or (1 if DEMO else 3)
-CURRENCY = _config.currency
-TIME_ZONE = _config.billing_time_zone
+CURRENCY, TIME_ZONE = stored.read(_config) or (_config.currency or "USD", _config.billing_time_zone or "UTC")
 MAIL_SERVER = mail_server(_config.email_url)
 DEFAULT_FROM_EMAIL = _config.email_from
 OIDC_ISSUER = _config.oidc_issuer.rstrip("/")

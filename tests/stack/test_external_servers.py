@@ -6,22 +6,31 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from uuid import uuid4
 
 import hvac
 import kombu
+import psycopg
 import pytest
+import redis
+from django.db import connection
+from psycopg.conninfo import make_conninfo
 
+from apps.chargeback.services.settings import store_basis
 from apps.common.errors import Unavailable
 from apps.salts import store
+from tenancy_admin.settings import stored
 from tenancy_admin.settings.connections import broker
 from tenancy_admin.stack import probes
 from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.vault import Vault
+from tenancy_gateway import servers
 from tenancy_gateway import vault as gateway_vault
+from tenancy_gateway.environment import SettingError
 from tenancy_gateway.servers import VaultServer
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
 from tests.stack.upstream import serving
@@ -105,7 +114,12 @@ def cli(own, tmp_path):
         "STATE_DIR": str(tmp_path),
     }
     environment = clean_environment(**{f"TENANCY_{name}": value for name, value in settings.items()})
-    return lambda *words: subprocess.run([*FROM_CHECKOUT, *words], env=environment, capture_output=True, text=True)
+
+    def run(*words, **variables):
+        shell = environment | {f"TENANCY_{name}": value for name, value in variables.items()}
+        return subprocess.run([*FROM_CHECKOUT, *words], env=shell, capture_output=True, text=True)
+
+    return run
 
 
 def test_a_command_on_a_database_with_no_tables_says_how_to_make_them(cli):
@@ -113,6 +127,58 @@ def test_a_command_on_a_database_with_no_tables_says_how_to_make_them(cli):
 
     assert result.returncode == 1
     assert "manage prepare" in json.loads(result.stdout)["error"]
+    assert "manage prepare" in cli("run", "consumer").stderr
+
+
+def test_a_database_that_cannot_have_trigrams_is_named_before_anything_is_made(cli, own):
+    with psycopg.connect(own.database_url, autocommit=True) as database:
+        database.execute("CREATE DATABASE bare")
+        database.execute("REVOKE CREATE ON DATABASE bare FROM CURRENT_USER")
+
+    result = cli("manage", "prepare", DATABASE_URL=make_conninfo(own.database_url, dbname="bare"))
+
+    assert (result.returncode, "run `CREATE EXTENSION pg_trgm`" in result.stderr) == (1, True)
+
+
+def test_a_server_that_is_too_old_is_named(own, monkeypatch):
+    checks = {
+        r"PostgreSQL \d+. Upgrade it to 99 ": lambda: stored.read(own),
+        r"Redis [\d.]+ Upgrade it to 99.0 ": lambda: servers.require_fit_redis(own.redis_url),
+        r"Vault [\d.]+ Upgrade it to 99.0 ": own.vault.require_fit,
+    }
+    assert [check() for check in checks.values()] == [None] * 3
+
+    monkeypatch.setattr(stored, "LEAST_POSTGRES", 99)
+    monkeypatch.setattr(servers, "LEAST_REDIS", (99, 0))
+    monkeypatch.setattr(servers, "LEAST_VAULT", (99, 0))
+    for hint, check in checks.items():
+        with pytest.raises(SettingError, match=hint):
+            check()
+
+
+def test_a_redis_that_would_evict_spend_counters_stops_a_service(cli, own, tmp_path):
+    with redis.Redis.from_url(own.redis_url) as client:
+        client.config_set("maxmemory", "1gb", "maxmemory-policy", "volatile-lru")
+        result = cli("run", "gateway", "--port", str(free_port()), "--log-dir", str(tmp_path))
+        client.config_set("maxmemory-policy", "noeviction")
+
+    assert (result.returncode, "maxmemory-policy to noeviction" in result.stderr) == (2, True)
+
+
+def test_every_shell_gets_the_stored_currency_and_zone_or_is_stopped(cli, postgres, transactional_db, settings):
+    settings.CURRENCY, settings.TIME_ZONE = "EUR", "Asia/Tokyo"
+    store_basis()
+    here = partial(cli, DATABASE_URL=make_conninfo(postgres.url, dbname=connection.settings_dict["NAME"]))
+    show = (
+        "from datetime import datetime; from django.conf import settings; from apps.usage import clock;"
+        "print(settings.CURRENCY, clock.day_of(datetime.fromisoformat('2026-11-30T16:00Z')))"
+    )
+
+    assert here("manage", "shell", "-v0", "-c", show).stdout == "EUR 2026-12-01\n"
+    command, service = here("export-focus", CURRENCY="USD"), here("run", "worker", BILLING_TIME_ZONE="UTC")
+    assert (command.returncode, command.stdout, service.returncode) == (2, "", 2)
+    assert "TENANCY_CURRENCY is USD, but this installation's books are kept in EUR" in command.stderr
+    assert "kept in Asia/Tokyo" in service.stderr
 
 
 def test_status_reaches_each_over_tls_and_names_what_is_not_running(cli):

@@ -162,7 +162,7 @@ def test_it_recovers_from_being_killed_with_its_data_and_then_stops_cleanly(inst
     with psycopg.connect(installation.settings["database_url"]) as database:
         database.execute("CREATE TABLE kept AS SELECT 7 AS n")
     redis.Redis.from_url(installation.settings["redis_url"]).set("kept", 7)
-    settings = {**installation.settings, "currency": "EUR"}
+    settings = {**installation.settings, "email_from": "portal@example.com"}
     (installation.data_dir / "settings.json").write_text(json.dumps(settings))
     orphans = installation.processes()
 

@@ -10,6 +10,21 @@ def _account(label: str, default: str, help_text: str) -> models.CharField:
     return models.CharField(label, max_length=50, default=default, help_text=help_text)
 
 
+class BillingBasis(models.Model):
+    """One row, which says what every amount and every day means. Each process reads it into its settings at start."""
+
+    currency = models.CharField(
+        max_length=3, validators=[RegexValidator(r"^[A-Z]{3}\Z", "Give an ISO 4217 code in capitals, such as EUR.")]
+    )
+    time_zone = models.CharField(max_length=100)
+
+    class Meta:
+        constraints = [models.CheckConstraint(name="one_billing_basis", condition=models.Q(id=1))]
+
+    def __str__(self) -> str:
+        return "Currency and billing time zone"
+
+
 class BillingSettings(models.Model):
     """One row. A month copies what it needs from it when it is closed."""
 

@@ -10,10 +10,14 @@ from django.core.management import BaseCommand, CommandError, call_command
 
 from apps.accounts.services.setup import issue_setup_link
 from apps.catalog.services.defaults import create_default_classes
+from apps.chargeback.services.settings import store_basis
 from apps.common.errors import Unavailable
 from apps.common.locks import lock
+from apps.common.vault import vault_server
 from apps.gateways import delivery
 from apps.operations import schema
+from tenancy_admin import config
+from tenancy_gateway.servers import require_fit_redis
 
 # Static files that libraries ship and no page loads.
 UNUSED = ["*.map", "redoc", "rest_framework"]
@@ -23,8 +27,12 @@ class Command(BaseCommand):
     help = "Bring the database, static files and gateway config up to date. Run it before each start."
 
     def handle(self, *args: Any, **options: Any) -> None:
+        given = config.load()
+        require_fit_redis(settings.REDIS_URL)
+        vault_server().require_fit()
         with lock("prepare"):
             schema.migrate()
+            store_basis(currency_given=bool(given.currency), zone_given=bool(given.billing_time_zone))
             self.collect_static_files()
         create_default_classes()
         try:
