@@ -7,7 +7,7 @@ from tenancy_admin.cli.exit_codes import DONE
 from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
 
-SUMMARY = "Print the commands that prepare a Vault of your own: its mount, policies and AppRoles."
+SUMMARY = "Print the commands that prepare a Vault of your own: its mounts, signing key, policies and AppRoles."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def handle(options: Namespace) -> int:
     from tenancy_admin.stack import vault_access as access
+    from tenancy_probe.evidence.manifest import SIGNING_KEY, signing_mount
 
     mount = options.mount or environment.read("vault_mount") or access.MOUNT
     if not re.fullmatch(r"[\w-]+(/[\w-]+)*", mount):
@@ -27,6 +28,9 @@ def handle(options: Namespace) -> int:
         return DONE
     print("# Run this as a Vault administrator, with VAULT_NAMESPACE set if you use one. It is safe to repeat.\nset -e")
     print(f"vault secrets list | grep -q '^{mount}/ ' || vault secrets enable -path={mount} kv-v2")
+    transit = signing_mount(mount)
+    print(f"vault secrets list | grep -q '^{transit}/ ' || vault secrets enable -path={transit} transit")
+    print(f"vault write {transit}/keys/{SIGNING_KEY} type=ed25519")
     print("vault auth list | grep -q '^approle/ ' || vault auth enable approle")
     for name, policy in policies.items():
         lifetimes = shlex.join(f"{option}={value}" for option, value in access.TOKEN_LIFETIMES.items())

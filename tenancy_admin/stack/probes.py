@@ -13,6 +13,7 @@ import requests
 from hvac import exceptions
 
 from apps.jobs.pulse import PULSE, PULSE_SECONDS
+from tenancy_admin.stack.vault_access import signing_path
 from tenancy_gateway import feed
 from tenancy_gateway.servers import VaultServer
 from tenancy_gateway.vault_paths import SALTS
@@ -59,12 +60,13 @@ def _ask_redis(url: str, ask: Callable[[redis.Redis], str]) -> str:
 
 
 def vault_access_problem(server: VaultServer, role_id: str, secret_id: str) -> str:
-    """Goes further than `vault_problem`: whether this AppRole can sign in and write salts."""
+    """Goes further than `vault_problem`: whether this AppRole can sign in, write salts and sign evidence."""
     client = server.client()
     try:
         client.auth.approle.login(role_id, secret_id)
         path = f"{server.mount}/data/{SALTS}/any"
         may = client.sys.get_capabilities([path])["data"]["capabilities"]
+        may_sign = client.sys.get_capabilities([signing_path(server.mount)])["data"]["capabilities"]
         client.auth.token.revoke_self()
     except exceptions.VaultDown:
         return "sealed"
@@ -80,6 +82,8 @@ def vault_access_problem(server: VaultServer, role_id: str, secret_id: str) -> s
         client.adapter.close()
     if "create" not in may:
         return f"the AppRole may not write under {server.mount}/: compare its policy with `vault-policies`"
+    if "update" not in may_sign:
+        return "the AppRole may not sign evidence packs: run the script that `vault-policies` prints"
     return "the AppRole may read salts, which only a gateway's should" if "read" in may else ""
 
 

@@ -11,6 +11,7 @@ from hvac.exceptions import InvalidPath
 from apps.gateways.vault_paths import MASTER_KEYS
 from tenancy_gateway.servers import DEFAULT_MOUNT
 from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS
+from tenancy_probe.evidence.manifest import SIGNING_KEY, signing_mount
 
 MOUNT = DEFAULT_MOUNT
 ROLES = ("portal", "worker", "gateway")
@@ -44,16 +45,26 @@ def policy(role: str, mount: str = MOUNT) -> str:
             rules[f"destroy/{folder}"] = ["update"]
     for folder in readable:
         rules.setdefault(f"data/{folder}", []).append("read")
-    return "".join(
-        f'path "{mount}/{path}/*" {{ capabilities = {json.dumps(capabilities)} }}\n'
-        for path, capabilities in rules.items()
-    )
+    paths = {f"{mount}/{path}/*": capabilities for path, capabilities in rules.items()}
+    if role != "gateway":
+        # Reading the key gives only its public half.
+        paths |= {signing_path(mount): ["update"], f"{signing_mount(mount)}/keys/{SIGNING_KEY}": ["read"]}
+    return "".join(f'path "{path}" {{ capabilities = {json.dumps(may)} }}\n' for path, may in paths.items())
+
+
+def signing_path(mount: str) -> str:
+    return f"{signing_mount(mount)}/sign/{SIGNING_KEY}"
 
 
 def provision(root: hvac.Client, approles: Mapping[str, AppRole]) -> None:
-    """Bring the mount, policies and AppRoles to what this release needs. Safe to repeat."""
-    if f"{MOUNT}/" not in root.sys.list_mounted_secrets_engines()["data"]:
+    """Bring the mounts, signing key, policies and AppRoles to what this release needs. Safe to repeat."""
+    mounted, transit = root.sys.list_mounted_secrets_engines()["data"], signing_mount(MOUNT)
+    if f"{MOUNT}/" not in mounted:
         root.sys.enable_secrets_engine("kv", path=MOUNT, options={"version": "2"})
+    if f"{transit}/" not in mounted:
+        root.sys.enable_secrets_engine("transit", path=transit)
+    # Vault leaves a key that exists as it is.
+    root.secrets.transit.create_key(SIGNING_KEY, key_type="ed25519", mount_point=transit)
     if "approle/" not in root.sys.list_auth_methods()["data"]:
         root.sys.enable_auth_method("approle")
     for role, credentials in approles.items():

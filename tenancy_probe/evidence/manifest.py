@@ -1,4 +1,7 @@
-"""A pack is a ZIP archive of files, and a manifest that lists them. The manifest's SHA-256 is the pack's digest."""
+"""A pack is a ZIP archive of files, a manifest that lists them, and the manifest's Ed25519 signature.
+
+The manifest's SHA-256 is the pack's digest.
+"""
 
 from datetime import date, datetime
 from typing import Annotated, Literal
@@ -6,14 +9,22 @@ from typing import Annotated, Literal
 import msgspec
 
 MANIFEST = "manifest.json"
+SIGNATURE = "manifest.sig"
 REPORT = "report.html"
 TRAIL = "audit/trail.jsonl"
 NOTICE = (
     "This is evidence for an auditor to weigh. It is not an attestation, a certification or an opinion that any "
     "control is effective."
 )
+# Its name in Vault's transit engine.
+SIGNING_KEY = "evidence"
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+def signing_mount(mount: str) -> str:
+    """The transit engine that goes with a key-value engine."""
+    return f"{mount}-signing"
 
 
 class File(msgspec.Struct, frozen=True):
@@ -39,7 +50,8 @@ class Trail(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    format: Literal[1]
+    # Packs of format 1 are not signed.
+    format: Literal[1, 2]
     notice: str
     installation: str
     pack: int

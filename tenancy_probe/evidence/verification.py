@@ -6,20 +6,25 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from tenancy_probe.evidence import trail
-from tenancy_probe.evidence.manifest import MANIFEST, REPORT, TRAIL, File, Manifest
+from tenancy_probe.evidence.manifest import MANIFEST, REPORT, SIGNATURE, TRAIL, File, Manifest
 
 MAX_FILES = 10_000
 MAX_MANIFEST_BYTES = 4 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_PROBLEMS = 50
+SIGNATURE_BYTES = 64
+OTHER_DIGEST = "The pack's digest is not the one that was given. It is another pack, or was altered."
+OTHER_SIGNER = "The key that was given did not sign this pack. It was altered, or another key signed it."
 _PIECE_BYTES = 2**20
 # All the ways in which `zipfile` says that it cannot read something. An encrypted member is a RuntimeError.
 _DAMAGED = (BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
@@ -31,30 +36,49 @@ class Result:
     # Both are None if the manifest could not be read.
     digest: str | None = None
     manifest: Manifest | None = None
+    audit_entries: int = 0
+    # It is intact, and the key that was given signed it.
+    authentic: bool = False
 
     @property
     def intact(self) -> bool:
         return not self.problems
+
+    @property
+    def signed(self) -> bool:
+        return self.manifest is not None and self.manifest.format > 1
 
 
 class _Unusable(Exception):
     pass
 
 
-def verify(file: IO[bytes], expected_digest: str | None = None) -> Result:
-    """Anyone can make a pack that agrees with itself. Only the digest, got some other way, shows whose it is."""
+def verify(file: IO[bytes], expected_digest: str | None = None, public_key: Ed25519PublicKey | None = None) -> Result:
+    """Anyone can make a pack that agrees with itself. Only a public key, got some other way, shows whose it is."""
     try:
         with ZipFile(file) as archive:
             _check_limits(archive.infolist())
-            digest, manifest = _read_manifest(archive)
+            content, manifest = _read_manifest(archive)
+            digest = hashlib.sha256(content).hexdigest()
             problems = list(islice(_problems(archive, manifest), MAX_PROBLEMS))
+            if expected_digest not in (None, digest):
+                problems.insert(0, OTHER_DIGEST)
+            if problems:
+                return Result(problems, digest, manifest)
+            with archive.open(TRAIL) as lines:
+                result = Result([], digest, manifest, trail.count(lines))
+            signature = archive.read(SIGNATURE) if result.signed else None
     except _Unusable as error:
         return Result([str(error)])
     except _DAMAGED:
         return Result(["The file is not a ZIP archive, or is damaged or cut short."])
-    if expected_digest not in (None, digest):
-        problems.insert(0, "The pack's digest is not the one that was given. It is another pack, or was altered.")
-    return Result(problems, digest, manifest)
+    if public_key is None or signature is None:
+        return result
+    try:
+        public_key.verify(signature, content)
+    except InvalidSignature:
+        return replace(result, problems=[OTHER_SIGNER])
+    return replace(result, authentic=True)
 
 
 def _check_limits(members: list[ZipInfo]) -> None:
@@ -67,7 +91,7 @@ def _check_limits(members: list[ZipInfo]) -> None:
         raise _Unusable(f"The archive unpacks to over {MAX_UNPACKED_BYTES // 2**30} GB, which is too much to check.")
 
 
-def _read_manifest(archive: ZipFile) -> tuple[str, Manifest]:
+def _read_manifest(archive: ZipFile) -> tuple[bytes, Manifest]:
     if MANIFEST not in archive.namelist():
         raise _Unusable(f"The archive has no {MANIFEST}, so it is not an evidence pack.")
     if archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
@@ -75,7 +99,7 @@ def _read_manifest(archive: ZipFile) -> tuple[str, Manifest]:
     with archive.open(MANIFEST) as file:
         content = file.read(MAX_MANIFEST_BYTES)
     try:
-        return hashlib.sha256(content).hexdigest(), msgspec.json.decode(content, type=Manifest)
+        return content, msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise _Unusable(f"{MANIFEST} is damaged, or from a later release: {_quoted(str(error))}.") from None
 
@@ -88,8 +112,10 @@ def _problems(archive: ZipFile, manifest: Manifest) -> Iterator[str]:
     yield from (f"The manifest does not list {name}." for name in (REPORT, TRAIL) if name not in manifest.files)
     yield from (f"{_quoted(name)} is missing." for name in manifest.files if name not in names)
     yield from (f"{_quoted(name)} is in the archive more than once." for name in names if names[name] > 1)
+    seal = (MANIFEST, SIGNATURE) if manifest.format > 1 else (MANIFEST,)
+    yield from (f"{_quoted(name)} is missing." for name in seal if name not in names)
     for member in members:
-        if fault := _fault(archive, member, manifest.files.get(member.orig_filename)):
+        if fault := _fault(archive, member, manifest.files.get(member.orig_filename), seal):
             yield f"{_quoted(member.orig_filename)} {fault}."
     if TRAIL in names:
         try:
@@ -99,14 +125,14 @@ def _problems(archive: ZipFile, manifest: Manifest) -> Iterator[str]:
             yield "The audit trail cannot be read."
 
 
-def _fault(archive: ZipFile, member: ZipInfo, listed: File | None) -> str:
+def _fault(archive: ZipFile, member: ZipInfo, listed: File | None, seal: tuple[str, ...]) -> str:
     name = member.orig_filename
     if {"", ".", ".."} & set(name.split("/")) or set("\\:\0") & set(name):
         return "has a name that is not safe to unpack"
     if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG):
         return "is not a plain file"
-    if name == MANIFEST:
-        return ""
+    if name in seal:
+        return "is not a signature" if name == SIGNATURE and member.file_size != SIGNATURE_BYTES else ""
     if listed is None:
         return "was added: the manifest does not list it"
     if member.file_size != listed.size:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from tenancy_probe.evidence.manifest import MANIFEST, File, Manifest
+from tenancy_probe.evidence.manifest import MANIFEST, SIGNATURE, File
 
 
 class Writer:
@@ -17,9 +17,10 @@ class Writer:
     def add(self, name: str, pieces: Iterable[bytes]) -> None:
         self.files[name] = self._write(name, pieces)
 
-    def seal(self, manifest: Manifest) -> str:
+    def seal(self, manifest: bytes, signature: bytes) -> str:
         """Returns the pack's digest."""
-        return self._write(MANIFEST, [manifest.encode()]).sha256
+        self._write(SIGNATURE, [signature])
+        return self._write(MANIFEST, [manifest]).sha256
 
     def _write(self, name: str, pieces: Iterable[bytes]) -> File:
         member = ZipInfo(name, time.gmtime()[:6])

@@ -9,13 +9,16 @@ from datetime import UTC, date, datetime
 from zipfile import ZIP_BZIP2, ZipFile, ZipInfo
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tenancy_admin.cli import main
 from tenancy_probe.evidence import verification
-from tenancy_probe.evidence.manifest import MANIFEST, NOTICE, REPORT, TRAIL, Link, Manifest, Trail
+from tenancy_probe.evidence.manifest import MANIFEST, NOTICE, REPORT, SIGNATURE, TRAIL, Link, Manifest, Trail
 from tenancy_probe.evidence.verification import verify
 from tenancy_probe.evidence.writer import Writer
 
+KEY = Ed25519PrivateKey.generate()
 AFTER = Link(10, "a" * 64)
 
 
@@ -30,7 +33,7 @@ def chain(count=4):
     return entries
 
 
-def build(lines=None, **files):
+def build(lines=None, key=KEY, **files):
     """The manifest is true to the files, whatever they hold. Its trail is that of `chain`."""
     lines = chain() if lines is None else lines
     trail = b"".join((line if isinstance(line, bytes) else json.dumps(line).encode()) + b"\n" for line in lines)
@@ -40,7 +43,8 @@ def build(lines=None, **files):
         for name, content in ({REPORT: b"<p>Report</p>", TRAIL: trail, "keys.csv": b"one,two"} | files).items():
             writer.add(name, [content])
         extent = Trail(AFTER, Link(14, chain()[-1]["hash"]))
-        digest = writer.seal(Manifest(1, NOTICE, "", 1, day, day, datetime.now(UTC), extent, writer.files))
+        manifest = Manifest(2, NOTICE, "", 1, day, day, datetime.now(UTC), extent, writer.files).encode()
+        digest = writer.seal(manifest, key.sign(manifest))
     return file.getvalue(), digest
 
 
@@ -81,8 +85,10 @@ def test_a_pack_verifies_as_built_and_when_zipped_again():
         ({"keys.csv": None}, "'keys.csv' is missing"),
         ({"more.csv": b""}, "'more.csv' was added"),
         ({"\x1b[2Jintact": b""}, r"'\x1b[2Jintact' was added"),
+        ({SIGNATURE: None}, "'manifest.sig' is missing"),
+        ({SIGNATURE: b"more than a signature" * 9}, "'manifest.sig' is not a signature"),
         ({MANIFEST: None}, "has no manifest.json"),
-        ({MANIFEST: b'{"format": 2}'}, "from a later release"),
+        ({MANIFEST: b'{"format": 3}'}, "from a later release"),
         ({MANIFEST: b'{"x":' + b"[" * 100_000}, "manifest.json is damaged"),
         ({MANIFEST: b" " * (verification.MAX_MANIFEST_BYTES + 1)}, "larger than any pack's"),
     ],
@@ -93,7 +99,7 @@ def test_a_change_to_the_files_is_named(changes, problem):
     assert problem in found
 
 
-def test_a_forgery_with_a_manifest_to_match_is_caught_by_the_digest_alone():
+def test_a_forgery_with_a_manifest_to_match_is_caught_by_the_digest():
     forged, _ = build(**{"keys.csv": b"forged"})
 
     assert problems(forged) == []
@@ -109,6 +115,7 @@ FIRST, SECOND, THIRD, LAST = chain()
         ([FIRST, SECOND | {"actor": "b"}, THIRD, LAST], "entry 12 does not match its hash"),
         ([FIRST, SECOND | {"previous_hash": "b" * 64}, THIRD, LAST], "entry 12 does not match its hash"),
         ([FIRST, THIRD, LAST], "entry 13 follows entry 11"),
+        ([FIRST, THIRD | {"action": "installation.restored"}, LAST], "entry 13 does not match its hash"),
         ([SECOND, THIRD, LAST], "entry 12 follows entry 10"),
         ([FIRST, SECOND, THIRD], "ends at 13:"),
         (chain(5), "ends at 15:"),
@@ -157,21 +164,58 @@ def test_no_damage_crashes_it_or_passes_with_other_content():
     assert all(problems(PACK[:length]) for length in range(0, len(PACK), 37))
 
 
-def test_the_command_gives_its_verdict_as_an_exit_code(tmp_path, capsys):
+@pytest.fixture
+def key_file(tmp_path):
+    (path := tmp_path / "key.pem").write_bytes(
+        KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    )
+    return str(path)
+
+
+def with_manifest(changes, **fields):
+    """What a forger does: the manifest is made true to the changed files."""
+    with ZipFile(io.BytesIO(PACK)) as archive:
+        manifest = json.loads(archive.read(MANIFEST)) | fields
+    for name in changes.keys() & manifest["files"]:
+        manifest["files"][name] = {"size": len(changes[name]), "sha256": hashlib.sha256(changes[name]).hexdigest()}
+    return repack(changes | {MANIFEST: json.dumps(manifest)})
+
+
+@pytest.mark.parametrize(
+    ("content", "with_key", "without"),
+    [
+        pytest.param(PACK, 0, 3, id="as built"),
+        pytest.param(repack({"keys.csv": b"forged"}), 1, 1, id="altered"),
+        pytest.param(with_manifest({"keys.csv": b"forged"}), 1, 3, id="altered, with its manifest"),
+        pytest.param(build(key=Ed25519PrivateKey.generate())[0], 1, 3, id="signed by another key"),
+        pytest.param(with_manifest({SIGNATURE: None}, format=1), 3, 3, id="of the unsigned format"),
+    ],
+)
+def test_the_command_exits_0_only_against_the_key_that_signed(tmp_path, capsys, key_file, content, with_key, without):
+    (path := tmp_path / "pack.zip").write_bytes(content)
+
+    assert main(["verify-evidence", str(path), "--public-key", key_file, "--json"]) == with_key
+    assert json.loads(capsys.readouterr().out)["authentic"] is (with_key == 0)
+    assert main(["verify-evidence", str(path)]) == without
+    assert "is intact" not in capsys.readouterr().out
+
+
+def test_a_digest_can_fail_a_pack_but_not_authenticate_it_and_a_bad_file_is_a_wrong_call(tmp_path, key_file):
     path = tmp_path / "pack.zip"
     assert main(["verify-evidence", str(path)]) == 2
 
     path.write_bytes(PACK)
-    assert main(["verify-evidence", str(path)]) == 0
-    assert "Compare the digest" in capsys.readouterr().out
-    assert main(["verify-evidence", str(path), "--digest", "0" * 64, "--json"]) == 1
-    assert json.loads(capsys.readouterr().out)["intact"] is False
+    assert main(["verify-evidence", str(path), "--digest", DIGEST]) == 3
+    assert main(["verify-evidence", str(path), "--digest", "0" * 64, "--public-key", key_file]) == 1
+    assert main(["verify-evidence", str(path), "--public-key", str(path)]) == 2
+    assert main(["verify-evidence", str(path), "--public-key", str(tmp_path / "none")]) == 2
 
 
-def test_the_command_needs_no_installation_and_no_django(tmp_path):
+def test_the_command_needs_no_installation_and_no_django(tmp_path, key_file):
     (tmp_path / "pack.zip").write_bytes(PACK)
     script = "import sys; sys.modules['django'] = None; from tenancy_admin.cli import main; sys.exit(main())"
     command = [sys.executable, "-c", script, "verify-evidence", "pack.zip", "--digest", DIGEST.upper(), "--json"]
+    command += ["--public-key", key_file]
 
     done = subprocess.run(command, cwd=tmp_path, env={}, capture_output=True, check=True)
 

@@ -18,7 +18,7 @@ class EvidencePackSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = EvidencePack
-        read_only_fields = ["id", "job", "requested_by", "built_at", "size", "digest"]
+        read_only_fields = ["id", "job", "requested_by", "built_at", "size", "digest", "public_key"]
         fields = [*read_only_fields, "first_day", "last_day", "state"]
 
 

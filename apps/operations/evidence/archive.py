@@ -1,4 +1,4 @@
-"""Writes a pack: each section's files, the report, and the manifest."""
+"""Writes a pack: each section's files, the report, and the signed manifest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from django.utils import timezone
 from apps.operations.evidence.exhibits import SHOWN_ROWS, Document, Table
 from apps.operations.evidence.models import EvidencePack
 from apps.operations.evidence.sections import access, audit, checks, configs, design, duties, inventory, salts, summary
+from apps.operations.evidence.signing import sign
 from apps.operations.periods import Period
 from tenancy_probe.evidence.manifest import NOTICE, REPORT, Manifest
 from tenancy_probe.evidence.writer import Writer
@@ -21,13 +22,20 @@ from tenancy_probe.evidence.writer import Writer
 _PARTS = (summary, design, inventory, access, salts, configs, checks, duties, audit)
 
 
-def write_archive(pack: EvidencePack, file: IO[bytes]) -> str:
-    """Returns the pack's digest."""
-    period = Period(pack.start, pack.end)
-    with _one_moment(), ZipFile(file, "w") as archive:
+def write_archive(pack: EvidencePack, file: IO[bytes]) -> tuple[str, str]:
+    """Returns the pack's digest, and the public key of its signature."""
+    with ZipFile(file, "w") as archive:
         writer = Writer(archive)
+        manifest = _write_files(pack, writer).encode()
+        signed = sign(manifest)
+        return writer.seal(manifest, signed.signature), signed.public_key
+
+
+def _write_files(pack: EvidencePack, writer: Writer) -> Manifest:
+    period = Period(pack.start, pack.end)
+    with _one_moment():
         manifest = Manifest(
-            format=1,
+            format=2,
             notice=NOTICE,
             installation=settings.PORTAL_URL,
             pack=pack.pk,
@@ -52,7 +60,7 @@ def write_archive(pack: EvidencePack, file: IO[bytes]) -> str:
             "is_demo": settings.DEMO,
         }
         writer.add(REPORT, [render_to_string("operations/evidence/report.html", context).encode()])
-        return writer.seal(manifest)
+    return manifest
 
 
 @contextmanager

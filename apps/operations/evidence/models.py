@@ -21,6 +21,8 @@ class EvidencePack(models.Model):
     built_at = models.DateTimeField(null=True, blank=True)
     # The SHA-256 of its manifest.
     digest = models.CharField(max_length=64, blank=True)
+    # As PEM. Blank for a pack that is not signed.
+    public_key = models.TextField(blank=True)
     size = models.PositiveBigIntegerField(null=True, blank=True)
 
     class Meta:

@@ -50,7 +50,7 @@ def build_now(actor: Actor, *, first_day: date, last_day: date) -> EvidencePack:
 def build(pack: EvidencePack) -> EvidencePack:
     if not pack.built_at:
         with TemporaryFile() as file:
-            _store(pack, file, write_archive(pack, file))
+            _store(pack, file, *write_archive(pack, file))
     return pack
 
 
@@ -77,11 +77,11 @@ def _open(actor: Actor, first_day: date, last_day: date) -> EvidencePack:
 
 
 @transaction.atomic
-def _store(pack: EvidencePack, file: IO[bytes], digest: str) -> None:
+def _store(pack: EvidencePack, file: IO[bytes], digest: str, public_key: str) -> None:
     """Only the last line takes the lock on all writes, which would otherwise wait for the whole upload."""
     file.seek(0)
     while content := file.read(PART_BYTES):
         pack.parts.create(content=content)
-    pack.built_at, pack.digest, pack.size = timezone.now(), digest, file.tell()
-    pack.save(update_fields=["built_at", "digest", "size"])
+    pack.built_at, pack.digest, pack.size, pack.public_key = timezone.now(), digest, file.tell(), public_key
+    pack.save(update_fields=["built_at", "digest", "size", "public_key"])
     record(SYSTEM, Action.EVIDENCE_BUILT, pack, digest=digest, size=pack.size)

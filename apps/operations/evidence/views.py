@@ -110,7 +110,8 @@ class PackPage(UnderPacks, Page):
         return str(self.pack)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        command = f"tenancy-admin verify-evidence {self.pack.file_name} \\\n  --digest {self.pack.digest}"
+        key = " --public-key evidence-key.pem" if self.pack.public_key else ""
+        command = f"tenancy-admin verify-evidence {self.pack.file_name}{key} \\\n  --digest {self.pack.digest}"
         return super().get_context_data(pack=self.pack, job=self.pack.job, command=command)
 
 

@@ -13,7 +13,8 @@ PATIENCE_MS = 60_000
 
 
 @pytest.fixture
-def page(live_server, client_for, security, settings, redis_client):
+def page(live_server, client_for, security, settings, redis_client, vault, use_vault):
+    use_vault(vault)
     cookie = client_for(security).cookies[settings.SESSION_COOKIE_NAME]
     with watched_pages() as new_page:
         page = new_page(live_server.url)
@@ -55,3 +56,4 @@ def test_security_does_the_work_after_go_live_and_hands_over_the_evidence(page):
         result = verify(file)
     assert result.intact
     shows(result.digest)
+    shows("BEGIN PUBLIC KEY")

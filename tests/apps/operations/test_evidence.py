@@ -7,9 +7,11 @@ from ipaddress import ip_network
 from zipfile import ZipFile
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.utils import timezone
+from hvac.exceptions import InvalidRequest
 
 from apps.accounts.models import ApiToken
 from apps.accounts.roles import Role
@@ -31,9 +33,16 @@ from apps.operations.releases import services as releases
 from apps.operations.releases.models import Release
 from apps.salts.models import CacheScope, SaltVersion
 from apps.tenants.models import Sharer, SharingGroup
+from tenancy_admin.stack import vault_access
 from tenancy_probe.evidence.verification import verify
 from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, run_jobs
 from tests.support.runs import make_run
+
+
+@pytest.fixture(autouse=True)
+def signing_vault(vault, use_vault):
+    # The command runs with the portal's AppRole, and the job with the workers', which `platform` has.
+    use_vault(vault, "portal")
 
 
 class Pack:
@@ -42,9 +51,10 @@ class Pack:
     def __init__(self, first_day=date(2020, 1, 1), last_day=None):
         self.row = services.build_now(SYSTEM, first_day=first_day, last_day=last_day or timezone.localdate())
         archive = io.BytesIO(b"".join(self.row.content()))
-        self.result = verify(archive, self.row.digest)
+        self.result = verify(archive, self.row.digest, load_pem_public_key(self.row.public_key.encode()))
         with ZipFile(archive) as opened:
-            self.files = {name: opened.read(name).decode("utf-8-sig") for name in opened.namelist()}
+            names = [name for name in opened.namelist() if name != "manifest.sig"]
+            self.files = {name: opened.read(name).decode("utf-8-sig") for name in names}
 
     def rows(self, name, *columns):
         return [tuple(row[column] for column in columns) for row in csv.DictReader(io.StringIO(self.files[name]))]
@@ -80,7 +90,7 @@ def test_a_pack_of_a_working_platform_has_its_proof_and_no_secret(platform, secu
 
     pack = Pack()
 
-    assert pack.result.problems == []
+    assert (pack.result.problems, pack.result.authentic) == ([], True)
     assert [(secret, name) for secret in secrets for name, text in pack.files.items() if secret in text] == []
     assert pack.rows("access/keys.csv", "Key id") == [(Key.objects.get().pk,)]
     assert pack.rows("salts/tenant-versions.csv", "Tenant", "Version") == [("alpha", "1")]
@@ -123,7 +133,19 @@ def test_the_api_builds_one_too_and_a_repeated_job_changes_nothing(auditor, api_
     run_jobs(JobKind.BUILD_EVIDENCE)
 
     assert built["state"] == "ready"
-    assert verify(io.BytesIO(api.get(f"{url}download/").getvalue()), built["digest"]).intact
+    public_key = load_pem_public_key(built["public_key"].encode())
+    assert verify(io.BytesIO(api.get(f"{url}download/").getvalue()), built["digest"], public_key).authentic
+
+
+def test_the_signing_key_outlasts_a_restart_and_cannot_leave_vault(db, vault):
+    first, root = Pack(), vault.keyholder.client(vault.root_token)
+
+    vault_access.provision(root, vault.approles)
+
+    assert Pack().row.public_key == first.row.public_key
+    assert not [name for name, text in first.files.items() if first.row.public_key.split()[3] in text]
+    with pytest.raises(InvalidRequest, match="not exportable"):
+        root.secrets.transit.export_key("evidence", "signing-key", mount_point="tenancy-signing")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,10 @@ from apps.operations.register.kinds import DutyKind
 PAGES = [*(f"/duties/{kind}/" for kind in DutyKind.values), "/duties/access-recertification/tenants/"]
 
 
-def test_the_tasks_pages_and_a_pack_take_no_more_queries_for_more_tenants(crowd, security, client_for, redis_client):
+def test_the_tasks_pages_and_a_pack_take_no_more_queries_for_more_tenants(
+    crowd, security, client_for, redis_client, vault, use_vault
+):
+    use_vault(vault)
     browser = client_for(security)
 
     def count(work):

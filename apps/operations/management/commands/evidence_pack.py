@@ -43,11 +43,11 @@ class Command(ServiceCommand):
         except OSError as error:
             raise CommandError(f"Cannot write {path}: {error.strerror}.") from error
         if options["json"]:
-            self.stdout.write(
-                json.dumps({"pack": pack.pk, "file": str(path), "size": pack.size, "digest": pack.digest})
-            )
+            facts = {"pack": pack.pk, "file": str(path), "size": pack.size, "digest": pack.digest}
+            self.stdout.write(json.dumps(facts | {"public_key": pack.public_key}))
         else:
-            self.stdout.write(f"{pack} is in {path}.\nDigest: {pack.digest}")
+            self.stdout.write(f"{pack} is in {path}.\nDigest: {pack.digest}\nIt verifies with this key:")
+            self.stdout.write(pack.public_key)
 
 
 @contextmanager
