@@ -52,6 +52,7 @@ class Call:
         # What the caller is told in place of an answer, or of the rest of one.
         self.refusal: Refusal | None = None
         self.estimate = 0
+        self._possible_cost = 0
         self.finished = False
         # From its admission on, a call counts here and no other replica may have it.
         self.is_committed = False
@@ -108,6 +109,7 @@ class Call:
         cleaned, pool = self.screen(body)
         self._rate = pool.rates.get(body["model"])
         self.estimate = max(size - cleaned.inline_media_bytes, 0) // tokens.BYTES_PER_TOKEN
+        self._possible_cost = billing.possible_cost(self.route, cleaned, size, self.estimate, pool)
 
         salt = ""
         if self.route not in routes.AUDIO:
@@ -125,14 +127,15 @@ class Call:
                 return {}
             caller = access.apart_from_its_tenant(caller)
         limiter = self._replica.limiter
-        self._ticket = limiter.ticket(caller, self.estimate, self.time, self._snapshot.billing_time_zone)
+        time_zone = self._snapshot.billing_time_zone
+        self._ticket = limiter.ticket(caller, self.estimate, self._possible_cost, self.time, time_zone)
         await limiter.admit(self._ticket)
         return self._ticket.headers()
 
     async def check_room(self) -> None:
         """Refuses as `admit` would, but takes no place. It spares the reading of a large body."""
         if not self.caller.key.probe:
-            ticket = self._replica.limiter.ticket(self.caller, 0, self.time, self._snapshot.billing_time_zone)
+            ticket = self._replica.limiter.ticket(self.caller, 0, 0, self.time, self._snapshot.billing_time_zone)
             ticket.is_trial = True
             await self._replica.limiter.admit(ticket)
 

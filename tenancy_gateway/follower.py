@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -44,6 +44,8 @@ class Follower:
         self.problem = ""
         # Lets the server that the replica runs in add to each lease.
         self.annotate: Callable[[channel.Lease], channel.Lease] = lambda lease: lease
+        # Runs before each renewal, so that what it reads is there once a snapshot counts as applied.
+        self.survey: Callable[[Redis, Snapshot], Awaitable[None]] | None = None
         self.secrets = SecretCache(vault, on_change=self._wake.set)
 
     def current(self) -> Snapshot | None:
@@ -91,6 +93,8 @@ class Follower:
         started = time.monotonic()
         problem = await self._catch_up()
         self._report(problem)
+        if self.survey and self._snapshot:
+            await self.survey(self._redis, self._snapshot)
         published = await self._renew(may_serve=not problem)
         if problem or self._snapshot is None:
             return

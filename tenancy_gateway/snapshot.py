@@ -55,6 +55,8 @@ class PoolConfig(Struct, frozen=True):
     rates: dict[str, Rate] = field(default_factory=dict)
     # Every model that it serves, so that errors can hide those that are not the caller's.
     models: tuple[str, ...] = ()
+    # The most tokens that each model takes in a prompt and its answer, where the engines say.
+    context: dict[str, int] = field(default_factory=dict)
 
 
 class GrantConfig(Struct, frozen=True):

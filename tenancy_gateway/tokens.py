@@ -11,6 +11,8 @@ from tenancy_gateway import routes
 BYTES_PER_TOKEN = 4
 # What Whisper's encoder makes of audio. It stands in where a reply gives only the recording's length.
 TOKENS_PER_AUDIO_SECOND = 50
+# About 150 words a minute.
+SPOKEN_BYTES_PER_SECOND = 15
 
 
 class Tokens(Struct, frozen=True):
@@ -39,12 +41,28 @@ def read(path: str, usage: Any) -> Tokens:
         cached = _count(usage.get("input_tokens_details"), "cached_tokens")
         return Tokens(_count(usage, "input_tokens"), cached, _count(usage, "output_tokens"))
     if path in routes.AUDIO and _count(usage, "prompt_tokens") is None:
-        seconds = usage.get("seconds")
-        if isinstance(seconds, int | float) and 0 <= seconds < 10**6:
-            return Tokens(math.ceil(seconds * TOKENS_PER_AUDIO_SECOND), estimated=True)
+        return _of_seconds(usage.get("seconds"))
     cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
     output = 0 if path in (routes.EMBEDDINGS, routes.RERANK) else _count(usage, "completion_tokens")
     return Tokens(_count(usage, "prompt_tokens"), cached, output)
+
+
+def of_recording(path: str, answer: dict[str, Any], estimate: int) -> Tokens:
+    """vLLM gives no usage for a translation or in `verbose_json`, and plain text has no place for any."""
+    for counts in (read(path, answer.get("usage")), _of_seconds(answer.get("duration"))):
+        if counts.input is not None:
+            return counts
+    spoken = len(str(answer.get("text", "")).encode()) / SPOKEN_BYTES_PER_SECOND
+    return Tokens(max(estimate, math.ceil(spoken * TOKENS_PER_AUDIO_SECOND)), estimated=True)
+
+
+def _of_seconds(value: Any) -> Tokens:
+    try:
+        # Some releases give a duration as text.
+        seconds = float(value)
+    except (TypeError, ValueError):
+        return UNKNOWN
+    return Tokens(math.ceil(seconds * TOKENS_PER_AUDIO_SECOND), estimated=True) if 0 <= seconds < 10**6 else UNKNOWN
 
 
 def storable(count: int) -> int | None:

@@ -65,6 +65,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
             engine_version=pool.engine_version,
             engine_key_version=pool.engine_key_version,
             models=tuple(sorted({model.name for each in pool.endpoints.all() for model in each.engine.models})),
+            context=_context(pool),
             extra_fields=tuple(pool.extra_fields),
             rates={
                 model.name: config.Rate(rate.input, rate.cached_input, rate.output)
@@ -74,6 +75,16 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
         )
         for pool in Pool.objects.in_service().filter(gateway=gateway).with_engines()
     }
+
+
+def _context(pool: Pool) -> dict[str, int]:
+    longest: dict[str, int] = {}
+    for endpoint in pool.endpoints.all():
+        # A LoRA adapter gives no length, and has that of its base model.
+        base = max((model.max_model_len or 0 for model in endpoint.engine.models), default=0)
+        for model in endpoint.engine.models:
+            longest[model.name] = max(longest.get(model.name, 0), model.max_model_len or base)
+    return {name: length for name, length in longest.items() if length}
 
 
 def _tenants(gateway: LiteLLM | None, salts: dict[str, SaltVersion]) -> dict[str, config.TenantConfig]:

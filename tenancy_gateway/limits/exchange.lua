@@ -3,7 +3,7 @@
 -- A subject is a tenant or a key. It has two packed values. Every call reads and writes the small one, its state:
 --   second, requests, tokens      the latest second, and what it holds
 --   past_requests, past_tokens    the sums of the history
---   open                          by replica, {open requests, when that count lapses, should it die}
+--   open                          by replica, {open requests, when they lapse, should it die, the most they can cost}
 -- The history is the rest of the last minute, as one flat list, oldest first: second, requests, tokens, second...
 -- It is touched when the second changes, when an older estimate is given back, and to time a refusal.
 
@@ -71,12 +71,13 @@ local function load_state(subject, name)
   subject.requests, subject.tokens = state.past_requests + state.requests, state.past_tokens + state.tokens
   count(subject, 0, subject.used_tokens)
 
-  subject.open_elsewhere = 0
+  subject.open_elsewhere, subject.reserved_elsewhere = 0, 0
   for replica, open in pairs(state.open) do
     if open[2] <= now then
       state.open[replica] = nil
     elseif replica ~= batch.replica then
       subject.open_elsewhere = subject.open_elsewhere + open[1]
+      subject.reserved_elsewhere = subject.reserved_elsewhere + (open[3] or 0)
     end
   end
 end
@@ -99,7 +100,8 @@ local function load_spend(subject)
 end
 
 local function save_state(subject)
-  subject.state.open[batch.replica] = subject.open > 0 and {subject.open, now + OPEN_SECONDS} or nil
+  local holds_any = subject.open > 0 or subject.reserved > 0
+  subject.state.open[batch.replica] = holds_any and {subject.open, now + OPEN_SECONDS, subject.reserved} or nil
   redis.call('SET', subject.state_name, cmsgpack.pack(subject.state), 'EX', KEEP_SECONDS)
 end
 
@@ -113,7 +115,7 @@ local function wait_for(subject, kind)
   return WINDOW
 end
 
--- Keep in step with Meter.exceeded, which decides while Redis is away.
+-- Keep this and is_reserved in step with Meter, which decides while Redis is away.
 local function exceeded(subject)
   local caps = subject.caps
   if caps.budget and caps.budget_stops and subject.spent >= caps.budget then return 'budget', 0 end
@@ -125,17 +127,27 @@ local function exceeded(subject)
   if caps.concurrent and open >= caps.concurrent then return 'concurrent', 1 end
 end
 
+-- What is not spent yet could all go on the open requests. So only the last one admitted can pass the budget.
+local function is_reserved(subject)
+  local caps = subject.caps
+  return caps.budget and caps.budget_stops
+    and subject.spent + subject.reserved + subject.reserved_elsewhere >= caps.budget
+end
+
 -- A request counts against all of its subjects or none.
 local function decide(ask)
   for _, name in ipairs(ask.subjects) do
     local limit, wait = exceeded(batch.subjects[name])
     if limit then return {subject = name, limit = limit, wait = wait} end
   end
+  for _, name in ipairs(ask.reserve > 0 and ask.subjects or {}) do
+    if is_reserved(batch.subjects[name]) then return {subject = name, limit = 'reserved', wait = 1} end
+  end
   if ask.trial then return cjson.null end
   for _, name in ipairs(ask.subjects) do
     local subject = batch.subjects[name]
     count(subject, 1, ask.tokens)
-    subject.open = subject.open + 1
+    subject.open, subject.reserved = subject.open + 1, subject.reserved + ask.reserve
   end
   return cjson.null
 end
@@ -149,7 +161,7 @@ local reply = {second = now, verdicts = {}, counts = {}}
 for position, ask in ipairs(batch.asks) do reply.verdicts[position] = decide(ask) end
 for name, subject in pairs(batch.subjects) do
   save_state(subject)
-  reply.counts[name] = {subject.requests, subject.tokens, subject.spent}
+  reply.counts[name] = {subject.requests, subject.tokens, subject.spent, subject.reserved_elsewhere}
 end
 -- cjson would write an empty list as an object.
 if #batch.asks == 0 then reply.verdicts = nil end

@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from time import monotonic
 
 from redis import RedisError
+from redis.asyncio import Redis
 
-from tenancy_gateway import spend
+from tenancy_gateway import channel, spend
 from tenancy_gateway.access import Caller
 from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.meter import Exceeded, Limit, Meter
 from tenancy_gateway.limits.script import TIMEOUT_SECONDS, Ask, Batch, Script
 from tenancy_gateway.limits.ticket import Ticket
-from tenancy_gateway.snapshot import Limits
+from tenancy_gateway.snapshot import Limits, Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +42,13 @@ class Limiter:
         self._wake = asyncio.Event()
         self._report_is_planned = False
         self._redis_is_up = True
+        # From the last survey: how many replicas there are, and spend by counter.
+        self._replicas = 1
+        self._surveyed: dict[str, int] = {}
+        self._surveyed_for: Snapshot | None = None
+        self._surveyed_at = 0.0
 
-    def ticket(self, caller: Caller, estimate: int, time: datetime, time_zone: str) -> Ticket:
+    def ticket(self, caller: Caller, estimate: int, reserve: int, time: datetime, time_zone: str) -> Ticket:
         """Pass it to `admit`, and then to `settle` whatever happens."""
         key, month = caller.key, billing.month_of(time, time_zone)
         meters = [self._meter(spend.subject(key.tenant))]
@@ -48,11 +56,11 @@ class Limiter:
         if key.limits != NO_LIMITS:
             meters.append(self._meter(spend.subject(key.tenant, key.lineage or key.id)))
             meters[1].configure(key.limits, True, month)
-        return Ticket(meters, estimate, time, time_zone, month)
+        return Ticket(meters, estimate, reserve, time, time_zone, month)
 
     async def admit(self, ticket: Ticket) -> None:
         exceeded = await self._ask(ticket)
-        if exceeded and exceeded.limit is Limit.CONCURRENT:
+        if exceeded and exceeded.limit in (Limit.CONCURRENT, Limit.RESERVED):
             # The caller may have had its answer from another replica, which is just about to report so.
             await asyncio.sleep(3 * REPORT_SECONDS)
             exceeded = await self._ask(ticket)
@@ -60,17 +68,17 @@ class Limiter:
             raise ticket.refusal(exceeded)
 
     def settle(self, ticket: Ticket, tokens: int, cost: int) -> None:
-        """Frees the request's place, and replaces its estimate with what it used."""
+        """Frees the request's place, and replaces its estimate and its reservation with what it used."""
         if not ticket.admitted:
             return
         ticket.admitted = False
         for meter in ticket.meters:
             meter.open -= 1
+            meter.reserved -= ticket.reserve
             self._changed.add(meter)
             if not self._redis_is_up:
-                # Never sent later: the portal adds it from the log, and it would then count twice.
                 meter.tokens = max(0, meter.tokens + tokens - ticket.estimate)
-                meter.spent += cost
+                meter.spend_unsent(cost)
                 continue
             meter.used_tokens += tokens
             if ticket.second is not None:
@@ -97,10 +105,23 @@ class Limiter:
     async def beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            self._changed.update(meter for meter in self._meters.values() if meter.open)
+            self._changed.update(meter for meter in self._meters.values() if meter.open or meter.unsent)
             self._report()
             # Even with nothing to say, so that nothing on the way drops the connection as idle.
             self._wake.set()
+
+    async def survey(self, redis: Redis, snapshot: Snapshot) -> None:
+        """Reads what it would take to guard every budget without Redis, those not called here lately included."""
+        now = monotonic()
+        if snapshot is self._surveyed_for and now < self._surveyed_at + HEARTBEAT_SECONDS:
+            return
+        month = billing.month_of(datetime.now(UTC), snapshot.billing_time_zone)
+        if counters := [spend.counter_name(subject, month) for subject in _with_budgets(snapshot)]:
+            leases = await redis.zrange(channel.Names(snapshot.gateway).lease_ends, 0, -1)
+            self._replicas = len({*leases, self._replica.encode()})
+            amounts = zip(counters, await redis.mget(counters), strict=True)
+            self._surveyed = {counter: int(units) for counter, units in amounts if units}
+        self._surveyed_for, self._surveyed_at = snapshot, now
 
     async def close(self) -> None:
         """Call it after `run` has ended."""
@@ -124,7 +145,7 @@ class Limiter:
 
     async def _ask(self, ticket: Ticket) -> Exceeded | None:
         if not self._redis_is_up:
-            return _decide_locally(ticket)
+            return self._decide_locally(ticket)
         answer: asyncio.Future[Exceeded | None] = asyncio.get_running_loop().create_future()
         self._waiting.append((ticket, answer))
         self._wake.set()
@@ -143,10 +164,11 @@ class Limiter:
         if not self._redis_is_up:
             logger.info("Limits are shared through Redis again.")
             self._redis_is_up = True
-        for subject, (requests, tokens, spent) in reply.counts.items():
+            self._report()
+        for subject, counts in reply.counts.items():
             meter = self._meters[subject]
             if meter.counter == batch.subjects[subject].counter:
-                meter.observe(int(requests), int(tokens), int(spent))
+                meter.observe(*map(int, counts))
         for (ticket, answer), exceeded in zip(waiting, reply.verdicts, strict=True):
             if exceeded is None and not ticket.is_trial:
                 _open(ticket)
@@ -161,7 +183,8 @@ class Limiter:
         asks = []
         for ticket, _ in waiting:
             meters.update(ticket.meters)
-            asks.append(Ask([meter.subject for meter in ticket.meters], ticket.estimate, ticket.is_trial))
+            subjects = [meter.subject for meter in ticket.meters]
+            asks.append(Ask(subjects, ticket.estimate, float(ticket.reserve), ticket.is_trial))
         self._changed -= meters
         return Batch(self._replica, {meter.subject: meter.take_report() for meter in meters}, asks)
 
@@ -171,28 +194,41 @@ class Limiter:
         self._redis_is_up = False
         for subject, report in batch.subjects.items():
             meter = self._meters[subject]
-            meter.spent += report.costs.get(meter.counter, 0)
+            meter.spend_unsent(report.costs.get(meter.counter, 0))
             self._due.add(meter)
         waiting, self._waiting = waiting + self._waiting, []
         for ticket, answer in waiting:
             if not answer.cancelled():
-                answer.set_result(_decide_locally(ticket))
+                answer.set_result(self._decide_locally(ticket))
 
-
-def _decide_locally(ticket: Ticket) -> Exceeded | None:
-    for meter in ticket.meters:
-        if exceeded := meter.exceeded():
-            return exceeded
-    if ticket.is_trial:
+    def _decide_locally(self, ticket: Ticket) -> Exceeded | None:
+        for meter in ticket.meters:
+            meter.spent = max(meter.spent, self._surveyed.get(meter.counter, 0))
+            if exceeded := meter.exceeded():
+                return exceeded
+        for meter in ticket.meters:
+            if ticket.reserve and meter.is_reserved(ticket.reserve, self._replicas):
+                return Exceeded(meter.subject, Limit.RESERVED, 1)
+        if ticket.is_trial:
+            return None
+        for meter in ticket.meters:
+            meter.requests += 1
+            meter.tokens += ticket.estimate
+        _open(ticket)
         return None
-    for meter in ticket.meters:
-        meter.requests += 1
-        meter.tokens += ticket.estimate
-    _open(ticket)
-    return None
+
+
+def _with_budgets(snapshot: Snapshot) -> Iterator[str]:
+    for slug, tenant in snapshot.tenants.items():
+        if tenant.limits.monthly_budget is not None:
+            yield spend.subject(slug)
+    for key in snapshot.keys.values():
+        if key.limits.monthly_budget is not None:
+            yield spend.subject(key.tenant, key.lineage or key.id)
 
 
 def _open(ticket: Ticket) -> None:
     ticket.admitted = True
     for meter in ticket.meters:
         meter.open += 1
+        meter.reserved += ticket.reserve

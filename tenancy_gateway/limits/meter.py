@@ -10,10 +10,14 @@ from tenancy_gateway import spend
 from tenancy_gateway.snapshot import Limits
 
 WINDOW_SECONDS = 60
+# Time for the rest of a lease, and then for the portal to add to the counters what the log holds.
+UNSENT_SECONDS = 150
 
 
 class Limit(StrEnum):
     BUDGET = "budget"
+    # Some of the budget is left, but open requests could use it all.
+    RESERVED = "reserved"
     REQUESTS = "requests"
     TOKENS = "tokens"
     CONCURRENT = "concurrent"
@@ -39,8 +43,10 @@ class Report(Struct):
     """What the script is told of one meter."""
 
     caps: Caps
-    # The replica's whole count, not a change, so that a lost or repeated message leaves no drift.
+    # The replica's whole counts, not changes, so that a lost or repeated message leaves no drift. A reservation
+    # thus ends in the very report that adds its cost.
     open: int
+    reserved: float
     # Of requests that have ended: tokens used, estimates to give back by the second that holds them, and
     # costs by spend counter.
     used_tokens: int
@@ -58,12 +64,19 @@ class Meter:
         self._limits: Limits | None = None
         self.month = ""
         self.counter = ""
-        # Requests open on this replica.
+        # Requests open on this replica, and the most that they can cost.
         self.open = 0
+        self.reserved = 0
         # As Redis last gave them, plus what was decided here since.
         self.requests = 0
         self.tokens = 0
         self.spent = 0
+        self.reserved_elsewhere = 0
+        # While Redis is away, the part of the budget that is left to the other replicas.
+        self._ceded: int | None = None
+        # What was spent meanwhile.
+        self.unsent = 0
+        self._unsent_until = 0.0
         self._counted_at = time.monotonic()
         # For the next report.
         self.used_tokens = 0
@@ -87,21 +100,30 @@ class Meter:
     def over_budget(self) -> bool:
         return self.caps.budget is not None and self.spent >= self.caps.budget
 
+    def spend_unsent(self, cost: int) -> None:
+        """Sent later it could count twice, since the portal adds it from the log. Until then it stays reserved."""
+        self.spent += cost
+        self.unsent += cost
+        self._unsent_until = time.monotonic() + UNSENT_SECONDS
+
     def take_report(self) -> Report:
-        report = Report(self.caps, self.open, self.used_tokens, self.refunds, self.costs, self.counter, self.spent)
+        if self.unsent and time.monotonic() > self._unsent_until:
+            self.unsent = 0
+        ended = self.used_tokens, self.refunds, self.costs
+        report = Report(self.caps, self.open, float(self.reserved + self.unsent), *ended, self.counter, self.spent)
         self.used_tokens, self.refunds, self.costs = 0, {}, {}
         return report
 
-    def observe(self, requests: int, tokens: int, spent: int) -> None:
+    def observe(self, requests: int, tokens: int, spent: int, reserved_elsewhere: int) -> None:
         self.requests, self.tokens, self.spent = requests, tokens, spent
+        self.reserved_elsewhere, self._ceded = reserved_elsewhere, None
         self._counted_at = time.monotonic()
 
     def exceeded(self) -> Exceeded | None:
         """The script's decision, on a fixed window that goes on from the last shared counts."""
         age = time.monotonic() - self._counted_at
         if age >= WINDOW_SECONDS:
-            self.observe(0, 0, self.spent)
-            age = 0
+            self.requests, self.tokens, self._counted_at, age = 0, 0, time.monotonic(), 0
         caps, wait = self.caps, math.ceil(WINDOW_SECONDS - age)
         if caps.budget_stops and self.over_budget:
             return Exceeded(self.subject, Limit.BUDGET, 0)
@@ -112,3 +134,14 @@ class Meter:
         if caps.concurrent is not None and self.open >= caps.concurrent:
             return Exceeded(self.subject, Limit.CONCURRENT, 1)
         return None
+
+    def is_reserved(self, reserve: int, replicas: int) -> bool:
+        """Each replica keeps to an equal share of what was left when Redis went."""
+        budget = self.caps.budget
+        if budget is None or not self.caps.budget_stops:
+            return False
+        if self._ceded is None:
+            left = max(budget - self.spent - self.reserved - self.reserved_elsewhere, 0)
+            self._ceded = self.reserved_elsewhere + left - left // replicas
+        # Several replicas may not each pass their share by one request.
+        return self.spent + self.reserved + self._ceded + (reserve if replicas > 1 else 0) >= budget

@@ -24,6 +24,8 @@ _DIGEST = hashlib.sha1(_SOURCE, usedforsecurity=False).hexdigest()
 class Ask(Struct, omit_defaults=True):
     subjects: list[str]
     tokens: int
+    # The most that it can cost. A float, as Lua has it, which no size of request can overflow.
+    reserve: float
     # Only asks whether there is room, and takes none.
     trial: bool = False
 
@@ -37,8 +39,8 @@ class Batch(Struct):
 
 class Reply(Struct):
     second: int
-    # Requests, tokens and spend by subject. Lua writes a large number with an exponent.
-    counts: dict[str, tuple[float, float, float]]
+    # Requests, tokens, spend and other replicas' reservations, by subject. Lua writes a large number with an exponent.
+    counts: dict[str, tuple[float, float, float, float]]
     # One for each ask. None admits it.
     verdicts: list[Exceeded | None] = []
 

@@ -21,6 +21,8 @@ class Ticket:
     # The tenant's, then the key's if it has limits of its own.
     meters: list[Meter]
     estimate: int
+    # The most that the request can cost, in the units of a spend counter.
+    reserve: int
     time: datetime
     time_zone: str
     month: str
@@ -64,6 +66,13 @@ class Ticket:
             message = f"This {owner} has spent its budget for {self.month}. Ask for a top-up in the portal."
             return Refusal(429, Outcome.OVER_BUDGET, "budget_exceeded", message, headers=headers)
         headers["Retry-After"] = str(wait)
+        if limit is Limit.RESERVED:
+            headers["X-Tenancy-Limit"] = f"{owner}.{Limit.BUDGET}"
+            message = (
+                f"Open requests could use up what is left of this {owner}'s budget. Try again when they have ended. "
+                "With a lower limit on output tokens, more fit at once."
+            )
+            return Refusal(429, Outcome.THROTTLED, "budget_reserved", message, headers=headers)
         if limit is not Limit.CONCURRENT:
             headers[f"x-ratelimit-reset-{limit}"] = f"{wait}s"
         cap = getattr(meter.caps, limit)

@@ -15,6 +15,7 @@ from tenancy_gateway.snapshot import PoolConfig
 MAX_CHOICES = 16
 # Looking for a salt only marks the record. An unlisted field is dropped whatever it holds.
 _MOST_NAMES_SEARCHED = 1024
+_PROMPT_LISTS = {routes.COMPLETIONS: "prompt", routes.EMBEDDINGS: "input", routes.RERANK: "documents"}
 
 
 class Cleaned(Struct):
@@ -26,6 +27,8 @@ class Cleaned(Struct):
     wants_running_usage: bool = False
     end_user: str = ""
     inline_media_bytes: int = 0
+    # Its size does not bound its tokens: it has media, asks for padding, or uses what an operator has allowed.
+    can_fill_context: bool = False
     prompts: int = 1
     choices_per_prompt: int = 1
 
@@ -62,6 +65,7 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
     media = MediaCheck(extras)
     media.run(path, body)
     cleaned.inline_media_bytes = media.inline_bytes
+    cleaned.can_fill_context = media.found or body.get("padding") == "max_length" or not extras.isdisjoint(body)
     if media.dropped_uuid:
         cleaned.dropped.append("uuid")
     return cleaned
@@ -92,18 +96,18 @@ def _end_user(path: str, body: dict[str, Any]) -> str:
 
 
 def _count_choices(path: str, cleaned: Cleaned, extras: frozenset[str]) -> None:
-    choices, prompt = cleaned.body.get("n"), cleaned.body.get("prompt")
+    choices, prompts = cleaned.body.get("n"), cleaned.body.get(_PROMPT_LISTS.get(path, ""))
     # The type matters: the engine would read "1000" as a number.
     if type(choices) is int and choices >= 1 and (choices <= MAX_CHOICES or "n" in extras):
         cleaned.choices_per_prompt = choices
-    elif choices is not None and "n" not in extras:
+    elif choices is not None and path not in routes.AUDIO:
         raise bad_request("invalid_value", f"`n` must be a whole number from 1 to {MAX_CHOICES}.", "n")
     # A flat list of token ids is one prompt.
-    if path == routes.COMPLETIONS and type(prompt) is list and not set(map(type, prompt)) <= {int}:
-        cleaned.prompts = len(prompt)
-        if cleaned.prompts * cleaned.choices_per_prompt > MAX_CHOICES and "n" not in extras:
-            message = f"The number of prompts times `n` may be at most {MAX_CHOICES}. Send several requests."
-            raise bad_request("invalid_value", message, "prompt")
+    if type(prompts) is list and not set(map(type, prompts)) <= {int}:
+        cleaned.prompts = len(prompts)
+    if path == routes.COMPLETIONS and cleaned.prompts * cleaned.choices_per_prompt > MAX_CHOICES and "n" not in extras:
+        message = f"The number of prompts times `n` may be at most {MAX_CHOICES}. Send several requests."
+        raise bad_request("invalid_value", message, "prompt")
 
 
 def _check_template_switches(body: dict[str, Any], extras: frozenset[str]) -> None:

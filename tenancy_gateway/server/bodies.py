@@ -1,7 +1,10 @@
 """Reads a request's body from the wire, and writes the one for the engine."""
 
 import asyncio
+import io
+import math
 import re
+import wave
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +13,7 @@ from aiohttp import BodyPartReader, web
 from aiohttp.http_exceptions import HttpProcessingError
 from urllib3 import encode_multipart_formdata
 
-from tenancy_gateway import routes
+from tenancy_gateway import routes, tokens
 from tenancy_gateway.refusal import Refusal, bad_request
 from tenancy_gateway.rules import parsing
 
@@ -18,12 +21,24 @@ UPLOAD_SECONDS = 120
 MAX_FORM_PARTS = 64
 # Above this, reading a body costs more than asking Redis whether it could be admitted.
 LARGE_BYTES = 64 * 1024
+# Of uncompressed stereo at 48 kHz, which few recordings exceed.
+_MOST_AUDIO_BYTES_PER_SECOND = 192_000
 
 
 @dataclass(frozen=True)
 class Upload:
     name: str
     data: bytes
+
+    @property
+    def least_seconds(self) -> float:
+        try:
+            with wave.open(io.BytesIO(self.data)) as sound:
+                # A file that was written as a stream claims more frames than it has.
+                frames = min(sound.getnframes(), len(self.data) // (sound.getnchannels() * sound.getsampwidth()))
+                return frames / max(sound.getframerate(), 8000)
+        except (wave.Error, EOFError, RuntimeError):
+            return len(self.data) / _MOST_AUDIO_BYTES_PER_SECOND
 
 
 def may_be_large(request: web.BaseRequest) -> bool:
@@ -32,7 +47,7 @@ def may_be_large(request: web.BaseRequest) -> bool:
 
 
 async def read(request: web.BaseRequest, path: str) -> tuple[dict[str, Any], int]:
-    """The body's fields, and the size in bytes of its text."""
+    """The body's fields, and the size in bytes of its text. A recording counts as text of as many tokens."""
     if (request.content_length or 0) > routes.MAX_BODY_BYTES:
         raise parsing.too_large()
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
@@ -42,7 +57,9 @@ async def read(request: web.BaseRequest, path: str) -> tuple[dict[str, Any], int
     try:
         if path in routes.AUDIO:
             async with asyncio.timeout(UPLOAD_SECONDS):
-                return await _read_form(request), 0
+                form = await _read_form(request)
+            seconds = form["file"].least_seconds if "file" in form else 0
+            return form, math.ceil(seconds * tokens.TOKENS_PER_AUDIO_SECOND) * tokens.BYTES_PER_TOKEN
         raw = await _read_bytes(request)
     except TimeoutError:
         message = f"The request body did not arrive within {UPLOAD_SECONDS} s."

@@ -38,14 +38,18 @@ async def whole(call: Call, forward: Forward, answer: aiohttp.ClientResponse, he
         if document.get("error"):
             raise forward.scrubber.refusal(500, data)
         drop_private_fields(document)
-        used = tokens.read(call.route, document.get("usage"))
+        if call.route in routes.AUDIO:
+            used = tokens.of_recording(call.route, document, call.estimate)
+        else:
+            used = tokens.read(call.route, document.get("usage"))
         try:
             data, headers["Content-Type"] = orjson.dumps(document), "application/json"
         except orjson.JSONEncodeError:
             raise engine_error("engine_error", "The engine's answer was nested too deeply to pass on.") from None
     elif call.route in routes.AUDIO:
         # Plain text or subtitles.
-        used, headers["Content-Type"] = tokens.UNKNOWN, "text/plain; charset=utf-8"
+        used = tokens.of_recording(call.route, {"text": data.decode(errors="replace")}, call.estimate)
+        headers["Content-Type"] = "text/plain; charset=utf-8"
     else:
         raise engine_error("engine_error", "The engine's answer was not a JSON object. Tell an operator.")
     if not call.finish(200, Outcome.OK, used):

@@ -11,7 +11,7 @@ from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import Limits, Probe, key_digest
 from tests.gateway.counters import age_the_minute, edit_state
 from tests.gateway.rig import MODEL, error_code
-from tests.gateway.upstream import answer_when_let_go
+from tests.gateway.upstream import answer, answer_when_let_go, token
 from tests.support.waiting import eventually
 
 
@@ -204,3 +204,82 @@ def test_a_probe_stays_off_limits_and_budgets(rig, gateway, limited, pool):
     rig.apply()
 
     assert all(gateway.chat(key).ok for key in (probe_key, probe_key, tenant.key, probe_key))
+
+
+def send_together(rig, upstream, key, count, **fields):
+    """The replies to calls that are all decided before any is answered."""
+    upstream.respond = answer_when_let_go
+    with ThreadPoolExecutor(count) as threads:
+        calls = [threads.submit(rig.replicas[number % 2].chat, key, **fields) for number in range(count)]
+        try:
+            eventually(lambda: len(upstream.received) + sum(call.done() for call in calls) == count)
+        finally:
+            upstream.let_go.set()
+    return [call.result() for call in calls]
+
+
+@pytest.mark.parametrize("owner", ["tenant", "key"])
+def test_calls_that_arrive_together_pass_a_budget_by_one_call_at_most(rig, pool, upstream, month, owner):
+    limits = Limits(monthly_budget=Decimal("2.5"))
+    tenant = rig.add_tenant(pool, limits=limits if owner == "tenant" else Limits())
+    key = rig.add_key(tenant.slug, limits=limits if owner == "key" else Limits())
+    # Each call costs 1, and may cost 110 x 0.01 + 10 x 0.032.
+    rig.change_pool(pool, context={MODEL: 110})
+    rig.apply()
+
+    replies = send_together(rig, upstream, key, 12, max_tokens=10)
+
+    refused = [each for each in replies if not each.ok]
+    assert [error_code(each) for each in refused] == [(429, "budget_reserved")] * 10
+    told = refused[0].headers
+    assert (told["Retry-After"], told["X-Tenancy-Limit"], told.get("x-should-retry")) == ("1", f"{owner}.budget", None)
+    assert {record.outcome for record in rig.replicas[0].records(tenant) if record.status == 429} == {Outcome.THROTTLED}
+    # What was reserved and not used is free again, and a call that fits no more is the one that passes the budget.
+    eventually(lambda: spend.read(rig.redis, tenant.slug, month) == 2)
+    assert rig.replicas[0].chat(key).ok
+    assert error_code(rig.replicas[0].chat(key)) == (429, "budget_exceeded")
+
+
+@pytest.mark.parametrize(("budget", "stops"), [(Decimal(1000), True), (Decimal("0.01"), False)])
+def test_nothing_waits_far_from_a_budget_or_for_one_that_only_warns(rig, pool, limited, upstream, budget, stops):
+    rig.change_pool(pool, context={MODEL: 2048})
+    tenant = limited(monthly_budget=budget, budget_stops=stops)
+
+    assert [each.status_code for each in send_together(rig, upstream, tenant.key, 8)] == [200] * 8
+
+
+def test_a_reservation_ends_when_its_caller_leaves(rig, limited, upstream):
+    tenant = limited(monthly_budget=Decimal(5))
+
+    def begin_and_hold(exchange):
+        exchange.begin_stream()
+        exchange.send(token("Hi"))
+        exchange.hold()
+
+    upstream.respond = begin_and_hold
+    with rig.replicas[0].open_stream(tenant.key):
+        upstream.respond = answer
+        assert error_code(rig.replicas[1].chat(tenant.key)) == (429, "budget_reserved")
+        assert rig.replicas[1].request("GET", routes.MODELS, tenant.key).ok
+
+    eventually(lambda: rig.replicas[1].chat(tenant.key).ok)
+
+
+def test_a_call_that_no_engine_answers_leaves_no_reservation(rig, limited, upstream):
+    tenant = limited(monthly_budget=Decimal(1))
+    upstream.respond = lambda exchange: exchange.reply({}, 503)
+    assert error_code(rig.replicas[0].chat(tenant.key)) == (503, "engine_unavailable")
+
+    upstream.respond = answer
+    assert rig.replicas[0].chat(tenant.key).ok
+
+
+def test_a_dead_replicas_reservations_lapse(rig, gateway, limited):
+    tenant = limited(monthly_budget=Decimal(5))
+    assert gateway.chat(tenant.key).ok
+    now = rig.redis.time()[0]
+
+    edit_state(rig, tenant, f"state.open.dead = {{1, {now + 600}, {4 * spend.SCALE}}}")
+    assert error_code(gateway.chat(tenant.key)) == (429, "budget_reserved")
+    edit_state(rig, tenant, f"state.open.dead[2] = {now}")
+    assert gateway.chat(tenant.key).ok

@@ -1,9 +1,13 @@
 """Ways round the limits that must stay shut."""
 
+import io
+import wave
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from http.client import HTTPConnection
+
+import pytest
 
 from tenancy_gateway import routes, spend
 from tenancy_gateway.limits import billing
@@ -46,13 +50,32 @@ def test_a_connection_that_redis_closed_lets_nothing_past(rig, pool):
     assert [replica.chat(tenant.key).status_code for replica in rig.replicas] == [429, 429]
 
 
-def test_audio_that_is_counted_in_seconds_uses_up_a_budget(rig, gateway, upstream):
+def silence(seconds):
+    with io.BytesIO() as file:
+        with wave.open(file, "wb") as sound:
+            sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+            sound.writeframes(bytes(32_000 * seconds))
+        return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("path", "recording", "answer"),
+    [
+        (routes.TRANSCRIPTIONS, b"RIFF", {"text": "Hi", "usage": {"type": "duration", "seconds": 3}}),
+        (routes.TRANSCRIPTIONS, b"RIFF", {"text": "Hi", "duration": "3.0"}),
+        (routes.TRANSCRIPTIONS, silence(3), b"Hi"),
+        (routes.TRANSCRIPTIONS, b"OggS", b"Forty-five bytes take three seconds to speak."),
+        (routes.TRANSLATIONS, silence(3), {"text": "Hi"}),
+    ],
+    ids=["usage", "verbose", "plain-wav", "plain-compressed", "translation"],
+)
+def test_audio_uses_up_a_budget_however_it_is_answered(rig, gateway, upstream, path, recording, answer):
     tenant = rig.add_tenant(rig.add_pool(upstream.url, shared=False), limits=Limits(monthly_budget=Decimal(1)))
     rig.apply()
-    upstream.respond = lambda exchange: exchange.reply({"text": "Hi", "usage": {"type": "duration", "seconds": 3}})
+    upstream.respond = lambda exchange: exchange.reply(answer)
 
-    form = {"data": {"model": MODEL}, "files": {"file": ("a.wav", b"RIFF")}}
-    first, second = (gateway.request("POST", routes.TRANSCRIPTIONS, tenant.key, **form) for _ in range(2))
+    form = {"data": {"model": MODEL}, "files": {"file": ("a.wav", recording)}}
+    first, second = (gateway.request("POST", path, tenant.key, **form) for _ in range(2))
 
     assert (gateway.record(first).input_tokens, gateway.record(first).estimated) == (150, True)
     assert error_code(second) == (429, "budget_exceeded")

@@ -53,7 +53,7 @@ def test_audio_is_served_on_a_dedicated_pool_only_and_under_limits(rig, gateway,
     assert error_code(transcribe(gateway, owner.key, path)) == (429, "requests_limit_exceeded")
 
     assert (response.text, response.headers["X-Tenancy-Dropped"]) == ("Good morning", "priority")
-    assert (gateway.record(response).route, gateway.record(response).input_tokens) == (path, None)
+    assert (gateway.record(response).route, gateway.record(response).input_tokens) == (path, 53)
     (sent,) = upstream.received
     form = email.message_from_bytes(f"Content-Type: {sent.headers['Content-Type']}\r\n\r\n".encode() + sent.raw)
     parts = {

@@ -23,7 +23,7 @@ def test_the_window_is_exact_over_minutes_of_admissions_and_refunds(rig):
         if unsettled and chance.random() < 0.4:
             ended = unsettled.pop(chance.randrange(len(unsettled)))
             meter.refunds, ended[1] = {ended[0]: ended[1]}, 0
-        ask = Ask([meter.subject], chance.randrange(1, 500), trial=chance.random() < 0.1)
+        ask = Ask([meter.subject], chance.randrange(1, 500), 0, trial=chance.random() < 0.1)
         batch = Batch("replica", {meter.subject: meter.take_report()}, [ask])
 
         reply = msgspec.json.decode(script(args=[msgspec.json.encode(batch), now]), type=Reply)

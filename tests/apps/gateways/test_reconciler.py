@@ -11,10 +11,11 @@ from apps.gateways import reconciler
 from apps.gateways.models import BUILTIN, Gateway, Key
 from apps.gateways.services.keys import apply_now, revoke_key
 from apps.gateways.status import gateway_status
+from apps.gateways.wanted import wanted_snapshot
 from apps.usage.services import ingest
 from tenancy_gateway import channel
 from tenancy_gateway.snapshot import KeyConfig, key_digest
-from tests.support.factories import make_rate, make_tenant, run_jobs
+from tests.support.factories import make_pool, make_rate, make_tenant, run_jobs
 from tests.support.servers import own_redis, own_vault
 from tests.support.waiting import eventually
 
@@ -148,3 +149,11 @@ def test_a_push_that_cannot_reach_redis_shows_its_cause(db, settings, redis_serv
 
     assert "Redis is not answering" in Gateway.builtin().error
     assert "Redis is not answering" in client_for(operator).get(reverse("gateway")).text
+
+
+def test_a_gateway_is_told_each_models_context_length(db):
+    endpoint = make_pool(models=("smol", "adapter")).endpoints.get()
+    endpoint.facts["models"][1]["max_model_len"] = None
+    endpoint.save()
+
+    assert wanted_snapshot(BUILTIN).pools["shared"].context == {"smol": 2048, "adapter": 2048}
