@@ -26,6 +26,10 @@ class EngineFacts(msgspec.Struct, frozen=True):
     prefix_caching: bool | None
     token_details: bool | None
     routes: tuple[str, ...]
+    # Whether it refuses a caller that has no API key.
+    needs_key: bool | None = None
+    # The fields that it reads from a request's body, by path.
+    request_fields: dict[str, tuple[str, ...]] = {}
 
 
 class Finding(msgspec.Struct, frozen=True):

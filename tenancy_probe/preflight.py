@@ -53,6 +53,30 @@ class _ModelList(msgspec.Struct):
 
 class _OpenApi(msgspec.Struct):
     paths: dict[str, dict[str, Any]]
+    components: dict[str, dict[str, Any]] = {}
+
+    def routes(self) -> tuple[str, ...]:
+        paths = self.paths
+        return tuple(f"{method.upper()} {path}" for path in paths for method in _METHODS if method in paths[path])
+
+    def request_fields(self) -> dict[str, tuple[str, ...]]:
+        found = {
+            path: self._fields(methods["post"].get("requestBody"))
+            for path, methods in self.paths.items()
+            if path.startswith("/v1/") and isinstance(methods.get("post"), dict)
+        }
+        return {path: tuple(sorted(names)) for path, names in found.items() if names}
+
+    def _fields(self, node: Any, depth: int = 12) -> set[str]:
+        """The properties of the outermost objects, through content types, unions and references."""
+        if not depth or not isinstance(node, dict | list):
+            return set()
+        if isinstance(node, dict):
+            if isinstance(node.get("properties"), dict):
+                return set(node["properties"])
+            named = self.components.get("schemas", {}).get(str(node.get("$ref")).rpartition("/")[2])
+            node = [named, *node.values()]
+        return {name for child in node for name in self._fields(child, depth - 1)}
 
 
 def normalise_url(text: str) -> str:
@@ -85,13 +109,16 @@ def inspect_engine(url: str, api_key: str | None) -> EngineFacts:
     version = engine.require("/version", _Version).version
     models = _models(engine)
     block_size, prefix_caching = _cache_config(engine)
+    description = _description(engine)
     return EngineFacts(
         version=version,
         models=models,
         block_size=block_size,
         prefix_caching=prefix_caching,
         token_details=_token_details(engine, models[0].name, version),
-        routes=_routes(engine),
+        routes=description.routes(),
+        needs_key=bool(api_key) and _Engine(engine.url, None).ask("/v1/models").status in (401, 403),
+        request_fields=description.request_fields(),
     )
 
 
@@ -173,9 +200,6 @@ def _token_details(engine: _Engine, model: str, version: str) -> bool | None:
     return None if known and known.release < (0, 24) else False
 
 
-def _routes(engine: _Engine) -> tuple[str, ...]:
+def _description(engine: _Engine) -> _OpenApi:
     reply = engine.ask("/openapi.json")
-    if reply.status != 200:
-        return ()
-    paths = engine.decode("/openapi.json", reply, _OpenApi).paths
-    return tuple(f"{method.upper()} {path}" for path in paths for method in _METHODS if method in paths[path])
+    return engine.decode("/openapi.json", reply, _OpenApi) if reply.status == 200 else _OpenApi({})
