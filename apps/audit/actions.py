@@ -70,6 +70,9 @@ class Action(models.TextChoices):
     OFFBOARDING_CONFIRMED = "tenant.offboarding_confirmed", "Confirmed that keys and salt are gone"
     GRANT_OPENED = "grant.opened", "Opened a grant"
     GRANT_ENDED = "grant.ended", "Ended a grant"
+    GRANT_STOP_SET = "grant.stop_set", "Set when a breach stops a grant"
+    GRANT_STOP_LIFTED = "grant.stop_lifted", "Lifted the stop on a grant"
+    KEY_SHORTENED = "key.shortened", "Shortened a key to the greatest age of its class"
     BUDGET_TOPPED_UP = "tenant.budget_topped_up", "Topped up a budget"
 
     # Policy
