@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from redis import RedisError
-from redis.asyncio import Redis
+from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from tenancy_gateway import environment, vault
+from tenancy_gateway import environment, redis_failover, vault
 from tenancy_gateway.folder import Folder
 from tenancy_gateway.follower import Follower
 from tenancy_gateway.limits.limiter import Limiter
@@ -48,18 +48,20 @@ class Settings:
 class Replica:
     def __init__(self, settings: Settings) -> None:
         folder = Folder(settings.log_dir, settings.gateway)
-        self._redis = Redis.from_url(
+        connections = redis_failover.pool(
+            ConnectionPool,
             settings.redis_url,
             socket_timeout=REDIS_TIMEOUT_SECONDS,
             socket_connect_timeout=REDIS_TIMEOUT_SECONDS,
-            # One more try gets past a connection that a restart closed. Each loop does its own waiting.
+            # One more try gets past a connection that a restart or a failover closed. Each loop does its own waiting.
             retry=Retry(NoBackoff(), 1),
         )
+        self._redis = Redis.from_pool(connections)
         self.gateway = settings.gateway
         self.name = folder.replica
         self.follower = Follower(
             self._redis,
-            vault.Vault(settings.vault),
+            vault.Vault(settings.vault, settings.redis_url),
             folder,
             settings.gateway,
             settings.lease_seconds,

@@ -13,6 +13,7 @@ import requests
 from hvac.exceptions import VaultError
 from redis import ConnectionPool, Redis, RedisError
 from redis.connection import parse_url
+from requests.adapters import HTTPAdapter, Retry
 
 from tenancy_gateway import environment
 from tenancy_gateway.environment import PREFIX, SettingError
@@ -23,6 +24,18 @@ VAULT_TIMEOUT_SECONDS = 5
 LEAST_REDIS = (6, 2)
 # For the route that lists a secret's fields without its values.
 LEAST_VAULT = (1, 10)
+# A performance standby answers 412, and does nothing, until it has heard of a new token. These tries span 1.5 s.
+_WHILE_A_STANDBY_LAGS = Retry(
+    total=5,
+    connect=0,
+    read=False,
+    other=0,
+    status_forcelist=[412],
+    allowed_methods=None,
+    backoff_factor=0.05,
+    respect_retry_after_header=False,
+    raise_on_status=False,
+)
 
 
 @dataclass(frozen=True)
@@ -57,13 +70,15 @@ class VaultServer:
 
     def client(self) -> hvac.Client:
         # An empty token keeps hvac from picking up someone's own from the environment.
-        return hvac.Client(
+        client = hvac.Client(
             self.url,
             token="",
             namespace=self.namespace or None,
             verify=self.ca_certificate or True,
             timeout=VAULT_TIMEOUT_SECONDS,
         )
+        client.adapter.session.mount(f"{urlsplit(self.url).scheme}://", HTTPAdapter(max_retries=_WHILE_A_STANDBY_LAGS))
+        return client
 
 
 def web_url(name: str, text: str) -> SplitResult:

@@ -1,17 +1,23 @@
-"""Reads secrets from Vault with the gateway's AppRole. Its calls block, so run them in a thread."""
+"""Logs in to Vault with an AppRole, and reads the gateway's secrets. Its calls block, so run them in a thread."""
 
 import hashlib
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+import hvac
+import msgspec
 import requests
 from hvac import exceptions
+from redis import ConnectionPool, Redis, RedisError
 
-from tenancy_gateway import environment
-from tenancy_gateway.servers import VaultServer
+from tenancy_gateway import environment, redis_failover
+from tenancy_gateway.servers import VAULT_TIMEOUT_SECONDS, VaultServer
 
-# Vault locks a role, for every replica, after five failed logins with less than 15 minutes between them.
-FIRST_RETRY_SECONDS = 5
-LATER_RETRY_SECONDS = 16 * 60
+# After each refusal in a row. Vault locks a role at the fifth failed login, unless 15 minutes pass between two.
+RETRY_SECONDS = (5, 60, 16 * 60)
+LOCKED = "It may have locked the role after failed logins, for 15 minutes or until it is unlocked in sys/locked-users"
 
 
 class VaultProblem(Exception):
@@ -31,12 +37,72 @@ def credential() -> tuple[str, str]:
     return environment.require("vault_role_id"), environment.require("vault_secret_id")
 
 
+class Refused(Exception):
+    """Vault does not know the role id or the secret id."""
+
+
+class _Refusals(NamedTuple):
+    retry_at: float = 0.0
+    in_a_row: int = 0
+
+
+class Login:
+    """Tries a refused credential so seldom that Vault does not lock its role, which would shut out the right one too.
+
+    Vault counts the failures of all processes together, so they take turns and share their refusals through Redis.
+    While Redis is away, each keeps its own count.
+    """
+
+    def __init__(self, redis_url: str) -> None:
+        connections = redis_failover.pool(ConnectionPool, redis_url, socket_timeout=1, socket_connect_timeout=1)
+        self._redis = Redis.from_pool(connections)
+        self._refusals: dict[str, _Refusals] = {}
+
+    def __call__(self, client: hvac.Client, role_id: str, secret_id: str) -> dict[str, Any]:
+        """Gives the client a token, and returns what Vault says of it. A locked role is `Forbidden`."""
+        name = f"tenancy:vault:refused:{fingerprint(role_id, secret_id)}"
+        with self._turn(name):
+            refusals = self._recall(name)
+            if time.time() < refusals.retry_at:
+                raise Refused
+            try:
+                auth = client.auth.approle.login(role_id, secret_id)["auth"]
+            except exceptions.InvalidRequest:
+                wait = RETRY_SECONDS[min(refusals.in_a_row, len(RETRY_SECONDS) - 1)]
+                self._remember(name, _Refusals(time.time() + wait, refusals.in_a_row + 1))
+                raise Refused from None
+            if refusals.in_a_row:
+                self._remember(name, _Refusals(time.time()))
+            return auth
+
+    @contextmanager
+    def _turn(self, name: str) -> Iterator[None]:
+        lock = self._redis.lock(f"{name}:turn", timeout=VAULT_TIMEOUT_SECONDS, sleep=0.02, blocking_timeout=2)
+        with suppress(RedisError):
+            lock.acquire()
+        try:
+            yield
+        finally:
+            with suppress(RedisError):
+                lock.release()
+
+    def _recall(self, name: str) -> _Refusals:
+        shared: Any = None
+        with suppress(RedisError):
+            shared = self._redis.get(name)
+        return max(self._refusals.get(name, _Refusals()), msgspec.json.decode(shared or b"[]", type=_Refusals))
+
+    def _remember(self, name: str, refusals: _Refusals) -> None:
+        self._refusals[name] = refusals
+        with suppress(RedisError):
+            self._redis.set(name, msgspec.json.encode(refusals), ex=2 * RETRY_SECONDS[-1])
+
+
 class Vault:
-    def __init__(self, server: VaultServer) -> None:
+    def __init__(self, server: VaultServer, redis_url: str) -> None:
         self._client = server.client()
         self._mount = server.mount
-        self._refused = ""
-        self._retry_at = 0.0
+        self._login = Login(redis_url)
         # The fingerprint of the credential behind the current token.
         self.role = ""
 
@@ -72,18 +138,15 @@ class Vault:
     def _log_in(self) -> None:
         role_id, secret_id = self._credential()
         role = fingerprint(role_id, secret_id)
-        refusal = VaultProblem(f"Vault refused the gateway's credential {role}")
-        if role == self._refused and time.monotonic() < self._retry_at:
-            raise refusal
         try:
-            self._client.auth.approle.login(role_id, secret_id)
-        except (exceptions.InvalidRequest, exceptions.Forbidden):
-            wait = LATER_RETRY_SECONDS if role == self._refused else FIRST_RETRY_SECONDS
-            self._refused, self._retry_at = role, time.monotonic() + wait
-            raise refusal from None
+            self._login(self._client, role_id, secret_id)
+        except Refused:
+            raise VaultProblem(f"Vault refused the gateway's credential {role}") from None
+        except exceptions.Forbidden:
+            raise VaultProblem(f"Vault forbade the login of the gateway's credential {role}. {LOCKED}") from None
         except (exceptions.VaultError, requests.RequestException) as error:
             raise _problem(error) from None
-        self.role, self._refused = role, ""
+        self.role = role
 
     def _credential(self) -> tuple[str, str]:
         try:

@@ -3,14 +3,22 @@ from contextlib import contextmanager
 from functools import cache
 
 from django.conf import settings
-from redis import Redis, RedisError
+from redis import ConnectionError as RedisConnectionError
+from redis import ConnectionPool, Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from apps.common.errors import Unavailable
+from tenancy_gateway import redis_failover
 
 
 @cache
 def _client(url: str) -> Redis:
-    return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=2)
+    # One more try gets past a failover. A call that timed out is not repeated, since someone is waiting.
+    retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))
+    return Redis.from_pool(
+        redis_failover.pool(ConnectionPool, url, socket_timeout=5, socket_connect_timeout=2, retry=retry)
+    )
 
 
 @contextmanager

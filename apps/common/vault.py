@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import hvac
 import requests
@@ -13,6 +14,7 @@ from hvac.api.secrets_engines import KvV2
 
 from apps.common.errors import Unavailable
 from tenancy_gateway.servers import VaultServer
+from tenancy_gateway.vault import LOCKED, Login, Refused
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class _Session:
 
 
 _sessions: dict[tuple[str, str, str], _Session] = {}
+_login = cache(Login)
 
 
 def vault_server() -> VaultServer:
@@ -58,6 +61,13 @@ def vault() -> Iterator[KvV2]:
 
 
 def _sign_in(client: hvac.Client) -> _Session:
-    auth = client.auth.approle.login(settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)["auth"]
+    try:
+        auth = _login(settings.REDIS_URL)(client, settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)
+    except Refused:
+        raise Unavailable(
+            "Vault refused the role ID or the secret ID. Check TENANCY_VAULT_ROLE_ID and TENANCY_VAULT_SECRET_ID."
+        ) from None
+    except exceptions.Forbidden:
+        raise Unavailable(f"Vault forbade the login. {LOCKED}.") from None
     # Signing in again at half time is simpler than renewing, which stops at the token's greatest age.
     return _Session(auth["client_token"], time.monotonic() + (auth["lease_duration"] or 3600) / 2)

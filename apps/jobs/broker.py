@@ -1,4 +1,16 @@
 from celery import Celery
+from kombu.transport import redis
+
+from tenancy_gateway.redis_failover import following
+
+
+class Transport(redis.Transport):
+    """With Celery's own, a failover ends the workers and leaves beat writing to a replica for ever."""
+
+    class Channel(redis.Channel):
+        connection_class = following(redis.Channel.connection_class)
+        connection_class_ssl = following(redis.Channel.connection_class_ssl)
+
 
 app = Celery("tenancy_admin")
 app.config_from_object("django.conf:settings", namespace="CELERY")

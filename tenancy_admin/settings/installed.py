@@ -15,6 +15,7 @@ SECRET_KEY = _config.secret_key
 DATABASES = {"default": database(_config.database_url)}
 REDIS_URL = _config.redis_url
 CELERY_BROKER_URL = broker(REDIS_URL)
+CELERY_BROKER_TRANSPORT = "apps.jobs.broker:Transport"
 VAULT_URL = _config.vault_url
 VAULT_MOUNT = _config.vault_mount
 VAULT_NAMESPACE = _config.vault_namespace

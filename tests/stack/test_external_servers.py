@@ -21,6 +21,7 @@ from psycopg.conninfo import make_conninfo
 
 from apps.chargeback.services.settings import store_basis
 from apps.common.errors import Unavailable
+from apps.jobs.broker import Transport
 from apps.salts import store
 from tenancy_admin.settings import stored
 from tenancy_admin.settings.connections import broker
@@ -194,6 +195,7 @@ def test_status_reaches_each_over_tls_and_names_what_is_not_running(cli):
 
 def test_the_portal_writes_a_salt_there_and_a_gateway_reads_it(own, settings, monkeypatch):
     settings.VAULT_URL, settings.VAULT_MOUNT = own.vault.url, MOUNT
+    settings.REDIS_URL = own.redis_url
     settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID = own.approle("portal")
     scope = uuid4()
     with pytest.raises(Unavailable, match="certificate is not trusted"):
@@ -204,7 +206,7 @@ def test_the_portal_writes_a_salt_there_and_a_gateway_reads_it(own, settings, mo
 
     for name, value in zip(("TENANCY_VAULT_ROLE_ID", "TENANCY_VAULT_SECRET_ID"), own.approle("gateway"), strict=True):
         monkeypatch.setenv(name, value)
-    assert len(gateway_vault.Vault(own.vault).read(salt_path(str(scope)), version, SALT_FIELD)) == 64
+    assert len(gateway_vault.Vault(own.vault, own.redis_url).read(salt_path(str(scope)), version, SALT_FIELD)) == 64
 
 
 def test_each_wrong_vault_setting_is_told_apart(own):
@@ -216,9 +218,9 @@ def test_each_wrong_vault_setting_is_told_apart(own):
 
 
 def test_the_job_queue_checks_the_certificate_of_redis(own):
-    with kombu.Connection(broker(own.redis_url)) as connection:
+    with kombu.Connection(broker(own.redis_url), transport=Transport) as connection:
         assert connection.default_channel.client.ping()
-    without_the_authority = kombu.Connection(broker(own.redis_url.partition("?")[0]))
+    without_the_authority = kombu.Connection(broker(own.redis_url.partition("?")[0]), transport=Transport)
     with without_the_authority, pytest.raises(Exception, match="CERTIFICATE_VERIFY_FAILED"):
         without_the_authority.channel()
 

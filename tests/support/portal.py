@@ -52,8 +52,10 @@ def redis_client(settings, redis_server):
 
 
 @pytest.fixture
-def use_vault(settings):
+def use_vault(settings, redis_server):
     def use(server, role="worker"):
+        # Logins take turns through Redis.
+        settings.REDIS_URL = settings.REDIS_URL or redis_server.url
         settings.VAULT_URL = server.url
         settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID = server.approle(role)
 
