@@ -68,6 +68,7 @@ class Replica:
         )
         self.secrets = self.follower.secrets
         self.limiter = Limiter(settings.redis_url, self.name)
+        self.follower.survey = self.limiter.survey
         self.log = UsageLog(folder.path)
         self._shipper = Shipper(self._redis, self.log)
 

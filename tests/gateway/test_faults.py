@@ -10,13 +10,13 @@ from itertools import cycle
 import msgspec
 import requests
 
-from tenancy_gateway import channel, spend
+from tenancy_gateway import channel, routes, spend
 from tenancy_gateway.feed import Feed
 from tenancy_gateway.limits import billing
 from tenancy_gateway.record import UsageRecord
 from tenancy_gateway.snapshot import Limits, SaltRef
 from tenancy_gateway.vault import fingerprint
-from tests.gateway.rig import Rig, error_code
+from tests.gateway.rig import MODEL, Rig, error_code
 from tests.gateway.upstream import answer_when_let_go
 from tests.support.load import under_load
 from tests.support.servers import own_vault
@@ -138,6 +138,28 @@ def test_service_goes_on_under_local_limits_while_redis_restarts(site, own_serve
     # The count from before the restart is still there, and a replica that never saw it obeys it.
     assert [second.chat(limited.key).status_code for _ in range(3)] == [200, 200, 429]
     assert answered(load) <= set(consume_until_logs_are_empty(site))
+
+
+def test_replicas_keep_to_a_budget_between_them_while_redis_is_away(site, own_server, upstream):
+    # Each call costs 1, and may cost 1.42.
+    pool = site.add_pool(upstream.url, context={MODEL: 110})
+    near, spent = (site.add_tenant(pool, limits=Limits(monthly_budget=Decimal(6))) for _ in range(2))
+    month = billing.month_of(datetime.now(UTC), "UTC")
+    for tenant, amount in ((near, 0), (spent, 6)):
+        spend.set_to(site.redis, tenant.slug, month, Decimal(amount))
+    replicas = site.start(2)
+    site.apply()
+
+    own_server.stop()
+
+    for replica in replicas:
+        assert error_code(replica.chat(spent.key)) == (429, "budget_exceeded")
+        assert [replica.chat(near.key, max_tokens=10).status_code for _ in range(3)] == [200, 200, 429]
+    own_server.start()
+    eventually(lambda: all("shared through Redis again" in each.output.read_text() for each in replicas))
+    assert all(replica.request("GET", routes.MODELS, near.key).ok for replica in replicas)
+    # No portal adds those four calls to the counter here, and they still count.
+    assert [replicas[0].chat(near.key, max_tokens=10).status_code for _ in range(3)] == [200, 200, 429]
 
 
 def test_service_goes_on_while_redis_hangs(site, own_server, upstream):
