@@ -16,6 +16,8 @@ class Claims:
     email_verified: bool
     name: str
     groups: tuple[str, ...]
+    # The provider says that there are groups, and has not sent them.
+    groups_withheld: bool
     received: Mapping[str, Any]
 
 
@@ -39,6 +41,7 @@ def read_claims(id_token: Mapping[str, Any], userinfo: Mapping[str, Any]) -> Cla
         email_verified=bool(email) and _is_verified(email, id_token, userinfo),
         name=_text(received.get("name"))[:150],
         groups=_groups(received, settings.OIDC_GROUPS_CLAIM),
+        groups_withheld=_is_withheld(received, settings.OIDC_GROUPS_CLAIM),
         received=received,
     )
 
@@ -50,9 +53,11 @@ def _text(value: Any) -> str:
 def _is_verified(email: str, *sources: Mapping[str, Any]) -> bool:
     """A source vouches only for the address that it gives itself. Some send the answer as a string."""
     answers = [
-        str(source["email_verified"]).lower() == "true"
+        str(source[claim]).lower() in ("true", "1")
         for source in sources
-        if "email_verified" in source and _text(source.get("email")).strip().lower() == email
+        # Entra ID sends the second: the owner of the address's domain is verified.
+        for claim in ("email_verified", "xms_edov")
+        if claim in source and _text(source.get("email")).strip().lower() == email
     ]
     return all(answers) if answers else settings.OIDC_TRUST_EMAIL
 
@@ -64,3 +69,10 @@ def _groups(received: Mapping[str, Any], claim: str) -> tuple[str, ...]:
         value = value.get(key) if isinstance(value, Mapping) else None
     names = value if isinstance(value, list) else [value]
     return tuple(sorted({name for name in names if _text(name)}))
+
+
+def _is_withheld(received: Mapping[str, Any], claim: str) -> bool:
+    """Past 200 groups, Entra ID sends one of these two markers in their place."""
+    elsewhere = received.get("_claim_names")
+    named = isinstance(elsewhere, Mapping) and claim in elsewhere
+    return claim not in received and (named or (claim == "groups" and bool(received.get("hasgroups"))))

@@ -56,6 +56,7 @@ class Identity(models.Model):
     issuer = models.TextField()
     subject = models.TextField()
     groups = ArrayField(models.TextField(), default=list, blank=True)
+    groups_withheld = models.BooleanField(default=False)
     seen_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -10,7 +10,7 @@ from apps.accounts.claims import Claims
 from apps.accounts.models import Identity, SignInPolicy, User
 from apps.accounts.services.groups import follow_groups, memberships_for, roles_for
 from apps.accounts.services.links import void_links
-from apps.accounts.services.notifications import alert_person
+from apps.accounts.services.notifications import alert_person, notify
 from apps.accounts.services.people import create_person, find_person
 from apps.audit.actions import Action
 from apps.audit.services import record
@@ -18,6 +18,11 @@ from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
 
 PROVIDER = System("identity provider")
+GROUPS_WITHHELD = (
+    "The identity provider left out this account's groups, as Entra ID does for someone in too many groups. "
+    "Roles and tenants that come from groups are out of use until it sends them. An administrator can have it send "
+    "only the groups that are assigned to the portal, or app roles."
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ def _account_for(claims: Claims) -> User | None:
     if user and not user.is_active:
         raise ValidationError("This account is deactivated. An administrator can reactivate it.")
     if not (user or _is_welcome(claims)):
+        if claims.groups_withheld:
+            raise ValidationError(GROUPS_WITHHELD)
         raise ValidationError(
             f"{claims.email} has no invitation and is in no group that gives access. Ask an administrator."
         )
@@ -108,11 +115,16 @@ def _is_welcome(claims: Claims) -> bool:
 
 
 def _store(user: User, claims: Claims) -> None:
+    if claims.groups_withheld and not Identity.objects.filter(user=user, groups_withheld=True).exists():
+        subject = f"The groups of {user.email} cannot be read"
+        notify(
+            User.objects.holding(Permission.MANAGE_PEOPLE), subject, link=user.get_absolute_url(), body=GROUPS_WITHHELD
+        )
     _, is_new = Identity.objects.update_or_create(
         user=user,
         issuer=claims.issuer,
         subject=claims.subject,
-        defaults={"groups": list(claims.groups), "seen_at": timezone.now()},
+        defaults={"groups": list(claims.groups), "groups_withheld": claims.groups_withheld, "seen_at": timezone.now()},
     )
     if is_new:
         # Or an invitation that is still about could give the account a password.

@@ -107,6 +107,8 @@ def _sign_in(request: HttpRequest, claims: Claims, next_url: str | None) -> Http
         identities.record_refusal(claims, " ".join(error.messages))
         raise
     logout(request)
+    if claims.groups_withheld:
+        messages.warning(request, identities.GROUPS_WITHHELD)
     return perform_login(request, user, redirect_url=next_url)
 
 

@@ -13,6 +13,7 @@ from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.accounts.claims import read_claims
 from apps.accounts.models import Email, GroupRole, Identity, User
 from apps.accounts.roles import Role
 from apps.accounts.services.groups import map_group, unmap_group
@@ -308,3 +309,47 @@ def test_without_an_issuer_there_is_no_single_sign_on(settings, client):
     assert client.post(reverse("single-sign-on-start")).status_code == 404
     assert client.get("/accounts/oidc/callback/").status_code == 404
     assert "Sign in with" not in client.get(reverse("account_login")).text
+
+
+OVERAGE = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": "https://graph.example.com"}}}
+
+
+@pytest.mark.parametrize("marker", [OVERAGE, {"hasgroups": True}])
+def test_groups_that_the_provider_leaves_out_give_nothing_and_everyone_is_told_why(
+    provider, administrator, client_for, marker, redis_client
+):
+    map_group(administrator, group="sec", role=Role.SECURITY)
+    assert_refused(provider.sign_on(**marker), "too many groups")
+    provider.sign_on(groups=["sec"])
+
+    for _ in range(2):
+        client, _ = provider.sign_on(**marker)
+
+    assert ada().roles == []
+    assert "too many groups" in client.get("/").text
+    assert "too many groups" in client_for(administrator).get(ada().get_absolute_url()).text
+    assert administrator.notifications.filter(body__contains="too many groups").count() == 1
+    client, _ = provider.sign_on(groups=["sec"])
+    assert ada().roles == ["security"]
+    assert "too many groups" not in client.get("/").text
+
+
+def test_app_roles_work_for_someone_in_too_many_groups(provider, administrator, settings, redis_client):
+    settings.OIDC_GROUPS_CLAIM = "roles"
+    map_group(administrator, group="Reviewer", role=Role.SECURITY)
+
+    client, _ = provider.sign_on(roles=["Reviewer"], **OVERAGE)
+
+    assert ada().roles == ["security"]
+    assert "too many groups" not in client.get("/").text
+
+
+@pytest.mark.parametrize("trusting", [False, True])
+@pytest.mark.parametrize(("said", "verified"), [(True, True), ("1", True), (False, False), ("0", False)])
+def test_entra_ids_word_on_an_address_counts_either_way(settings, trusting, said, verified):
+    settings.OIDC_TRUST_EMAIL = trusting
+    person = {"sub": "ada", "email": ADA}
+
+    claims = read_claims(person | {"iss": settings.OIDC_ISSUER, "xms_edov": said}, person)
+
+    assert claims.email_verified == verified
