@@ -45,6 +45,7 @@ class TenantTable(tables.Table):
     last_checked_at = tables.Column("Checked at", visible=False)
     cost_centre = tables.Column(visible=False)
     monthly_budget = tables.Column(visible=False)
+    kind = tables.Column(visible=False)
 
     def render_salt_since(self, value: datetime) -> int:
         return (timezone.now() - value).days

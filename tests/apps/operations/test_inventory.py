@@ -62,6 +62,7 @@ def test_the_export_has_a_full_row_for_each_tenant_beyond_the_first_page(crowd, 
     assert len(rows) == 60
     assert rows[0].pop("Checked at")
     assert rows[0] == {
+        "Kind": "Internal team",
         "Tenant": "tenant-0",
         "Short name": "tenant-0",
         "State": "Live",

@@ -21,7 +21,12 @@ MAX_BUDGET = Decimal(10**10) - CENT
 
 _WORD = re.compile(r'[^\s<>()\[\],;"]+')
 _SPLIT_AMOUNT = re.compile(r"[^0-9]*[0-9]{1,3},[0-9]{3}(\.[0-9]+)?")
-_OUTSIDER = re.compile(r"^(?!.*internal).*\b(external|customer|client|partner|third.party)", re.IGNORECASE)
+# A kind is one of the first, or is made up of the second alone.
+_INSIDERS = {"", "internal", "internal team", "internal customer", "internal client", "in house", "inhouse"}
+_OUTSIDER_WORDS = {
+    *("external", "untrusted", "customer", "client", "partner", "vendor", "supplier", "contractor"),
+    *("third", "3rd", "party"),
+}
 # Our own exports put an apostrophe before text that a spreadsheet would run, and ="007" keeps leading zeros.
 _GUARDED = re.compile(r"""'([=+\-@].*)|="(.*)\"""")
 
@@ -47,7 +52,7 @@ class RecordReader:
             Field.BUDGET: self._budget,
             Field.COST_CENTRE: lambda cell: "" if cell.text.casefold() in NOTHING - {"na"} else _text(cell, 50),
             Field.SLUG: lambda cell: _text(cell, 44).lower(),
-            Field.KIND: lambda cell: TenantKind.EXTERNAL if _OUTSIDER.search(cell.text) else TenantKind.INTERNAL,
+            Field.KIND: _kind,
         }
 
     def read(self) -> list[Record]:
@@ -111,6 +116,19 @@ def _text(cell: Cell, longest: int) -> str:
     if len(text) > longest:
         raise ValueError(f"This has {len(text):,} characters, and {longest} is the most.")
     return text
+
+
+def _kind(cell: Cell) -> TenantKind:
+    """Never a guess, which could put an outsider on a shared pool."""
+    words = re.split(r"[\s_/-]+", cell.text.casefold())
+    if " ".join(words) in _INSIDERS:
+        return TenantKind.INTERNAL
+    if _OUTSIDER_WORDS.issuperset(words):
+        return TenantKind.EXTERNAL
+    raise ValueError(
+        f"{quoted(cell.text)} is not a kind of tenant. Write Internal or External. "
+        "If this column means something else, rename it."
+    )
 
 
 def _addresses(cell: Cell) -> list[str]:
