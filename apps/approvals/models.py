@@ -1,8 +1,9 @@
 from functools import cached_property
+from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
+from django.db.models import OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
@@ -10,7 +11,7 @@ from apps.accounts.models import User
 from apps.accounts.models.people import COMMAND_LINE
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.common.permissions import Permission
-from apps.tenants.models import Profile, Tenant, Terms
+from apps.tenants.models import Profile, Tenant, Terms, conflict_of_interest
 
 
 class RequestState(models.TextChoices):
@@ -30,9 +31,13 @@ class RequestQuerySet(models.QuerySet["AccessRequest"]):
         """A draft is its requester's alone."""
         sent = ~Q(state=RequestState.DRAFT)
         if not user.can(Permission.VIEW_REQUESTS):
-            sent &= Q(owner=user, tenant=None) | Q(tenant__in=Tenant.objects.of(user))
+            theirs = Q(owner=user, tenant=None) | Q(tenant__in=Tenant.objects.of(user))
+            if user.can(Permission.IMPORT_TENANTS):
+                theirs |= Q(requester__email=COMMAND_LINE, tenant=None)
+            sent &= theirs
         # Once there is a tenant its requests go with it, so someone who has left it no longer sees them.
-        own = Q(requester=user) & (Q(tenant=None) | Q(state=RequestState.DRAFT))
+        drafted = Q(state=RequestState.DRAFT, tenant__in=Tenant.objects.visible_to(user))
+        own = Q(requester=user) & (Q(tenant=None) | drafted)
         return self.filter(own | sent)
 
     def under_review(self) -> "RequestQuerySet":
@@ -87,14 +92,27 @@ class AccessRequest(models.Model):
         return "Change" if self.is_change else "New tenant"
 
     @property
-    def requester_unknown(self) -> bool:
-        """It was imported at a shell in nobody's name, so whoever did that is not among its parties."""
-        return self.requester.email == COMMAND_LINE
+    def accountable(self) -> User | None:
+        """The requester. One that was filed as "Command line" has none until a person submits it again."""
+        return next((each for each in (self.requester, self.current.author) if each.email != COMMAND_LINE), None)
 
     def parties(self) -> set[User]:
-        """Everyone whose request this is. None of them may decide on it."""
-        authors = User.objects.filter(pk__in=self.revisions.values("author"))
-        return {self.requester, self.owner, *authors, *(self.tenant.owners if self.tenant else ())}
+        """Everyone who has had a stake in this request. None of them may decide on it."""
+        involved = Q(pk__in=[self.requester_id, self.owner_id]) | Q(pk__in=self.revisions.values("author"))
+        if self.tenant_id:
+            involved |= conflict_of_interest(OuterRef("pk"), self.tenant_id, self.created_at)
+        return set(User.objects.filter(involved))
+
+    def audience(self) -> set[User]:
+        """Who hears of questions and decisions. Once there is a tenant, nobody who has left it does."""
+        askers = {self.requester, self.owner, self.current.author}
+        if not self.tenant:
+            return askers
+        members = {membership.user for membership in self.tenant.memberships.all()}
+        return {
+            *self.tenant.owners,
+            *(each for each in askers if each in members or each.can(Permission.CONTROL_TENANTS)),
+        }
 
     def editable_by(self, user: User) -> bool:
         if self.state == RequestState.APPROVED:
@@ -102,7 +120,8 @@ class AccessRequest(models.Model):
         if self.tenant:
             on_behalf = user == self.requester and user.can(Permission.CONTROL_TENANTS)
             return on_behalf or self.tenant.is_owner(user)
-        return user in (self.requester, self.owner)
+        may_take_on = self.requester.email == COMMAND_LINE and user.can(Permission.IMPORT_TENANTS)
+        return may_take_on or user in (self.requester, self.owner)
 
     def eligible_approvers(self) -> list[User]:
         parties = self.parties()
@@ -120,6 +139,8 @@ class Revision(Profile, Terms):
     data_kinds = ArrayField(models.TextField(), default=list, blank=True, verbose_name="kinds of data")
     served_models = models.ManyToManyField(ServedModel, blank=True, related_name="+", verbose_name="models")
     preferred_pool = models.ForeignKey(Pool, models.PROTECT, null=True, blank=True, related_name="+")
+    # The fields of the profile that a change left as the tenant had them. They follow the tenant until it is approved.
+    untouched = ArrayField(models.TextField(), default=list, blank=True)
     # As the classes stood at submission, so that a reviewer cannot edit one to do without a colleague.
     approvers_needed = models.PositiveSmallIntegerField(default=1)
     submitted_at = models.DateTimeField(null=True, blank=True)
@@ -134,11 +155,19 @@ class Revision(Profile, Terms):
     def __str__(self) -> str:
         return f"Revision {self.number}"
 
+    def profile(self) -> dict[str, Any]:
+        """What approval would give the tenant, so that it undoes nothing that was set there meanwhile."""
+        request = self.request
+        if not request.tenant or request.state == RequestState.APPROVED:
+            return super().profile()
+        return super().profile() | {name: getattr(request.tenant, name) for name in self.untouched}
+
     @cached_property
     def indicated_class(self) -> DataClass | None:
         """The most sensitive class among the kinds of data that were ticked."""
         ticked = set(self.data_kinds)
-        return next((each for each in DataClass.objects.reverse() if ticked.intersection(each.kinds)), None)
+        classes = DataClass.objects.reverse() if ticked else ()
+        return next((each for each in classes if ticked.intersection(each.kinds)), None)
 
     @property
     def understates_class(self) -> bool:

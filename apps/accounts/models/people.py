@@ -12,8 +12,8 @@ from django.utils.crypto import salted_hmac
 from apps.accounts.roles import PERMISSIONS, Role, roles_with
 from apps.common.permissions import Permission
 
-# The requester of imports made in nobody's name. It is no e-mail address, so nobody can be invited under it, and a
-# trigger keeps the account deactivated.
+# The requester of what release 0.1.0 imported in nobody's name. It is no e-mail address, so nobody can be invited
+# under it, and a trigger keeps the account deactivated.
 COMMAND_LINE = "command line"
 
 

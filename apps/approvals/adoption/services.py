@@ -6,11 +6,10 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.services.invitations import ensure_all_invited
-from apps.accounts.services.notifications import notify
+from apps.accounts.services.notifications import done_by, notify
 from apps.accounts.services.people import find_person
 from apps.approvals.adoption.candidates import Candidate, candidates
 from apps.approvals.importing.reading.grid import tidy
-from apps.approvals.importing.requester import ensure_stored
 from apps.approvals.models import RequestState
 from apps.approvals.options import models_on_offer
 from apps.approvals.services.requesting import Submission, submit_all
@@ -19,14 +18,14 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
-from apps.common.permissions import Permission, System, require
+from apps.common.permissions import Actor, Permission, System, require
 from apps.gateways.drivers.litellm.proxies import survey
 from apps.gateways.drivers.litellm.state import Actual
 from apps.gateways.drivers.litellm.wanted import wanted_state
 from apps.gateways.models import LiteLLM
 
 
-def preview(actor: User, gateway: LiteLLM) -> list[Candidate]:
+def preview(actor: Actor, gateway: LiteLLM) -> list[Candidate]:
     require(actor, Permission.IMPORT_TENANTS)
     return _plan(gateway, _read(gateway))
 
@@ -66,7 +65,6 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
     found = _plan(gateway, actual)
     if not (new := [each for each in found if not each.skipped]):
         return found
-    actor = ensure_stored(actor)
     admins = ensure_all_invited(actor, (each.owner for each in new if each.owner))
     owners = {email: admin for email, admin in admins.items() if admin.is_active}
     requests = submit_all(actor, _submissions(gateway, new, owners, fallback))
@@ -75,10 +73,13 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
         gateway.adoptions.create(
             team_id=each.team_id, key_digest=each.key_digest, label=each.label, request_number=each.request
         )
-    record(through or actor, Action.TEAMS_IMPORTED, gateway, requests=[each.request for each in new])
+    record(through or actor, Action.TEAMS_IMPORTED, gateway, requester=actor, requests=[each.request for each in new])
     readers = [user for user in User.objects.holding(Permission.REVIEW_REQUESTS) if user != actor]
     subject = f"{len(new):,} team{' needs' if len(new) == 1 else 's need'} classifying, from the gateway {gateway}"
-    notify(readers, subject, link=f"{reverse('requests')}?state={RequestState.SUBMITTED}")
+    # A command can name anyone as the requester, so that person hears of it too.
+    named = [actor] if through else []
+    link = f"{reverse('requests')}?state={RequestState.SUBMITTED}"
+    notify([*readers, *named], subject, link=link, body=f"{done_by(through or actor)} The requester is {actor}.")
     return found
 
 

@@ -86,12 +86,18 @@ class RequestForm(forms.ModelForm):
         fields["preferred_pool"].queryset = pools_open_to(tenant)
         fields["preferred_pool"].empty_label = "Let security choose"
         fields["monthly_budget"].label = f"Monthly budget, in {settings.CURRENCY}"
+        fields["cost_centre"].show_hidden_initial = tenant is not None
         fields["name"].error_messages["required"] = "Give it a name."
         for name, message in NEEDED.items():
             fields[name].required = not as_draft
             fields[name].error_messages["required"] = message
         if self["data_kinds"].data:
             fields["data_class"].required = False
+
+    def clean_cost_centre(self) -> str:
+        """Finance may have set another since the page was opened, and a box that was left alone does not undo that."""
+        source = self.cleaned_data if "cost_centre" in self.changed_data else self.initial
+        return source.get("cost_centre", "")
 
     def sections(self) -> list[tuple[str, list[forms.BoundField]]]:
         return [(title, [self[name] for name in names]) for title, names in _SECTIONS.items()]

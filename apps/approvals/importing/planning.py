@@ -16,14 +16,14 @@ from apps.approvals.importing.reading.records import Record, RecordReader
 from apps.approvals.importing.reading.table import Table
 from apps.approvals.models import AccessRequest, Revision
 from apps.catalog.models import ServedModel, validate_slug
-from apps.common.permissions import Permission
+from apps.common.permissions import Actor, Permission
 from apps.common.slugs import RESERVED
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Tenant, TenantKind
 
 
 class Planner:
-    def __init__(self, requester: User, table: Table) -> None:
+    def __init__(self, requester: Actor, table: Table) -> None:
         self.requester, self.table = requester, table
         reader = RecordReader(table, settings.CURRENCY)
         self.records = reader.read()
@@ -33,7 +33,9 @@ class Planner:
         self.catalogue = Catalogue(self.fleet)
         addresses = {address for each in self.records for address in each.values.get(Field.OWNER, [])}
         self.active = dict(User.objects.filter(email__in=addresses).values_list("email", "is_active"))
-        visible = AccessRequest.objects.visible_to(requester) if requester.pk else AccessRequest.objects.none()
+        visible = (
+            AccessRequest.objects.visible_to(requester) if isinstance(requester, User) else AccessRequest.objects.none()
+        )
         self.visible = set(visible.values_list("pk", flat=True))
         self.slugs = {slug for each in self.records if (slug := each.values.get(Field.SLUG))}
         self.first_rows: dict[object, int] = {}
@@ -154,7 +156,9 @@ class Planner:
                 ]
 
     def _check_approvers(self) -> None:
-        reviewers = {user.email for user in User.objects.holding(Permission.REVIEW_REQUESTS)} - {self.requester.email}
+        reviewers = {user.email for user in User.objects.holding(Permission.REVIEW_REQUESTS)} - {
+            signature(self.requester)
+        }
         if stuck := [each for each in self.plan.new if len(reviewers - {each.owner}) < each.data_class.approvers]:
             rows = ", ".join(str(line.row) for line in stuck[:10]) + (" and more" if len(stuck) > 10 else "")
             which = "these requests" if stuck == self.plan.new else f"row{'s' * (len(stuck) > 1)} {rows}"

@@ -1,29 +1,19 @@
-"""Who asks, when an import is run from the command line in nobody's name."""
+"""Who asks, when a command files requests."""
+
+from django.core.management import CommandError
 
 from apps.accounts.models import User
-from apps.accounts.models.people import COMMAND_LINE
-from apps.accounts.roles import Role
+from apps.accounts.services.people import find_person
+from apps.common.permissions import Permission
+from apps.gateways.management.base import WRONG_CALL
+
+HELP = "the person who answers for the requests, and so cannot approve them; only --dry-run does without"
 
 
-def command_line_requester() -> User:
-    """Unsaved until an import first needs it.
-
-    The object holds an operator's permissions, which include no approving. The row holds none.
-    """
-    user = User.objects.filter(email=COMMAND_LINE).first() or _account()
-    user.is_active, user.roles = True, [Role.OPERATOR]
-    return user
-
-
-def ensure_stored(requester: User) -> User:
-    if requester.pk:
-        return requester
-    if not User.objects.filter(email=COMMAND_LINE).exists():
-        _account().save()
-    return command_line_requester()
-
-
-def _account() -> User:
-    user = User(email=COMMAND_LINE, name="Command line", is_active=False)
-    user.set_unusable_password()
-    return user
+def named_requester(email: str | None) -> User:
+    if email is None:
+        message = "Every request needs a person who answers for it. Give an address with --as EMAIL, or use --dry-run."
+        raise CommandError(message, returncode=WRONG_CALL)
+    if (user := find_person(email)) and user.can(Permission.IMPORT_TENANTS):
+        return user
+    raise CommandError(f"{email} is not someone whose roles let them import tenants.", returncode=WRONG_CALL)

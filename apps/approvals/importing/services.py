@@ -10,16 +10,15 @@ from apps.approvals.importing.planning import Planner
 from apps.approvals.importing.plans import Line, Plan, Upload
 from apps.approvals.importing.reading.grid import Unreadable, tidy
 from apps.approvals.importing.reading.table import Table, read_table
-from apps.approvals.importing.requester import ensure_stored
 from apps.approvals.models import RequestState
 from apps.approvals.services.requesting import Submission, submit_all
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
-from apps.common.permissions import Permission, System, require
+from apps.common.permissions import Actor, Permission, System, require
 
 
-def preview(actor: User, upload: Upload) -> Plan:
+def preview(actor: Actor, upload: Upload) -> Plan:
     require(actor, Permission.IMPORT_TENANTS)
     try:
         return Planner(actor, read_table(upload.content, upload.sheet)).make()
@@ -49,7 +48,6 @@ def _store(actor: User, upload: Upload, table: Table, previewed: str, through: S
     if previewed and previewed != plan.fingerprint:
         raise ValidationError("The import would no longer do what the preview showed, so nothing was stored.")
 
-    actor = ensure_stored(actor)
     name = " ".join(tidy(upload.name.encode(errors="replace").decode()).split())[:200]
     by = f"the {through}" if through else actor.email
     owners = ensure_all_invited(actor, (line.owner for line in plan.new))
@@ -71,7 +69,7 @@ def _store(actor: User, upload: Upload, table: Table, previewed: str, through: S
     link = f"{reverse('requests')}?state={RequestState.SUBMITTED}"
     # A command can name anyone as the requester, so that person hears of it too.
     readers = [user for user in User.objects.holding(Permission.REVIEW_REQUESTS) if user != actor]
-    named = list(User.objects.filter(pk=actor.pk)) if through else []
+    named = [actor] if through else []
     notify([*readers, *named], subject, link=link, body=f"From {name}, by {by}. The requester is {actor}.")
     return plan
 

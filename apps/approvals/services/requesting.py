@@ -133,6 +133,8 @@ def _fill(
         values["untrusted"] = values.get("kind") == TenantKind.EXTERNAL or bool(tenant and tenant.untrusted)
     for field, value in values.items():
         setattr(draft, field, value)
+    if tenant := draft.request.tenant:
+        draft.untouched = [name for name, value in tenant.profile().items() if getattr(draft, name) == value]
     draft.author = actor
     draft.data_class = draft.data_class or draft.indicated_class
     # Related objects were loaded by the caller, so looking each up again would tell nothing.
@@ -170,7 +172,7 @@ def submit(actor: User, request: AccessRequest) -> None:
     Approvals belong to a revision, so those of earlier ones stop counting.
     """
     _require_editor(actor, request)
-    if request.under_review and not request.draft:
+    if request.under_review and request.accountable and not request.draft:
         raise ValidationError("This request has been submitted already, and there is no amendment to send.")
     _send(actor, request, request.draft or save_draft(actor, request))
     notify(request.eligible_approvers(), f"{request} needs a decision", link=request.get_absolute_url())
@@ -200,9 +202,9 @@ def _send(actor: User, request: AccessRequest, draft: Revision) -> None:
 
 def _mark_submitted(actor: User, request: AccessRequest, draft: Revision) -> None:
     draft.author, draft.submitted_at = actor, timezone.now()
-    draft.approvers_needed = max(
-        each.approvers for each in (draft.data_class, request.tenant and request.tenant.data_class) if each
-    )
+    # The kinds of data count too, or asking for too low a class would do away with the second approver.
+    classes = (draft.data_class, draft.indicated_class, request.tenant and request.tenant.data_class)
+    draft.approvers_needed = max(each.approvers for each in classes if each)
 
 
 def _submission_entry(actor: User, action: Action, request: AccessRequest) -> Entry:
@@ -216,7 +218,8 @@ def answer(actor: User, request: AccessRequest, text: str) -> None:
     if request.state != RequestState.QUESTIONED:
         raise ValidationError("No question is waiting for an answer.")
     text = required(text, "text", "Write your answer.")
-    askers = [note.author for note in request.current.notes.filter(kind=NoteKind.QUESTION)]
+    questions = request.current.notes.filter(kind=NoteKind.QUESTION)
+    askers = User.objects.holding(Permission.REVIEW_REQUESTS).filter(pk__in=questions.values("author"))
     add_note(actor, request, NoteKind.ANSWER, text, RequestState.SUBMITTED, Action.QUESTION_ANSWERED)
     notify(askers, f"Your question on {request} is answered", body=text, link=request.get_absolute_url())
 

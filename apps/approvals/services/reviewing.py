@@ -22,7 +22,7 @@ def ask(actor: User, request: AccessRequest, *, revision: int, text: str) -> Non
     _require_reviewer(actor, request, revision)
     text = required(text, "text", "Write your question.")
     add_note(actor, request, NoteKind.QUESTION, text, RequestState.QUESTIONED, Action.QUESTION_ASKED)
-    notify(request.parties(), f"Security has a question on {request}", body=text, link=request.get_absolute_url())
+    notify(request.audience(), f"Security has a question on {request}", body=text, link=request.get_absolute_url())
 
 
 @serial()
@@ -30,7 +30,7 @@ def deny(actor: User, request: AccessRequest, *, revision: int, text: str) -> No
     _require_reviewer(actor, request, revision)
     text = required(text, "text", "Say why the request is denied.")
     add_note(actor, request, NoteKind.DENIAL, text, RequestState.DENIED, Action.REQUEST_DENIED)
-    notify(request.parties(), f"{request} was denied", body=text, link=request.get_absolute_url())
+    notify(request.audience(), f"{request} was denied", body=text, link=request.get_absolute_url())
 
 
 @serial()
@@ -39,6 +39,10 @@ def approve(
 ) -> Approval:
     """Terms that are left out are as requested. The request is approved once enough reviewers agree on all."""
     _require_reviewer(actor, request, revision)
+    if not request.accountable:
+        raise ValidationError(
+            "This request was filed in nobody's name. Whoever imported it, or its owner, must submit it again first."
+        )
     approval = Approval(revision=request.current, reviewer=actor, **request.current.terms() | terms)
     approval.reason = required(text, "text", "Say why this class and these pools are right.")
     approval.data_class.refresh_from_db()
@@ -88,18 +92,22 @@ def _grant(request: AccessRequest, approval: Approval, agreeing: list[Approval])
         approvers=[each.reviewer for each in agreeing],
         reason="\n".join(dict.fromkeys(each.reason for each in agreeing)),
         request_number=request.pk,
-        requester=request.requester,
+        requester=request.accountable or request.requester,
     )
     request.tenant, request.state = admit(approval.reviewer, admission), RequestState.APPROVED
     request.save()
-    notify(request.parties(), f"{request} was approved", body=approval.reason, link=request.get_absolute_url())
+    notify(request.audience(), f"{request} was approved", body=approval.reason, link=request.get_absolute_url())
+
+
+def require_impartial(actor: User, request: AccessRequest) -> None:
+    if actor in request.parties():
+        raise PermissionDenied("This request is your own, or from a tenant that you have been in. A colleague decides.")
 
 
 def _require_reviewer(actor: User, request: AccessRequest, revision: int) -> None:
     require(actor, Permission.REVIEW_REQUESTS)
     request.refresh_from_db()
-    if actor in request.parties():
-        raise PermissionDenied("This request is your own, so someone else must decide on it.")
+    require_impartial(actor, request)
     if not request.under_review:
         raise ValidationError(f"This request is {request.state} already, so nothing was changed.")
     if request.current.number != revision:

@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.forms.utils import ErrorDict
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -23,8 +22,7 @@ class Review(OneRequest, FormPage):
     form_class = ReviewForm
 
     def check_request(self, access_request: AccessRequest) -> None:
-        if self.user in access_request.parties():
-            raise PermissionDenied("This request is your own, so someone else must decide on it.")
+        reviewing.require_impartial(self.user, access_request)
 
     @property
     def title(self) -> str:

@@ -36,7 +36,7 @@ def accept(actor: User, check: CheckRun, reason: str) -> None:
     check.refresh_from_db()
     tenant = check.grant.tenant
     if _has_a_stake(actor, check.grant):
-        raise PermissionDenied("You own this tenant or asked for this grant, so someone else must accept its check.")
+        raise PermissionDenied("You asked for this grant or have been in its tenant, so a colleague must decide.")
     if obstacle := why_not_acceptable(check):
         raise ValidationError(obstacle)
     check.accepted_by = actor
@@ -99,4 +99,4 @@ def withdraw_acceptance(actor: User, pool: Pool, reason: str) -> None:
 
 
 def _has_a_stake(person: User, grant: Grant) -> bool:
-    return grant.tenant.is_owner(person) or person.pk == grant.requester_id
+    return grant.tenant.is_insider(person, grant.created_at) or person.pk == grant.requester_id

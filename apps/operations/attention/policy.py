@@ -10,14 +10,16 @@ from apps.operations.attention.items import Item
 from apps.salts.queries import deadlines, salts_in_use
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import GroupState, SharingGroup, Tenant
+from apps.tenants.services.sharing import may_approve
 
 
 def to_review(user: User) -> Iterator[Item]:
     for request in waiting_for(user).select_related("revision__data_class"):
         text = f"{request.current.name}: {request.kind.lower()}, {request.current.data_class}"
         yield Item(text, reverse("request-review", args=[request.pk], query={"queue": 1}))
-    for group in SharingGroup.objects.filter(state=GroupState.PROPOSED, approved_by=None).exclude(proposed_by=user):
-        yield Item(f"{group}: sharing group", group.get_absolute_url())
+    for group in SharingGroup.objects.filter(state=GroupState.PROPOSED, approved_by=None):
+        if may_approve(user, group):
+            yield Item(f"{group}: sharing group", group.get_absolute_url())
 
 
 def policy(user: User) -> Iterator[Item]:

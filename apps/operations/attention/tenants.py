@@ -46,7 +46,9 @@ def own_requests(user: User) -> Iterator[Item]:
         RequestState.QUESTIONED: "security has a question",
         RequestState.DRAFT: "not submitted yet",
     }
-    requests = AccessRequest.objects.visible_to(user).filter(Q(requester=user) | Q(owner=user), state__in=wording)
+    owned = Membership.objects.filter(user=user, role=MemberRole.OWNER).values("tenant")
+    theirs = Q(requester=user) | Q(owner=user) | Q(tenant__in=owned)
+    requests = AccessRequest.objects.visible_to(user).filter(theirs, state__in=wording)
     for request in requests.select_related("revision"):
         yield Item(f"{request.current.name}: {wording[request.state]}", request.get_absolute_url())
 

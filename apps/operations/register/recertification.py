@@ -3,6 +3,7 @@
 import msgspec
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.audit.actions import Action
@@ -12,7 +13,7 @@ from apps.common.permissions import Permission, require
 from apps.operations.register.access import access_of
 from apps.operations.register.kinds import DutyKind
 from apps.operations.register.models import Completion, Recertification
-from apps.tenants.models import Tenant
+from apps.tenants.models import Tenant, conflict_of_interest
 
 
 def this_round() -> QuerySet:
@@ -31,15 +32,15 @@ def waiting() -> QuerySet[Tenant]:
 
 
 def next_for(user: User) -> Tenant | None:
-    return waiting().exclude(memberships__user=user).first()
+    return waiting().exclude(conflict_of_interest(user.pk, OuterRef("pk"), timezone.now())).first()
 
 
 def refusal(user: User, tenant: Tenant) -> str:
     """Why this reviewer cannot recertify this tenant, or empty."""
     if tenant.offboarded:
         return f"{tenant} is offboarded, so it has no access to recertify."
-    if tenant.memberships.filter(user=user).exists():
-        return f"You belong to {tenant}, so a colleague in security must recertify it."
+    if tenant.is_insider(user):
+        return f"You belong to {tenant}, or did until recently, so a colleague in security must recertify it."
     return ""
 
 

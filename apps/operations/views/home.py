@@ -24,7 +24,10 @@ class Home(Page):
             first_steps=first_steps(self.user),
             groups=needs_attention(self.user),
             own=[(tenant, usage.get(tenant.slug)) for tenant in tenants.of(self.user).current()],
-            pending=AccessRequest.objects.under_review().filter(owner=self.user).select_related("revision"),
+            pending=AccessRequest.objects.visible_to(self.user)
+            .under_review()
+            .filter(owner=self.user)
+            .select_related("revision"),
         )
         if self.user.can(Permission.VIEW_TENANTS):
             states = dict(tenants.order_by().values_list("shown_state").annotate(Count("pk")))

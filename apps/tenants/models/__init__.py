@@ -3,13 +3,23 @@ from apps.tenants.models.cost_centres import CostCentres, FormerCostCentre
 from apps.tenants.models.grants import Grant, GrantState, Suspension
 from apps.tenants.models.policy import PolicyException, Separation, SeparationKind
 from apps.tenants.models.sharing import GroupState, Sharer, SharingGroup
-from apps.tenants.models.tenants import MemberGroup, MemberRole, Membership, ShownState, Tenant, TenantState
+from apps.tenants.models.tenants import (
+    Departure,
+    MemberGroup,
+    MemberRole,
+    Membership,
+    ShownState,
+    Tenant,
+    TenantState,
+    conflict_of_interest,
+)
 from apps.tenants.models.terms import LIMIT_FIELDS, CacheMode, Limited, Profile, TenantKind, Terms
 
 __all__ = [
     "LIMIT_FIELDS",
     "CacheMode",
     "CostCentres",
+    "Departure",
     "FormerCostCentre",
     "Grant",
     "GrantState",
@@ -31,4 +41,5 @@ __all__ = [
     "TenantState",
     "Terms",
     "TopUp",
+    "conflict_of_interest",
 ]

@@ -1,3 +1,4 @@
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.core.exceptions import PermissionDenied
@@ -9,6 +10,9 @@ from apps.accounts.models import User
 from apps.catalog.models import ServedModel, validate_slug
 from apps.common.permissions import Actor, Permission
 from apps.tenants.models.terms import Profile, Terms
+
+# Without it someone could leave a tenant, have a colleague ask, decide, and come back.
+COOLING_OFF = timedelta(days=30)
 
 
 class TenantState(models.TextChoices):
@@ -113,6 +117,15 @@ class Tenant(Profile, Terms):
         if not (self.is_owner(actor) or (or_holder_of and actor.can(or_holder_of))):
             raise PermissionDenied(f"Only an owner of {self} can do this.")
 
+    def is_insider(self, actor: Actor, raised_at: datetime | None = None) -> bool:
+        """For a matter that was raised at this time, or else now."""
+        conflict = conflict_of_interest(models.OuterRef("pk"), self.pk, raised_at or timezone.now())
+        return User.objects.filter(conflict, pk=actor.pk or 0).exists()
+
+    def require_outsider(self, actor: Actor, decision: str) -> None:
+        if self.is_insider(actor):
+            raise PermissionDenied(f"You belong to {self}, or did until recently, so someone else must {decision}.")
+
 
 class MembershipQuerySet(models.QuerySet["Membership"]):
     def active_owners(self) -> "MembershipQuerySet":
@@ -147,6 +160,29 @@ class Membership(models.Model):
     def given_role(self) -> str:
         """What was given by hand, if anything."""
         return self.role_without_group if self.group_role else self.role
+
+
+class Departure(models.Model):
+    """Someone left a tenant, or was removed from it."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="departures")
+    user = models.ForeignKey(User, models.PROTECT, related_name="+")
+    left_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"{self.user} left {self.tenant}"
+
+
+def conflict_of_interest(
+    person: int | models.OuterRef, tenant: int | models.OuterRef, raised_at: datetime | models.OuterRef
+) -> models.Q:
+    """Nobody decides for a tenant that they have belonged to, in any role, since shortly before the matter arose.
+
+    The trigger on approvals says the same in SQL.
+    """
+    belongs = Membership.objects.filter(user=person, tenant=tenant)
+    left = Departure.objects.filter(user=person, tenant=tenant, left_at__gt=raised_at - COOLING_OFF)
+    return models.Q(models.Exists(belongs)) | models.Q(models.Exists(left))
 
 
 class MemberGroup(models.Model):

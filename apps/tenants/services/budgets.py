@@ -17,6 +17,7 @@ from apps.tenants.models import Tenant, TopUp
 def top_up(actor: Actor, tenant: Tenant, *, amount: Decimal, reason: str) -> TopUp:
     """For an emergency, and for this month only. A lasting change is a request."""
     require(actor, Permission.TOP_UP_BUDGETS)
+    tenant.require_outsider(actor, "top up its budget")
     tenant.refresh_from_db()
     if tenant.offboarded or tenant.monthly_budget is None:
         raise ValidationError(f"{tenant} has no budget to top up.")

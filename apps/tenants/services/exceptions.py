@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -20,8 +20,7 @@ MAX_DAYS = 180
 
 def require_grantor(actor: User, tenant: Tenant) -> None:
     require(actor, Permission.SET_POLICY)
-    if tenant.is_owner(actor):
-        raise PermissionDenied(f"You own {tenant}, so someone else must grant its exception.")
+    tenant.require_outsider(actor, "grant its exception")
 
 
 @serial()

@@ -80,6 +80,7 @@ def store_membership(actor: Actor, membership: Membership, *, given: str, from_g
         record(actor, Action.MEMBER_SET, user, tenant=tenant.slug, email=user.email, **details)
     else:
         membership.delete()
+        tenant.departures.create(user=user)
         record(actor, Action.MEMBER_REMOVED, user, tenant=tenant.slug, email=user.email, before=before)
     if membership.role != before:
         _announce(actor, membership, before)
@@ -103,10 +104,10 @@ def _membership(tenant: Tenant, user: User) -> Membership:
 
 def _give(actor: Actor, membership: Membership, role: str) -> None:
     user = membership.user
-    becomes_owner = role == MemberRole.OWNER and membership.role != MemberRole.OWNER
-    if becomes_owner and user.can(Permission.REVIEW_REQUESTS) and not actor.can(Permission.CONTROL_TENANTS):
-        # An owner cannot decide on the tenant's requests, so this would let owners choose their reviewers.
-        raise ValidationError(f"{user} reviews requests, so only security can make them an owner.")
+    joins = role and not membership.given_role
+    if joins and user.can(Permission.REVIEW_REQUESTS) and not actor.can(Permission.CONTROL_TENANTS):
+        # A member cannot decide on the tenant's requests, so this would let owners choose their reviewers.
+        raise ValidationError(f"{user} reviews requests, so only security can add them to a tenant.")
     steps_down = membership.given_role == MemberRole.OWNER and role != MemberRole.OWNER
     if steps_down and not lasting_owners(membership.tenant).exclude(user=membership.user).exists():
         raise ValidationError(f"{membership.tenant} needs an owner. Add another first, or transfer ownership.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import ValidationError
 
 from apps.accounts.models import User
 from apps.audit.actions import Action
@@ -39,8 +39,8 @@ def separate(
 
 def require_lifter(actor: User, separation: Separation) -> None:
     require(actor, Permission.SET_POLICY)
-    if separation.first.is_owner(actor) or separation.second.is_owner(actor):
-        raise PermissionDenied("You own one of these tenants, so someone else must lift their separation.")
+    for tenant in (separation.first, separation.second):
+        tenant.require_outsider(actor, "lift this separation")
 
 
 @serial()

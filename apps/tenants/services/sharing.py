@@ -80,7 +80,7 @@ def approve(actor: User, group: SharingGroup) -> None:
     require(actor, Permission.REVIEW_REQUESTS)
     group.refresh_from_db()
     if not may_approve(actor, group):
-        raise PermissionDenied("You proposed this group or own one of its tenants, so someone else must approve it.")
+        raise PermissionDenied("You proposed this group or have been in one of its tenants, so a colleague decides.")
     _require_proposed(group)
     if group.approved_by:
         raise ValidationError(f"{group.approved_by} has approved {group} already.")
@@ -93,7 +93,7 @@ def approve(actor: User, group: SharingGroup) -> None:
 
 def may_approve(user: User, group: SharingGroup) -> bool:
     interested = user == group.proposed_by or any(
-        sharer.consented_by == user or sharer.tenant.is_owner(user) for sharer in group.sharers.all()
+        sharer.tenant.is_insider(user, group.created_at) for sharer in group.sharers.all()
     )
     return user.can(Permission.REVIEW_REQUESTS) and not interested
 
@@ -131,6 +131,13 @@ def end(actor: User, group: SharingGroup) -> None:
 
 def _start_if_agreed(actor: User, group: SharingGroup) -> None:
     if not group.approved_by or group.sharers.filter(consented_by=None).exists():
+        return
+    if not may_approve(group.approved_by, group):
+        body = f"The approval of {group.approved_by} no longer counts."
+        group.approved_by = None
+        group.save()
+        reviewers = [user for user in User.objects.holding(Permission.REVIEW_REQUESTS) if may_approve(user, group)]
+        notify(reviewers, f"The sharing group {group} needs your consent", body=body, link=group.get_absolute_url())
         return
     tenants = _tenants(group)
     try:

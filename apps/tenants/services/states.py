@@ -35,6 +35,7 @@ def suspend(actor: Actor, tenant: Tenant, reason: str) -> None:
 @serial()
 def resume(actor: Actor, tenant: Tenant, reason: str) -> None:
     require(actor, Permission.CONTROL_TENANTS)
+    tenant.require_outsider(actor, "resume it")
     reason = required(reason, "reason", "Say why the tenant may resume.")
     was_live = tenant.grants.exclude(live_at=None).exists()
     _move(tenant, TenantState.LIVE if was_live else TenantState.VERIFYING, TenantState.SUSPENDED)

@@ -134,6 +134,15 @@ def test_lowering_the_class_does_not_do_away_with_the_second_approver(security, 
     assert restricted.state == "submitted"
 
 
+def test_understating_the_class_does_not_do_away_with_the_second_approver(owner, security, pool):
+    understated = answers(data_class=data_class("public"), data_kinds=data_class("restricted").kinds[:1])
+    requesting.submit(owner, request := requesting.start_request(owner, **understated))
+
+    approve(security, request, pool)
+
+    assert request.state == "submitted"
+
+
 def test_editing_the_class_does_not_do_away_with_the_second_approver(security, second, restricted, own_gpu):
     save_data_class(security, data_class("restricted"), approvers=1)
 

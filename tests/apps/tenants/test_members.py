@@ -217,7 +217,7 @@ def test_the_list_takes_a_constant_number_of_queries(client_for, django_assert_n
 
 def test_an_owner_cannot_disqualify_a_reviewer_by_making_them_an_owner(tenant, owner, security):
     for act in (partial(set_member, role="owner"), transfer_ownership):
-        with pytest.raises(ValidationError, match="only security can make them an owner"):
+        with pytest.raises(ValidationError, match="only security can add them"):
             act(owner, tenant, email=security.email)
 
     assert set_member(security, tenant, email=security.email, role="owner").role == "owner"

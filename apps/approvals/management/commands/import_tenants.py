@@ -5,14 +5,12 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from apps.accounts.models import User
-from apps.accounts.services.people import find_person
 from apps.approvals.importing import services
 from apps.approvals.importing.plans import Plan, Upload
 from apps.approvals.importing.reading.grid import Remark
-from apps.approvals.importing.requester import command_line_requester
+from apps.approvals.importing.requester import HELP, named_requester
 from apps.approvals.importing.serializers import ImportResultSerializer
-from apps.common.permissions import Permission, command_line
+from apps.common.permissions import command_line
 
 FAILED, WRONG_CALL = 1, 2
 
@@ -23,7 +21,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path)
         parser.add_argument("--dry-run", action="store_true", help="show what would happen, and store nothing")
-        parser.add_argument("--as", metavar="EMAIL", help="the requester, who then cannot approve the requests")
+        parser.add_argument("--as", metavar="EMAIL", help=HELP)
         parser.add_argument("--sheet", default="", metavar="NAME", help="if several sheets hold tenants")
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -37,33 +35,22 @@ class Command(BaseCommand):
             self.stdout.write(json.dumps(ImportResultSerializer(plan).data))
         else:
             self.describe(plan)
-        if plan.new and not plan.errors and options["as"] is None:
-            self.stderr.write(
-                "Without --as the requests are in nobody's name, so you are not barred from approving them."
-            )
         if plan.errors:
             raise CommandError("\n".join(["Nothing was stored.", *map(str, plan.errors)]), returncode=code)
 
     def run(self, options: dict[str, Any]) -> Plan:
-        requester, path = self.requester(options["as"]), options["file"]
+        email, path = options["as"], options["file"]
         try:
             with path.open("rb") as file:
                 upload = Upload.of(file, path.name, options["sheet"])
         except OSError as error:
             raise CommandError(f"{path} cannot be read: {error.strerror}.", returncode=WRONG_CALL) from error
         if options["dry_run"]:
-            return services.preview(requester, upload)
+            return services.preview(named_requester(email) if email else command_line(), upload)
         try:
-            return services.import_tenants(requester, upload, through=command_line())
+            return services.import_tenants(named_requester(email), upload, through=command_line())
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from error
-
-    def requester(self, email: str | None) -> User:
-        if email is None:
-            return command_line_requester()
-        if (user := find_person(email)) and user.can(Permission.IMPORT_TENANTS):
-            return user
-        raise CommandError(f"{email} is not someone whose roles let them import tenants.", returncode=WRONG_CALL)
 
     def describe(self, plan: Plan) -> None:
         if plan.ignored_columns:

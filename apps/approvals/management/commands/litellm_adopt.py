@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 
 from apps.approvals.adoption import services
 from apps.approvals.adoption.api import CandidateSerializer
-from apps.approvals.importing.requester import command_line_requester
+from apps.approvals.importing.requester import HELP, named_requester
 from apps.common.permissions import command_line
 from apps.gateways.management.base import WRONG_CALL, GatewayCommand
 from apps.gateways.models import LiteLLM
@@ -16,16 +16,19 @@ class Command(GatewayCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)
+        parser.add_argument("--as", metavar="EMAIL", help=HELP)
         parser.add_argument("--owner", metavar="EMAIL", help="owns the teams for which LiteLLM names no administrator")
         parser.add_argument("--dry-run", action="store_true", help="show what would happen, and store nothing")
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def run(self, gateway: LiteLLM, options: dict[str, Any]) -> None:
-        requester = command_line_requester()
+        email = options["as"]
         if options["dry_run"]:
-            found = services.preview(requester, gateway)
+            found = services.preview(named_requester(email) if email else command_line(), gateway)
         elif options["owner"]:
-            found = services.import_teams(requester, gateway, owner=options["owner"], through=command_line())
+            found = services.import_teams(
+                named_requester(email), gateway, owner=options["owner"], through=command_line()
+            )
         else:
             raise CommandError("Give --owner, or --dry-run.", returncode=WRONG_CALL)
 

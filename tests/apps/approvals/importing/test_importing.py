@@ -6,18 +6,19 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError, call_command
-from django.db import connection
+from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from apps.accounts.models import Notification, User
+from apps.accounts.models.people import COMMAND_LINE
 from apps.accounts.services.invitations import reset_sign_in
 from apps.accounts.services.people import deactivate, reactivate
 from apps.accounts.services.roles import set_roles
 from apps.approvals.importing import services
 from apps.approvals.importing.plans import Upload
 from apps.approvals.importing.reading.grid import MAX_BYTES
-from apps.approvals.models import AccessRequest
+from apps.approvals.models import AccessRequest, Approval
 from apps.approvals.options import compare_pools
 from apps.approvals.services import requesting, reviewing
 from apps.audit.actions import Action
@@ -25,7 +26,7 @@ from apps.audit.chain import follow
 from apps.audit.models import Entry
 from apps.common.permissions import SYSTEM, Permission
 from apps.tenants.models import Tenant
-from tests.support.factories import make_pool, make_tenant, model
+from tests.support.factories import answers, approve, make_litellm, make_pool, make_tenant, make_user, model
 
 HEADER = "Tenant,Owner,Data class,Models,Monthly budget,Cost centre,Notes\n"
 FILE = (
@@ -84,8 +85,8 @@ def test_a_dry_run_gives_the_rows_and_stores_nothing(command):
     assert result["rows"][1]["monthly_budget"] is None
 
 
-def test_rows_become_submitted_requests_and_security_hears_once(command, security):
-    code, result = command(FILE)
+def test_rows_become_submitted_requests_and_security_hears_once(command, security, operator):
+    code, result = command(FILE, "--as", operator.email)
     requests = AccessRequest.objects.order_by("pk")
     assert (code, result["created"], Tenant.objects.count()) == (0, 3, 0)
     assert [(each.slug, each.state, each.owner.email) for each in requests] == [
@@ -98,11 +99,16 @@ def test_rows_become_submitted_requests_and_security_hears_once(command, securit
     assert Entry.objects.get(action=Action.TENANTS_IMPORTED).actor.startswith("command line")
 
 
-def test_the_command_lines_account_cannot_be_brought_to_life(command, administrator):
-    command(FILE)
-    command(f"{HEADER}Other,bo@example.com,public,smol\n")
-    (account,) = {request.requester for request in AccessRequest.objects.all()}
-    assert account.roles == []
+@pytest.fixture
+def nobodys_request(owner):
+    """As release 0.1.0 filed it without --as."""
+    account = User.objects.create(email=COMMAND_LINE, name="Command line", is_active=False)
+    account.is_active, account.roles = True, ["operator"]
+    return AccessRequest.objects.get(pk=requesting.submit_for(account, owner, **answers()).pk)
+
+
+def test_the_command_lines_account_cannot_be_brought_to_life(nobodys_request, administrator):
+    account = nobodys_request.requester
     set_roles(administrator, account, ["security"])
     for service in (reactivate, reset_sign_in):
         with pytest.raises(ValidationError, match="deactivated"):
@@ -120,13 +126,32 @@ def test_whoever_imports_cannot_approve_and_is_told_that_nobody_can(command, sec
         reviewing.approve(security, AccessRequest.objects.first(), revision=1, placements={model(): pool}, text="Ok")
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_an_import_in_nobodys_name_warns_the_importer_and_the_reviewer(
-    named, command, operator, security, client_for, capsys
+def test_no_command_files_a_request_in_nobodys_name(command, owner):
+    before = stored()
+    code, result = command(FILE)
+    with pytest.raises(CommandError, match="--as EMAIL"):
+        call_command("litellm_adopt", make_litellm().name, "--owner", owner.email)
+    assert (code, "--as EMAIL" in result["errors"][0]["message"], stored()) == (2, True, before)
+
+
+@pytest.mark.parametrize("who", ["owner", "operator", "security"])
+def test_a_request_in_nobodys_name_is_approved_only_once_a_person_has_taken_it_on(
+    request, who, nobodys_request, pool, client_for
 ):
-    command(FILE, *(["--as", operator.email] if named else []))
-    page = client_for(security).get(reverse("request-review", args=[AccessRequest.objects.first().pk]))
-    assert ("Without --as" in capsys.readouterr().err, "If you ran that import" in page.text) == (not named, not named)
+    person, reviewer = request.getfixturevalue(who), make_user("reviewer@example.com", "security")
+    client, revision = client_for(person), nobodys_request.current
+    with pytest.raises(ValidationError, match="nobody's name"):
+        approve(reviewer, nobodys_request, pool)
+    with pytest.raises(IntegrityError, match="nobody's name"), transaction.atomic():
+        Approval.objects.create(revision=revision, reviewer=reviewer, reason="Trust me.", **revision.terms())
+
+    assert "submit it in your name" in client.get(nobodys_request.get_absolute_url()).text
+    client.post(reverse("request-check", args=[nobodys_request.pk]))
+
+    with pytest.raises(PermissionDenied):
+        approve(person, nobodys_request, pool)
+    approve(reviewer, nobodys_request, pool)
+    assert nobodys_request.tenant.grants.get().requester == person
 
 
 def test_a_wrong_call_exits_with_2(command, finance):
@@ -136,10 +161,12 @@ def test_a_wrong_call_exits_with_2(command, finance):
         services.import_tenants(finance, upload())
 
 
-def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner):
+def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner, operator):
     deactivate(SYSTEM, owner, "Left")
     before = stored()
-    code, result = command(f"Title\n{FILE}\ndata-science,Bo,Secret,gpt,1.234\n,{owner.email},,\n")
+    code, result = command(
+        f"Title\n{FILE}\ndata-science,Bo,Secret,gpt,1.234\n,{owner.email},,\n", "--as", operator.email
+    )
     said = {(error["row"], error["column"]): error["message"] for error in result["errors"]}
     assert (code, stored()) == (1, before)
     assert set(said) == {(7, "Monthly budget")} | {
@@ -154,7 +181,7 @@ def test_every_error_is_given_at_once_and_nothing_is_stored(command, owner):
 def test_a_deactivated_owner_is_refused_in_full_width_letters_too(command, owner):
     deactivate(SYSTEM, owner, "Left")
     address = owner.email.replace("@e", "@\N{FULLWIDTH LATIN SMALL LETTER E}")
-    code, result = command(f"{HEADER}Other,{address},public,smol\n")
+    code, result = command(f"{HEADER}Other,{address},public,smol\n", "--dry-run")
     assert (code, ["is deactivated" in error["message"] for error in result["errors"]]) == (1, [True])
 
 
@@ -214,11 +241,12 @@ def test_the_preview_gives_the_review_pages_reasons(operator):
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
 def test_our_own_export_reads_back_unchanged(kind, security, client_for):
     make_tenant("alpha", name="=Alpha, Inc.", monthly_budget=1234, cost_centre="007")
-    make_tenant("beta")
+    make_tenant("beta", kind="external")
     exported = client_for(security).get(reverse("tenants"), {"export": kind}).content
     plan = services.preview(security, Upload("tenants", exported))
     assert (plan.errors, plan.warnings) == ([], [])
     assert [line.name for line in plan.unchanged] == ["=Alpha, Inc.", "Beta"]
+    assert [line.kind for line in plan.lines] == ["internal", "external"]
 
 
 @pytest.mark.parametrize("service", [services.preview, services.import_tenants])

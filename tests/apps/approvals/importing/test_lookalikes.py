@@ -15,23 +15,37 @@ HEADER = "Tenant,Owner,Data class,Models"
 
 
 @pytest.fixture
-def run(tmp_path, pool):
+def run(tmp_path, pool, operator):
     def import_lines(*lines):
         (path := tmp_path / "tenants.csv").write_text("\n".join(lines))
         printed = io.StringIO()
         with suppress(SystemExit, CommandError):
-            call_command("import_tenants", str(path), json=True, stdout=printed, stderr=io.StringIO())
+            call_command(
+                "import_tenants", str(path), "--as", operator.email, json=True, stdout=printed, stderr=io.StringIO()
+            )
         return json.loads(printed.getvalue())
 
     return import_lines
 
 
-def test_an_external_customer_is_requested_as_untrusted(run):
-    kinds = ["External customer", "Internal customer", "Chatbot", ""]
+def test_an_outsider_is_requested_as_untrusted(run):
+    outsiders = ["External customer", "Untrusted", "VENDOR", "Contractor", "Third-party supplier", "3rd party"]
+    insiders = ["Internal team", "Internal customer", "in-house", ""]
 
-    run(f"{HEADER},Type", *(f"T{n},a@example.com,Internal,smol,{kind}" for n, kind in enumerate(kinds)))
+    run(f"{HEADER},Type", *(f"T{n},a@example.com,Internal,smol,{kind}" for n, kind in enumerate(outsiders + insiders)))
 
-    assert [each.current.untrusted for each in AccessRequest.objects.order_by("pk")] == [True, False, False, False]
+    untrusted = [each.current.untrusted for each in AccessRequest.objects.order_by("pk")]
+    assert untrusted == [True] * len(outsiders) + [False] * len(insiders)
+
+
+def test_a_kind_that_is_not_understood_is_an_error(run):
+    kinds = ["External (not internal)", "Not internal", "Non-internal", "Internal/External", "Externe", "Yes", "?", "-"]
+    kinds += ["Internal contractor", "Chatbot", "Internal?", "外部"]
+
+    result = run(f"{HEADER},Kind", *(f"T{n},a@example.com,Internal,smol,{kind}" for n, kind in enumerate(kinds)))
+
+    assert [error["column"] for error in result["errors"]] == ["Kind"] * len(kinds)
+    assert not AccessRequest.objects.exists()
 
 
 def test_an_unquoted_amount_is_not_read_as_a_budget_and_a_cost_centre(run):

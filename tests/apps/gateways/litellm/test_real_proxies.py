@@ -204,7 +204,9 @@ def test_adoption_from_observing_to_salted_and_back(edge, operator, security, ow
         return edge.cached(other, prompt) > 0
 
     def import_teams():
-        teams = json.loads(run("litellm_adopt", "edge", "--owner", owner.email, "--json"))["teams"]
+        teams = json.loads(run("litellm_adopt", "edge", "--as", operator.email, "--owner", owner.email, "--json"))[
+            "teams"
+        ]
         return {each["name"]: each["request"] for each in teams if tag in each["name"]}
 
     def decide(request):
