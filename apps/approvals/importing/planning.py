@@ -156,9 +156,8 @@ class Planner:
                 ]
 
     def _check_approvers(self) -> None:
-        reviewers = {user.email for user in User.objects.holding(Permission.REVIEW_REQUESTS)} - {
-            signature(self.requester)
-        }
+        holders = User.objects.holding(Permission.REVIEW_REQUESTS)
+        reviewers = {user.email for user in holders if user != self.requester}
         if stuck := [each for each in self.plan.new if len(reviewers - {each.owner}) < each.data_class.approvers]:
             rows = ", ".join(str(line.row) for line in stuck[:10]) + (" and more" if len(stuck) > 10 else "")
             which = "these requests" if stuck == self.plan.new else f"row{'s' * (len(stuck) > 1)} {rows}"
