@@ -16,6 +16,7 @@ from apps.jobs.pulse import PULSE, PULSE_SECONDS
 from tenancy_admin.stack.vault_access import signing_path
 from tenancy_gateway import feed
 from tenancy_gateway.servers import VaultServer
+from tenancy_gateway.vault import Login, Refused
 from tenancy_gateway.vault_paths import SALTS
 
 TIMEOUT_SECONDS = 3
@@ -59,15 +60,17 @@ def _ask_redis(url: str, ask: Callable[[redis.Redis], str]) -> str:
         return str(error)
 
 
-def vault_access_problem(server: VaultServer, role_id: str, secret_id: str) -> str:
+def vault_access_problem(server: VaultServer, role_id: str, secret_id: str, redis_url: str) -> str:
     """Goes further than `vault_problem`: whether this AppRole can sign in, write salts and sign evidence."""
     client = server.client()
     try:
-        client.auth.approle.login(role_id, secret_id)
+        Login(redis_url)(client, role_id, secret_id)
         path = f"{server.mount}/data/{SALTS}/any"
         may = client.sys.get_capabilities([path])["data"]["capabilities"]
         may_sign = client.sys.get_capabilities([signing_path(server.mount)])["data"]["capabilities"]
         client.auth.token.revoke_self()
+    except Refused:
+        return "refuses the AppRole: check its role ID and secret ID"
     except exceptions.VaultDown:
         return "sealed"
     except exceptions.VaultError as error:

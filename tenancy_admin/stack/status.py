@@ -34,7 +34,9 @@ def check(config: Config, roster: Roster | None) -> Status:
     asks: dict[str, Probe] = {
         "postgres": partial(probes.postgres_problem, config.database_url),
         "redis": partial(probes.redis_problem, config.redis_url),
-        "vault": partial(probes.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id),
+        "vault": partial(
+            probes.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id, config.redis_url
+        ),
         "nginx": partial(probes.http_problem, f"{endpoint}/", meanings={404: ""}),
     }
     at_work: dict[str, Probe] = {

@@ -12,7 +12,7 @@ from redis.asyncio import ConnectionPool
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import NoScriptError
 
-from tenancy_gateway import spend
+from tenancy_gateway import redis_failover, spend
 from tenancy_gateway.limits.meter import Exceeded, Report
 
 TIMEOUT_SECONDS = 1.0
@@ -49,7 +49,7 @@ class Script:
     """Keeps a connection to itself, since taking one from the pool costs as much as the call."""
 
     def __init__(self, redis_url: str) -> None:
-        self._connection = ConnectionPool.from_url(redis_url, socket_timeout=None).make_connection()
+        self._connection = redis_failover.pool(ConnectionPool, redis_url, socket_timeout=None).make_connection()
         self._deadline = math.inf
         self._encoder = msgspec.json.Encoder()
         self._decoder = msgspec.json.Decoder(Reply)

@@ -210,7 +210,7 @@ def test_the_portal_writes_a_salt_there_and_a_gateway_reads_it(own, settings, mo
 
 
 def test_each_wrong_vault_setting_is_told_apart(own):
-    portal, problem = own.approle("portal"), probes.vault_access_problem
+    portal, problem = own.approle("portal"), partial(probes.vault_access_problem, redis_url=own.redis_url)
 
     assert "certificate is not trusted" in problem(replace(own.vault, ca_certificate=""), *portal)
     assert "refuses the AppRole" in problem(own.vault, portal[0], "wrong")
@@ -225,16 +225,18 @@ def test_the_job_queue_checks_the_certificate_of_redis(own):
         without_the_authority.channel()
 
 
-def test_another_server_at_vaults_address_is_named():
+def test_another_server_at_vaults_address_is_named(own):
     class SignInPage(BaseHTTPRequestHandler):
         def do_POST(self):
             self.send_error(200)
 
     with serving(SignInPage) as address:
-        assert "not as Vault does" in probes.vault_access_problem(VaultServer(f"http://{address}"), "role", "secret")
+        assert "not as Vault does" in probes.vault_access_problem(
+            VaultServer(f"http://{address}"), "role", "secret", own.redis_url
+        )
 
 
-def test_a_call_names_the_namespace():
+def test_a_call_names_the_namespace(own):
     """Namespaces are a paid feature of Vault, so this looks at what is sent."""
     seen = []
 
@@ -244,6 +246,8 @@ def test_a_call_names_the_namespace():
             self.send_error(403)
 
     with serving(Recorder) as address:
-        probes.vault_access_problem(VaultServer(f"http://{address}", namespace="platform/llm"), "role", "secret")
+        probes.vault_access_problem(
+            VaultServer(f"http://{address}", namespace="platform/llm"), "role", "secret", own.redis_url
+        )
 
     assert seen == ["platform/llm"]

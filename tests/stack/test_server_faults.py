@@ -14,13 +14,16 @@ from redis import Redis
 
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
+from apps.common.vault import vault_server
 from apps.jobs.broker import Transport
 from apps.salts import store
 from tenancy_admin.stack.packages import install_servers
+from tenancy_admin.stack.probes import vault_access_problem
 from tenancy_admin.stack.vault_access import ROLES, AppRole
 from tenancy_gateway import vault as gateway_vault
-from tenancy_gateway.feed import Feed
+from tenancy_gateway.feed import STREAM, Feed
 from tenancy_gateway.servers import VaultServer
+from tenancy_gateway.snapshot import Limits
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
 from tests.gateway.rig import Rig
 from tests.stack.upstream import serving
@@ -62,6 +65,9 @@ def test_a_wrong_secret_in_the_portal_does_not_lock_out_the_right_one(locking, r
     settings.VAULT_SECRET_ID = "mistyped"
     with ThreadPoolExecutor(8) as threads:
         errors = [job.exception() for job in [threads.submit(store.write, uuid4(), uuid4()) for _ in range(16)]]
+
+    for _ in range(5):
+        assert "refuses" in vault_access_problem(vault_server(), settings.VAULT_ROLE_ID, "mistyped", settings.REDIS_URL)
 
     use_vault(locking)
     assert store.write(uuid4(), uuid4()) == 1
@@ -141,20 +147,21 @@ def test_everything_follows_redis_to_its_new_primary(tmp_path, vault, settings):
         kombu.Connection(old.url, transport=Transport) as worker,
     ):
         settings.REDIS_URL = old.url
-        tenant = rig.add_tenant(rig.add_pool(f"http://127.0.0.1:{free_port()}"))
+        tenant = rig.add_tenant(rig.add_pool(f"http://127.0.0.1:{free_port()}"), limits=Limits(requests_per_minute=9))
         (replica,) = rig.start(1)
+        replica.chat(tenant.key)
         send, receiving = partial(beat.Producer().publish, routing_key="jobs"), worker.SimpleQueue("jobs", no_ack=True)
         send("before")
         assert receiving.get(timeout=10).payload == "before"
         with redis() as client:
             feed = Feed(client, "consumer")
-            assert feed.read(1) == []
+            feed.read(1)
 
         fail_over(old, new)
         rig.redis.connection_pool.disconnect()
 
         # The consumer's and the portal's client.
-        assert feed.read(1) == []
+        feed.confirm(feed.read(1))
         with redis() as client:
             assert client.set("written", 1)
         # Celery connects again after an error of this class, and after no other.
@@ -164,7 +171,8 @@ def test_everything_follows_redis_to_its_new_primary(tmp_path, vault, settings):
             receiving.get(timeout=10)
         send("after")
         assert rig.redis.llen("jobs") == 1
-        # The gateway's lease and log.
+        # The gateway's lease, log and limits.
         rig.apply()
         call = replica.chat(tenant.key).headers["X-Request-Id"].encode()
-        eventually(lambda: any(call in line for batch in feed.read(1) for line in batch.lines))
+        eventually(lambda: any(call in entry[b"lines"] for _, entry in rig.redis.xrange(STREAM)))
+        eventually(lambda: rig.redis.keys("tenancy:limits:*"))
