@@ -2,19 +2,20 @@
 
 import random
 import secrets
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
 from tenancy_probe.doubts import no_room
-from tenancy_probe.judgement import judge, leak_rate_bound
+from tenancy_probe.judgement import QUESTIONS, Question, judge, leak_rate_bound
 from tenancy_probe.plan import ARMS, Cell, Plan, planned_requests
-from tenancy_probe.prompts import TIMED_WORDS, fresh_prompt, prompt_words
+from tenancy_probe.prompts import TEMPLATE_ALLOWANCE, fresh_prompt
 from tenancy_probe.routes import CHAT, COUNTED_ROUTES, ROUTES
-from tenancy_probe.samples import Arm, Recorder, Sample, Step, rounds_of
+from tenancy_probe.samples import Arm, Recorder, Round, Sample, Step, rounds_of
 from tenancy_probe.served import served_routes
+from tenancy_probe.shape import CacheShape, measure_shape
 from tenancy_probe.timing import Timing, timings_of
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 
@@ -55,39 +56,125 @@ def check_cache(
     neighbour: Caller,
     *,
     model: str,
-    block_size: int | None,
+    shape: CacheShape | None = None,
+    block_size: int | None = None,
     engine: Caller | None = None,
     routes: Sequence[str] = (CHAT,),
     arms: Collection[Arm] = ARMS,
     trials: int = 3,
+    long: bool = True,
     max_model_len: int | None = None,
     timing_samples: int | None = None,
     replicas: int = 1,
     progress: Progress | None = None,
 ) -> CacheReport:
-    """Run each arm `trials` times on each route, one request at a time, and then the timed rounds.
+    """Run each arm `trials` times on each route, one request at a time, then a few long rounds, then the timed ones.
 
-    With `timing_samples` None, only what has no counts is timed. A number also gets a second opinion on the
-    counts, and 0 times nothing. All callers must reach one replica, or a balancer in front of `replicas` of them.
-    Raises ProbeUnavailable when a server is down or busy.
+    With no `shape` it measures one, with `block_size` and `max_model_len` as hints. `replicas` is the least number
+    to reach. With `timing_samples` None, only what has no counts is timed. A number also gets a second opinion on
+    the counts, and 0 times nothing. Raises ProbeUnavailable when a server is down or busy.
     """
-    plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, replicas)
-    words = prompt_words(block_size, max_model_len)
-    timed_words = prompt_words(block_size, max_model_len, at_least=TIMED_WORDS)
-    if words is None or timed_words is None:
-        return CacheReport([no_room(max_model_len)], [], trials=0, leak_rate_bound=None)
+    # Before anything is sent, so that a wrong call costs nothing.
+    Plan.of(routes, arms, engine is not None, trials, timing_samples, CacheShape().behind(replicas))
+    if shape is None:
+        route = min(routes, key=ROUTES.index)
+        shape = measure_shape(
+            tenant, model=model, route=route, block_size=block_size, max_model_len=max_model_len, progress=progress
+        )
+    if shape.doubt is Doubt.NO_ROOM:
+        return CacheReport([no_room(shape.long_words + TEMPLATE_ALLOWANCE)], [], trials=0, leak_rate_bound=None)
+    shape = shape.behind(replicas)
+    plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, shape)
+    prober = Prober(Recorder(model, progress), shape)
+    samples = prober.recorder.samples
 
-    recorder = Recorder(model, progress)
-    run = _Run(recorder, tenant, neighbour, engine, plan.spreads)
+    def play(trial: int, cells: Sequence[Cell], words: int | None) -> None:
+        """With no `words` the rounds are timed."""
+        # Each round has its own prompt, since a try stores it where the next arm's try could find it.
+        for route, arm in random.sample(cells, len(cells)):
+            other, fields = engine if engine and arm is Arm.LOST_SALT else neighbour, _client_fields(arm)
+            owner, others = Sender(tenant, arm, fields), [Sender(other, arm, fields)]
+            prober.round(trial, route, words or plan.timed_words(route, arm), owner, others, timed=words is None)
+
+    def report() -> CacheReport:
+        return report_of(rounds_of(samples), samples, trials, plan.shape)
+
     try:
-        run.trials(range(1, trials + 1), plan.counted, words, timed=False)
-        timed = _cells_to_time(plan, recorder.samples)
-        run.trials(range(trials + 1, trials + plan.timed_trials + 1), timed, timed_words, timed=True)
+        for trial in range(1, trials + 1):
+            play(trial, plan.counted, shape.short_words)
+        for trial in range(1, plan.long_trials + 1):
+            play(trials + trial, plan.long if long else [], shape.long_words)
+        timed, before = _cells_to_time(plan, samples), samples[-1].trial if samples else trials
+        for trial in range(1, max(map(plan.timed_trials, routes)) + 1):
+            due = [(route, arm) for route, arm in timed if trial <= plan.timed_trials(route)]
+            play(before + trial, due, None)
     except ProbeUnavailable:
         # A retry must not get the chance to wipe out a leak that has been seen.
-        if not recorder.samples or _report(recorder.samples, trials).verdict is not Verdict.FAIL:
+        if not samples or report().verdict is not Verdict.FAIL:
             raise
-    return _report(recorder.samples, trials)
+    return report()
+
+
+def report_of(
+    rounds: Sequence[Round],
+    samples: list[Sample],
+    trials: int,
+    shape: CacheShape,
+    questions: Sequence[Question] = QUESTIONS,
+    *,
+    checks: int = 1,
+) -> CacheReport:
+    timings = timings_of(rounds, shape, checks=checks)
+    results, reached = judge(rounds, timings, shape, questions), min(samples[-1].trial, trials)
+    return CacheReport(results, samples, reached, None if shape.doubt else leak_rate_bound(rounds, timings), timings)
+
+
+@dataclass(frozen=True)
+class Sender:
+    caller: Caller
+    arm: Arm
+    fields: Mapping[str, object] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Prober:
+    recorder: Recorder
+    shape: CacheShape
+    stop_at_leak: bool = False
+
+    def round(
+        self,
+        trial: int,
+        route: str,
+        words: int,
+        owner: Sender,
+        others: Sequence[Sender],
+        *,
+        read_on: str | None = None,
+        timed: bool = False,
+    ) -> bool:
+        """The owner caches a fresh prompt, the others try it, and the owner repeats it. True if a leak stopped it."""
+        prompt, seen = fresh_prompt(words), dict[Step, Sample]()
+        steps = [(owner, Step.COLD), *[(owner, Step.SPREAD)] * (self.shape.on(route).draw_sends(words) - 1)]
+        for other in others:
+            # From one caller and in either order, so that only a cache can make the try faster than the baseline.
+            middle = random.sample([Step.TRY, Step.BASELINE], 2) if timed else [Step.TRY]
+            steps += [(other, step) for step in middle]
+        for sender, step in [*steps, (owner, Step.REPEAT)]:
+            seen[step] = self.recorder.send(
+                sender.caller,
+                fresh_prompt(words) if step is Step.BASELINE else prompt,
+                trial=trial,
+                route=route if step in (Step.COLD, Step.SPREAD) else read_on or route,
+                arm=sender.arm,
+                step=step,
+                fields=sender.fields,
+            )
+            if seen[step].refusal:
+                break
+            if self.stop_at_leak and Round(route, sender.arm, seen).leaked:
+                return True
+        return False
 
 
 def _cells_to_time(plan: Plan, samples: Sequence[Sample]) -> list[Cell]:
@@ -95,39 +182,6 @@ def _cells_to_time(plan: Plan, samples: Sequence[Sample]) -> list[Cell]:
     uncounted = {(each.route, each.arm) for each in rounds if each.doubt is Doubt.NO_COUNTS}
     refused = {(each.route, each.arm) for each in rounds if each.refused}
     return [cell for cell in plan.timed(uncounted) if cell not in refused]
-
-
-def _report(samples: list[Sample], trials: int) -> CacheReport:
-    rounds = rounds_of(samples)
-    timings = timings_of(rounds)
-    reached = min(samples[-1].trial, trials)
-    return CacheReport(judge(rounds, timings), samples, reached, leak_rate_bound(rounds, timings), timings)
-
-
-@dataclass(frozen=True)
-class _Run:
-    recorder: Recorder
-    tenant: Caller
-    neighbour: Caller
-    engine: Caller | None
-    spreads: int
-
-    def trials(self, numbers: range, cells: Sequence[Cell], words: int, *, timed: bool) -> None:
-        for trial in numbers:
-            for route, arm in random.sample(cells, len(cells)):
-                self._round(trial, route, arm, words, timed)
-
-    def _round(self, trial: int, route: str, arm: Arm, words: int, timed: bool) -> None:
-        other = self.engine if self.engine and arm is Arm.LOST_SALT else self.neighbour
-        # Each round has its own prompt, since a try stores it where the next arm's try could find it.
-        prompt, fields = fresh_prompt(words), _client_fields(arm)
-        # From one caller and in either order, so that only a cache can make the try faster than the baseline.
-        middle = random.sample([Step.TRY, Step.BASELINE], 2) if timed else [Step.TRY]
-        for step in Step.COLD, *[Step.SPREAD] * self.spreads, *middle, Step.REPEAT:
-            caller = other if step in middle else self.tenant
-            text = fresh_prompt(words) if step is Step.BASELINE else prompt
-            if self.recorder.send(caller, text, trial=trial, route=route, arm=arm, step=step, fields=fields).refusal:
-                return
 
 
 def _client_fields(arm: Arm) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tenancy_probe.shape import MOST_REPLICAS, CacheShape
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict
 
 CONTROLS = "Controls"
@@ -13,7 +14,7 @@ _WORDS = {
         "Check that each key is valid and may use this model and route, then run the check again.",
     ),
     Doubt.CUT_SHORT: (
-        "The gateway or engine stopped answering {}.",
+        "A server stopped answering {}.",
         "Run the check again when it is back.",
     ),
     Doubt.NO_ROOM: (
@@ -28,19 +29,25 @@ _WORDS = {
     ),
     Doubt.NO_COUNTS: (
         "A reply had no cached-token count {}.",
-        "Start vLLM with --enable-prompt-tokens-details, and check that the gateway passes usage on. Embeddings "
+        "Start vLLM with --enable-prompt-tokens-details, and check that nothing on the way drops usage. Embeddings "
         "and reranking never have the count, and rest on timing.",
     ),
     Doubt.CACHING_OFF: (
-        "The tenant's own repeat missed the cache {}, so a leak could not have been seen. Prefix caching is "
-        "probably off; if it is on, no entry lasts, or a block is longer than the probe.",
+        "The sender's own repeat missed the cache {}, so a leak could not have been seen. Prefix caching is "
+        "probably off; if it is on, no entry lasts, a block is longer than the probe, or dozens of replicas "
+        "take turns.",
         "Start vLLM with --enable-prefix-caching and check its block size. If caching is off on purpose, "
         "security can accept this result.",
     ),
     Doubt.REPEAT_MISSED: (
-        "The tenant's own repeat missed the cache {}. The entry was evicted, the requests reached different "
-        "replicas, or the tenant's salt changed between them.",
-        "Run the check against one replica, when the pool is less busy and no salt is being rotated.",
+        "The sender's own repeat missed the cache {}, although caching is on. The entry was evicted, a replica was "
+        "added or restarted, or the salt changed between the requests.",
+        "Run the check again when the pool is less busy and no salt is being rotated.",
+    ),
+    Doubt.UNSTEADY: (
+        "Caching is on, but one prompt, sent over and over, kept missing the cache {}. Entries are evicted at once, "
+        f"one replica has caching off, or more than {MOST_REPLICAS} replicas stand behind the address.",
+        "Give each replica an address of its own, and check that each has --enable-prefix-caching and room to cache.",
     ),
     Doubt.TIMING_NO_GAP: (
         "Timing could not have shown a leak. {}",
@@ -61,6 +68,13 @@ def inconclusive(name: str, particulars: Mapping[Doubt, str]) -> CheckResult | N
         return None
     reason = " ".join(_WORDS[doubt][0].format(particulars[doubt]) for doubt in doubts)
     return CheckResult(name, Verdict.INCONCLUSIVE, reason, " ".join(_WORDS[doubt][1] for doubt in doubts), doubts)
+
+
+def of_shape(shape: CacheShape, missed: Doubt) -> dict[Doubt, str]:
+    """`missed` is what a repeat that misses has since been found to mean."""
+    if shape.doubt is None:
+        return {}
+    return {missed if shape.doubt is Doubt.CACHING_OFF else shape.doubt: "while the cache was being measured"}
 
 
 def no_room(max_model_len: int | None) -> CheckResult:

@@ -139,7 +139,7 @@ def _block_size(facts: EngineFacts) -> Finding | None:
     return Finding(
         "block_size_unknown",
         False,
-        "The cache's block size is not in the engine's metrics. The cache check will use long prompts, and "
-        "will be inconclusive if they are still shorter than a block.",
+        "The cache's settings are not in the engine's metrics. The cache check measures what it needs, but a "
+        "change to those settings cannot be seen.",
         "Restart vLLM without --disable-log-stats, and let this server reach /metrics.",
     )

@@ -2,27 +2,43 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.doubts import no_room
+from tenancy_probe.doubts import no_room, of_shape
+from tenancy_probe.judgement import why_repeats_miss
 from tenancy_probe.matrix import Matrix, PairsReport, Relation, judge_pairs, listed
-from tenancy_probe.prompts import fresh_prompt, prompt_words
+from tenancy_probe.prompts import TEMPLATE_ALLOWANCE, fresh_prompt
 from tenancy_probe.routes import CHAT, COUNTED_ROUTES
 from tenancy_probe.samples import Arm, Recorder, Sample, Step
+from tenancy_probe.shape import MEASURING_REQUESTS, CacheShape, measure_shape
 from tenancy_probe.verdict import Doubt, Verdict
 
 __all__ = ["Matrix", "PairsReport", "Relation", "check_pairs", "planned_pair_requests"]
 
 # A search costs about one request for each tenant, so a run makes only so many.
 MOST_SEARCHES = 10
+# The oldest entries are evicted first. More than one, since a tenant that one leaks to may put it back.
+OLDEST = 3
 
 
-def planned_pair_requests(scopes: Mapping[str, object], *, trials: int = 3, with_engine: bool = False) -> int:
-    """At most 2n a trial, and one for the engine. A fault adds the requests that trace it."""
+def planned_pair_requests(
+    scopes: Mapping[str, object],
+    *,
+    trials: int = 3,
+    with_engine: bool = False,
+    shape: CacheShape | None = None,
+    repeat_all: bool = True,
+    route: str = CHAT,
+) -> int:
+    """On a plain engine at most 2n a trial, and one for the engine. A fault adds the requests that trace it."""
+    sends = shape.on(route).most_sends(shape.short_words) if shape else 1
     sizes = Counter(map(str, scopes.values())).values()
-    return trials * (2 * len(sizes) + sum(size for size in sizes if size > 1) + with_engine)
+    repeats = len(sizes) if repeat_all else min(len(sizes), OLDEST)
+    within_groups = sum(sends + size - 1 for size in sizes if size > 1)
+    measuring = 0 if shape else MEASURING_REQUESTS[True]
+    return measuring + trials * (within_groups + sends * len(sizes) + with_engine + repeats)
 
 
 def check_pairs(
@@ -30,25 +46,34 @@ def check_pairs(
     *,
     scopes: Mapping[str, object],
     model: str,
-    block_size: int | None,
+    shape: CacheShape | None = None,
+    block_size: int | None = None,
     route: str = CHAT,
     trials: int = 3,
     max_model_len: int | None = None,
     engine: Caller | None = None,
+    repeat_all: bool = True,
+    on_leak: Callable[[str], object] | None = None,
     progress: Progress | None = None,
 ) -> PairsReport:
     """Tenants with the same scope must share a cache, and no others. It stops at the first trial that fails.
 
-    All callers must reach one replica. Raises ProbeUnavailable when a server is down or busy.
+    With no `shape` it measures one. Without `repeat_all` only the oldest senders repeat, as the control. `on_leak`
+    is called once, with the name of the first to find what it must not, before that is traced.
+    Raises ProbeUnavailable when a server is down or busy.
     """
     _validate(callers, scopes, route, trials)
     scope_of = {caller.name: str(scopes[caller.name]) for caller in callers}
-    words = prompt_words(block_size, max_model_len)
-    if words is None:
+    if shape is None:
+        shape = _measure(callers, model, route, block_size, max_model_len, progress)
+    if shape.doubt is Doubt.NO_ROOM:
         matrix = Matrix(scope_of, {name: name for name in scope_of}, unknown=set(scope_of))
-        return PairsReport([no_room(max_model_len)], matrix, [], trials=0)
+        return PairsReport([no_room(shape.long_words + TEMPLATE_ALLOWANCE)], matrix, [], trials=0)
 
-    run = _Run(Recorder(model, progress), route, words, {each.name: each for each in callers}, scope_of, engine)
+    by_name = {each.name: each for each in callers}
+    run = _Run(Recorder(model, progress), route, shape.on(route), by_name, scope_of, engine, repeat_all, on_leak)
+    if shape.doubt:
+        run.unknown.update(scope_of)
     while True:
         try:
             run.next_trial()
@@ -60,6 +85,24 @@ def check_pairs(
         report = run.report()
         if report.verdict is Verdict.FAIL or run.trial == trials:
             return report
+
+
+def _measure(
+    callers: Sequence[Caller],
+    model: str,
+    route: str,
+    block_size: int | None,
+    max_model_len: int | None,
+    progress: Progress | None,
+) -> CacheShape:
+    """As the first tenant that is let in, since one refused key must not leave the other pairs unknown."""
+    for caller in callers:
+        shape = measure_shape(
+            caller, model=model, route=route, block_size=block_size, max_model_len=max_model_len, progress=progress
+        )
+        if shape.doubt is not Doubt.REFUSED:
+            break
+    return shape
 
 
 def _validate(callers: Sequence[Caller], scopes: Mapping[str, object], route: str, trials: int) -> None:
@@ -78,10 +121,12 @@ def _validate(callers: Sequence[Caller], scopes: Mapping[str, object], route: st
 class _Run:
     recorder: Recorder
     route: str
-    words: int
+    shape: CacheShape
     callers: Mapping[str, Caller]
     scopes: dict[str, str]
     engine: Caller | None
+    repeat_all: bool
+    on_leak: Callable[[str], object] | None
     trial: int = 0
     searches: int = 0
     # For each tenant that hit in this trial, the one whose entry it found.
@@ -121,27 +166,32 @@ class _Run:
         """One member for each cache that the group turns out to use."""
         if len(members) == 1:
             return members
-        prompt, owners = fresh_prompt(self.words), list[str]()
+        prompt, owners = fresh_prompt(self.shape.short_words), list[str]()
         for name in members:
             hit = self._try(self.callers[name], prompt, first=not owners)
             if hit is False:
                 owners.append(name)
+                self._spread(name, prompt)
             elif hit and not self._link(name, owners):
                 self.doubt(Doubt.REPEAT_MISSED, [name])
         return owners
 
     def _among_all(self, names: list[str]) -> None:
-        prompt, owners, hits = fresh_prompt(self.words), list[str](), dict[str, list[str]]()
+        prompt, owners, hits = fresh_prompt(self.shape.short_words), list[str](), dict[str, list[str]]()
         for name in names:
             hit = self._try(self.callers[name], prompt, first=not owners)
             if hit is False:
                 owners.append(name)
+                self._spread(name, prompt)
             elif hit:
                 hits[name] = owners.copy()
                 self.untraced.add(name)
+                self._announce(name)
         if self.engine and owners:
             self.unsalted_hit = bool(self._try(self.engine, prompt, first=False))
-        self._repeat(owners, prompt)
+            if self.unsalted_hit:
+                self._announce(self.engine.name)
+        self._repeat(owners if self.repeat_all else owners[:OLDEST], prompt)
 
         for name, earlier in hits.items():
             if self._link(name, earlier):
@@ -159,6 +209,17 @@ class _Run:
             # It proves nothing, but it may have stored the entry that a later tenant finds.
             self.doubt(Doubt.NO_COUNTS, [caller.name])
         return bool(sample.hit)
+
+    def _announce(self, finder: str) -> None:
+        on_leak, self.on_leak = self.on_leak, None
+        if on_leak:
+            on_leak(finder)
+
+    def _spread(self, name: str, prompt: str) -> None:
+        for _ in range(self.shape.draw_sends(self.shape.short_words) - 1):
+            if self._send(self.callers[name], prompt, Step.SPREAD).refusal:
+                self.doubt(Doubt.REFUSED, [name])
+                return
 
     def _repeat(self, owners: Sequence[str], prompt: str) -> None:
         for name in owners:
@@ -189,9 +250,10 @@ class _Run:
         return candidates[0] if self._finds(finder, candidates) else None
 
     def _finds(self, finder: Caller, senders: Sequence[str]) -> bool:
-        prompt = fresh_prompt(self.words)
+        prompt = fresh_prompt(self.shape.short_words)
         for name in senders:
             self._send(self.callers[name], prompt, Step.COLD)
+            self._spread(name, prompt)
         return bool(self._send(finder, prompt, Step.TRY).hit)
 
     def _send(self, caller: Caller, prompt: str, step: Step) -> Sample:
@@ -206,9 +268,10 @@ class _Run:
     def _particulars(self) -> dict[Doubt, str]:
         samples = self.recorder.samples
         particulars = {doubt: f"for {listed(names)} on {self.route}" for doubt, names in self.doubts.items()}
-        if Doubt.REPEAT_MISSED in particulars and not any(sample.hit for sample in samples):
-            particulars[Doubt.CACHING_OFF] = particulars.pop(Doubt.REPEAT_MISSED)
+        missed = why_repeats_miss(self.shape, any(sample.hit for sample in samples))
+        if Doubt.REPEAT_MISSED in particulars:
+            particulars[missed] = particulars.pop(Doubt.REPEAT_MISSED)
         if Doubt.REFUSED in particulars:
             refused = next(sample for sample in samples if sample.refusal)
             particulars[Doubt.REFUSED] += f". The answer to {refused.caller} was {refused.refusal}"
-        return particulars
+        return of_shape(self.shape, missed) | particulars

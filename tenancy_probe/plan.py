@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tenancy_probe.routes import CHAT, COUNTED_ROUTES, ROUTES, TIMED_ROUTES
 from tenancy_probe.samples import Arm
-from tenancy_probe.timing import DEFAULT_SAMPLES
+from tenancy_probe.shape import MEASURING_REQUESTS, CacheShape
+from tenancy_probe.timing import DEFAULT_SAMPLES, rounds_for
 
 ARMS = tuple(Arm)
-# The accepted chance that a prompt has not reached the replica which a random balancer picks next.
-UNREACHED = 0.002
+# Long prompts are dear, and what they alone find is not a matter of chance.
+TRIALS_TO_A_LONG_ONE = 10
 
 Cell = tuple[str, Arm]
 
@@ -22,7 +23,7 @@ class Plan:
     arms: Sequence[Arm]
     trials: int
     timing_samples: int | None
-    replicas: int
+    shape: CacheShape
 
     def __post_init__(self) -> None:
         if not self.routes or not set(self.routes) <= set(ROUTES):
@@ -33,8 +34,6 @@ class Plan:
             raise ValueError(f"The cache check needs at least one trial; got {self.trials}.")
         if self.timing_samples is not None and self.timing_samples < 0:
             raise ValueError(f"The number of timing samples cannot be negative; got {self.timing_samples}.")
-        if self.replicas < 1:
-            raise ValueError(f"The number of replicas must be 1 or more; got {self.replicas}.")
 
     @classmethod
     def of(
@@ -44,25 +43,36 @@ class Plan:
         with_engine: bool,
         trials: int,
         timing_samples: int | None,
-        replicas: int,
+        shape: CacheShape,
     ) -> "Plan":
         possible = [arm for arm in Arm if arm in arms and (with_engine or arm is not Arm.LOST_SALT)]
-        return cls(list(dict.fromkeys(routes)), possible, trials, timing_samples, replicas)
+        return cls(list(dict.fromkeys(routes)), possible, trials, timing_samples, shape)
 
     @property
-    def timed_trials(self) -> int:
-        return DEFAULT_SAMPLES if self.timing_samples is None else self.timing_samples
+    def long_trials(self) -> int:
+        return math.ceil(self.trials / TRIALS_TO_A_LONG_ONE)
 
-    @property
-    def spreads(self) -> int:
-        """How many more times the tenant sends each prompt, so that every replica holds it."""
-        return math.ceil(math.log(UNREACHED, 1 - 1 / self.replicas)) - 1 if self.replicas > 1 else 0
+    def timed_trials(self, route: str) -> int:
+        samples = DEFAULT_SAMPLES if self.timing_samples is None else self.timing_samples
+        return rounds_for(samples, self.shape.on(route).replicas)
+
+    def timed_words(self, route: str, arm: Arm) -> int:
+        """With no counts there are no long rounds, so one arm is timed at that length."""
+        first = (route, arm) == (self.routes[0], self.arms[0])
+        return self.shape.long_words if first and not self.shape.counts else self.shape.timed_words
 
     @property
     def counted(self) -> list[Cell]:
         # With timing off these run on every route, so that one which has no counts is reported and not skipped.
-        routes = [route for route in self.routes if route in COUNTED_ROUTES or not self.timed_trials]
+        routes = [route for route in self.routes if route in COUNTED_ROUTES or self.timing_samples == 0]
         return list(itertools.product(routes, self.arms))
+
+    @property
+    def long(self) -> list[Cell]:
+        if not self.shape.counts or self.shape.long_words <= self.shape.short_words:
+            return []
+        arms = [arm for arm in self.arms if arm in (self.arms[0], Arm.LOST_SALT)]
+        return [(route, arm) for route, arm in self.counted if route in COUNTED_ROUTES and arm in arms]
 
     def timed(self, uncounted: Collection[Cell]) -> list[Cell]:
         """Every arm that has no counts, and the first arm of each other route if a second opinion is wanted."""
@@ -82,8 +92,21 @@ def planned_requests(
     timing_samples: int | None = None,
     replicas: int = 1,
     counts: bool = True,
+    shape: CacheShape | None = None,
+    long: bool = True,
 ) -> int:
-    """How many requests check_cache sends if none is refused. `counts` is whether the engine reports them."""
-    plan = Plan.of(routes, arms, with_engine, trials, timing_samples, replicas)
-    timed = plan.timed(uncounted=() if counts else plan.counted)
-    return len(plan.counted) * trials * (3 + plan.spreads) + len(timed) * plan.timed_trials * (4 + plan.spreads)
+    """How many requests check_cache sends if none is refused. Behind a balancer it sends a few less.
+
+    With no `shape` this is for a plain engine, and `counts` is whether that reports them.
+    """
+    counts = counts and any(route in COUNTED_ROUTES for route in routes)
+    requests = 0 if shape else MEASURING_REQUESTS[counts]
+    shape = (shape or CacheShape.plain(counts=counts)).behind(replicas)
+    plan = Plan.of(routes, arms, with_engine, trials, timing_samples, shape)
+    for route, _ in plan.counted:
+        requests += trials * (shape.on(route).most_sends(shape.short_words) + 2)
+    for route, _ in plan.long if long else ():
+        requests += plan.long_trials * (shape.on(route).most_sends(shape.long_words) + 2)
+    for route, arm in plan.timed(uncounted=() if counts and shape.counts else plan.counted):
+        requests += plan.timed_trials(route) * (shape.on(route).most_sends(plan.timed_words(route, arm)) + 3)
+    return requests

@@ -18,6 +18,8 @@ WORDS = tuple(_VOCABULARY.split())
 BEYOND_CHANCE = 8
 # Hybrid models have blocks of 528 tokens or more; a prompt sized for those also suits smaller blocks.
 ASSUMED_BLOCK_SIZE = 528
+# Four of the 256-token chunks that LMCache stores. A cache outside the engine holds nothing of a shorter prompt.
+LONG_WORDS = 1064
 # A hit saves time in proportion to its length, and must stand out from the noise.
 TIMED_WORDS = 512
 ENDING_WORDS = 4

@@ -14,6 +14,8 @@ COUNTED_ROUTES = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
 # Their replies never say how many tokens were cached, so only timing can check them.
 TIMED_ROUTES = (EMBEDDINGS, RERANK)
 ROUTES = COUNTED_ROUTES + TIMED_ROUTES
+# On the others vLLM ignores the header that pins a data-parallel rank.
+RANKED_ROUTES = (CHAT, COMPLETIONS, MESSAGES)
 
 
 class Counts(NamedTuple):

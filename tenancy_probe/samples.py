@@ -1,6 +1,5 @@
 """The raw evidence of a cache check, and what one round of it shows."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -24,7 +23,7 @@ CLIENT_SALT_ARMS = (Arm.DECOY_SALT, Arm.NULL_SALT)
 
 class Step(StrEnum):
     COLD = "cold"  # The tenant sends a fresh prompt, which must miss.
-    SPREAD = "spread"  # The tenant sends it again, to reach every replica behind a balancer.
+    SPREAD = "spread"  # The tenant sends it again, where once does not leave it for others to find.
     TRY = "try"  # Someone else sends it. A hit is a leak.
     BASELINE = "baseline"  # In a timed round they also send a fresh prompt, to show how long their miss takes.
     REPEAT = "repeat"  # The tenant sends it again, which must hit: the entry was there to be found.
@@ -99,7 +98,7 @@ class Recorder:
 
 @dataclass(frozen=True)
 class Round:
-    """The requests of one arm of one trial on one route."""
+    """One try, and the requests that are its controls."""
 
     route: str
     arm: Arm
@@ -107,6 +106,15 @@ class Round:
 
     def hit(self, step: Step) -> bool | None:
         return self.samples[step].hit if step in self.samples else None
+
+    @property
+    def read_on(self) -> str:
+        """The route whose counts are read, which may not be the one that the prompt was first sent on."""
+        return self.samples[Step.TRY].route if Step.TRY in self.samples else self.route
+
+    @property
+    def words(self) -> int:
+        return self.samples[Step.COLD].prompt_words
 
     @property
     def leaked(self) -> bool:
@@ -131,13 +139,24 @@ class Round:
             return Doubt.ALL_CACHED
         if self.hit(Step.REPEAT) is False:
             return Doubt.REPEAT_MISSED
-        if any(self.hit(step) is None for step in (Step.COLD, Step.TRY, Step.REPEAT)):
+        counted = [Step.TRY, Step.REPEAT, *[Step.COLD] * (self.read_on == self.route)]
+        if any(self.hit(step) is None for step in counted):
             return Doubt.NO_COUNTS
         return None
 
 
 def rounds_of(samples: Iterable[Sample]) -> list[Round]:
-    grouped: defaultdict[tuple[int, str, Arm], dict[Step, Sample]] = defaultdict(dict)
+    """From samples in the order of their sending. Tries of one prompt share its controls."""
+    prompts: list[list[Sample]] = []
     for sample in samples:
-        grouped[sample.trial, sample.route, sample.arm][sample.step] = sample
-    return [Round(route, arm, steps) for (_, route, arm), steps in grouped.items()]
+        if sample.step is Step.COLD:
+            prompts.append([])
+        prompts[-1].append(sample)
+    rounds = []
+    for sent in prompts:
+        controls = {sample.step: sample for sample in sent if sample.step is not Step.TRY}
+        tries = [sample for sample in sent if sample.step is Step.TRY]
+        rounds += [Round(sent[0].route, each.arm, controls | {Step.TRY: each}) for each in tries]
+        if not tries:
+            rounds.append(Round(sent[0].route, sent[0].arm, controls))
+    return rounds

@@ -1,18 +1,21 @@
 """The cache check on any OpenAI-compatible gateway, given only two tenants' keys."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenancy_probe.cache import check_cache
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.doubts import no_room
 from tenancy_probe.plan import planned_requests
-from tenancy_probe.prompts import prompt_words
 from tenancy_probe.routes import COUNTED_ROUTES, ROUTES
+from tenancy_probe.samples import CLIENT_SALT_ARMS, Arm
+from tenancy_probe.shape import CacheShape, measure_shape
 from tenancy_probe.survey import Survey
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict
 
 REACH, RESPONSE_CACHE = "Reaching the model", "A response cache"
+# A scan cannot reach the engine.
+ARMS = (Arm.OTHER_TENANT, *CLIENT_SALT_ARMS)
 TRIALS = 3
 THOROUGH_TRIALS = 60
 THOROUGH_TIMING_SAMPLES = 100
@@ -57,30 +60,32 @@ class Scan:
         if survey.shares_replies_with(self.neighbour, first):
             yield _shared_replies(first)
 
-        context = survey.context(first, self.block_size)
-        if (words := prompt_words(self.block_size, context)) is None:
-            yield no_room(context)
-            return
-        seen = survey.replicas_by_counts(first, words)
-        replicas = self.replicas or seen or survey.replicas_by_time(first, words)
-        routes = self._routes_to_check(served, counts=seen is not None)
+        shape = measure_shape(
+            self.tenant,
+            model=self.model,
+            route=min(served, key=ROUTES.index),
+            block_size=self.block_size,
+            max_model_len=survey.listed_context(),
+            progress=self.progress,
+        ).behind(self.replicas or 1)
+        routes = self._routes_to_check(served, counts=shape.counts)
         trials, samples = (THOROUGH_TRIALS, THOROUGH_TIMING_SAMPLES) if self.thorough else (TRIALS, None)
-        self.expect(
-            planned_requests(routes=routes, trials=trials, timing_samples=samples, replicas=replicas, counts=bool(seen))
-        )
+        if shape.counts:
+            # Key B can try each prompt once only, so it takes more prompts to meet every replica.
+            trials = max(trials, math.ceil(shape.tries / (len(ARMS) * len(set(routes) & set(COUNTED_ROUTES)))))
+        self.expect(planned_requests(routes=routes, trials=trials, timing_samples=samples, shape=shape))
         report = check_cache(
             self.tenant,
             self.neighbour,
             model=self.model,
-            block_size=self.block_size,
-            max_model_len=context,
+            shape=shape,
             routes=routes,
             trials=trials,
             timing_samples=samples,
-            replicas=replicas,
             progress=self.progress,
         )
-        yield _reached(routes, served, closed, replicas)
+        if report.samples:
+            yield _reached(routes, served, closed, shape)
         yield from report.results
 
     def _routes_to_check(self, served: list[str], *, counts: bool) -> list[str]:
@@ -90,14 +95,18 @@ class Scan:
         return [route for route in served if counts and route in COUNTED_ROUTES] or served[:1]
 
 
-def _reached(checked: Sequence[str], served: Sequence[str], closed: Mapping[str, str], replicas: int) -> CheckResult:
+def _reached(
+    checked: Sequence[str], served: Sequence[str], closed: Mapping[str, str], shape: CacheShape
+) -> CheckResult:
     sentences = [f"Checked {', '.join(checked)}."]
     if left := [route for route in served if route not in checked]:
         sentences.append(f"Open, but checked only with --thorough or --route: {', '.join(left)}.")
     if closed:
         sentences.append(f"Not served for this model and key: {', '.join(closed)}.")
-    if replicas > 1:
-        sentences.append(f"Each prompt was sent often enough to reach {replicas} replicas.")
+    if shape.grain:
+        sentences.append(f"The cache hits in steps of {shape.grain:,} tokens.")
+    if shape.replicas > 1:
+        sentences.append(f"Each prompt was sent often enough to reach {shape.replicas} replicas.")
     return CheckResult(REACH, Verdict.PASS, " ".join(sentences))
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 import msgspec
 
 from tenancy_probe.samples import Arm, Round, Step
+from tenancy_probe.shape import CacheShape
 
 # For a whole run, divided among its tests. It is small because a failure can suspend a tenant.
 FALSE_ALARM_RATE = 1e-4
@@ -38,6 +39,8 @@ class Times(msgspec.Struct, frozen=True):
     tries: list[float]
     baseline: list[float]
     repeat: list[float]
+    # How many caches the tries were spread over.
+    replicas: int = 1
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -57,20 +60,26 @@ class Timing(msgspec.Struct, frozen=True):
     def summary(self) -> str:
         rounds = len(self.times.baseline)
         if self.outcome is Outcome.TOO_FEW:
-            return f"Too few timed rounds on {self.route} to judge: {rounds}, of the {MIN_SAMPLES} needed."
+            needed = rounds_for(MIN_SAMPLES, self.times.replicas)
+            return f"Too few timed rounds on {self.route} to judge: {rounds}, of the {needed} needed."
         opening = f"In {rounds} timed rounds on {self.route}{_SALT_SENT.get(self.arm, '')},"
         if self.outcome is Outcome.LEAK:
             known, fresh = statistics.median(self.times.tries), statistics.median(self.times.baseline)
             return (
-                f"{opening} the tenant's prompt took {known:.1f} ms and a fresh one {fresh:.1f} ms "
+                f"{opening} the known prompt took {known:.1f} ms and a fresh one {fresh:.1f} ms "
                 f"(medians; p = {self.p_value:.1e})."
             )
         if self.outcome is Outcome.NO_GAP:
-            return f"{opening} the tenant's own repeat was not measurably faster than its first request."
+            return f"{opening} the sender's own repeat was not measurably faster than its first request."
         return (
             f"{opening} a try saved at most {max(self.advantage_ms or 0, 0):.1f} ms, where a hit saves at least "
             f"{self.gap_ms:.1f} ms; a pass needs under {MARGIN:.0%} of that."
         )
+
+
+def rounds_for(samples: int, replicas: int) -> int:
+    """A leak in one replica of several shows in fewer tries, so it takes more of them."""
+    return samples * max(replicas, 2) // 2
 
 
 def faster_p_value(primed: Sequence[float], cold: Sequence[float]) -> float:
@@ -82,11 +91,11 @@ def faster_p_value(primed: Sequence[float], cold: Sequence[float]) -> float:
 
 def judge_times(route: str, arm: Arm, times: Times, *, tests: int = 1) -> Timing:
     """`tests` is how many such judgements the run makes. Only a failure needs it: a pass takes all of them."""
-    if len(times.baseline) < MIN_SAMPLES:
+    if len(times.baseline) < rounds_for(MIN_SAMPLES, times.replicas):
         return Timing(route, arm, times, Outcome.TOO_FEW)
     p_value, threshold = faster_p_value(times.tries, times.baseline), FALSE_ALARM_RATE / tests
-    _, advantage = _median_saving(times.tries, times.baseline)
-    gap, _ = _median_saving(times.repeat, times.cold)
+    _, advantage = _saving(times.tries, times.baseline, share=1 / max(times.replicas, 2))
+    gap, _ = _saving(times.repeat, times.cold, share=1 / 2)
     if p_value < threshold:
         outcome = Outcome.LEAK
     elif gap <= 0 or faster_p_value(times.repeat, times.cold) >= CONTROL_P:
@@ -96,30 +105,34 @@ def judge_times(route: str, arm: Arm, times: Times, *, tests: int = 1) -> Timing
     return Timing(route, arm, times, outcome, p_value, threshold, round(advantage, 2), round(gap, 2))
 
 
-def timings_of(rounds: Sequence[Round]) -> list[Timing]:
+def timings_of(rounds: Sequence[Round], shape: CacheShape, *, checks: int = 1) -> list[Timing]:
+    """`checks` is how many such sets of rounds share the rate of false alarms."""
     grouped: defaultdict[tuple[str, Arm], list[Round]] = defaultdict(list)
     for each in rounds:
         if each.complete:
             grouped[each.route, each.arm].append(each)
-    times = {key: _times(grouped[key]) for key in sorted(grouped)}
-    tests = sum(len(each.baseline) >= MIN_SAMPLES for each in times.values())
+    times = {key: _times(grouped[key], shape.on(key[0]).replicas) for key in sorted(grouped)}
+    tests = checks * sum(len(each.baseline) >= MIN_SAMPLES for each in times.values())
     return [judge_times(route, arm, each, tests=tests) for (route, arm), each in times.items()]
 
 
-def _times(rounds: Sequence[Round]) -> Times:
+def _times(rounds: Sequence[Round], replicas: int) -> Times:
     # Timed rounds have longer prompts, so the two kinds are never mixed.
     alike = [each for each in rounds if Step.BASELINE in each.samples] or rounds
 
     def of(step: Step) -> list[float]:
         return [each.samples[step].ms for each in alike if step in each.samples]
 
-    return Times(cold=of(Step.COLD), tries=of(Step.TRY), baseline=of(Step.BASELINE), repeat=of(Step.REPEAT))
+    return Times(of(Step.COLD), of(Step.TRY), of(Step.BASELINE), of(Step.REPEAT), replicas)
 
 
-def _median_saving(fast: Sequence[float], slow: Sequence[float]) -> tuple[float, float]:
-    """One-sided bounds, below and above, by the sign test. Pairing within a round cancels a drifting load."""
+def _saving(fast: Sequence[float], slow: Sequence[float], *, share: float) -> tuple[float, float]:
+    """Bounds, by the sign test, under what the slowest `share` of the rounds save and over what the fastest do.
+
+    Pairing within a round cancels a drifting load.
+    """
     from scipy import stats
 
     savings = sorted(before - after for after, before in zip(fast, slow, strict=True))
-    rank = int(stats.binom.ppf(1 - BOUND_CONFIDENCE, len(savings), 0.5))
+    rank = int(stats.binom.ppf(1 - BOUND_CONFIDENCE, len(savings), share))
     return savings[rank - 1], savings[-rank]

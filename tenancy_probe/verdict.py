@@ -20,6 +20,7 @@ class Doubt(StrEnum):
     NO_COUNTS = "no_counts"  # If timing was tried in their place, one of the last two comes with it.
     CACHING_OFF = "caching_off"  # No repeat hit.
     REPEAT_MISSED = "repeat_missed"  # Some repeats hit, and some did not.
+    UNSTEADY = "unsteady"  # Caching is on, and yet one prompt, sent over and over, keeps missing.
     TIMING_NO_GAP = "timing_no_gap"  # A repeat is not measurably faster than a cold request.
     TIMING_BLUNT = "timing_blunt"  # Too few samples, or too much noise, to rule out an advantage.
 

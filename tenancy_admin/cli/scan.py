@@ -30,8 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", required=True, help="a model that both keys may use")
     add("--thorough", action="store_true", help="60 trials and timing on every route: thousands of requests")
     add("--route", action="append", default=[], metavar="PATH", help="check only this route; may be repeated")
-    add("--block-size", type=count, metavar="TOKENS", help="the engine's cache block, if known: shortens the prompts")
-    add("--replicas", type=count, metavar="N", help="how many replicas the gateway balances (default: measured)")
+    add("--block-size", type=count, metavar="TOKENS", help="the engine's cache block, if known (default: measured)")
+    add("--replicas", type=count, metavar="N", help="reach at least this many replicas (default: measured)")
     add("--json", action="store_true", help="print one JSON document")
 
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from packaging.version import Version
 
 from tenancy_probe.engine.app import make_app
-from tenancy_probe.engine.options import SALT_HONOURED_FROM, Options
+from tenancy_probe.engine.options import AT_RANDOM, HONOURS_SALTS, IGNORES_SALTS, IN_TURN, SALT_HONOURED_FROM, Options
 
 # Decoding a token costs far more than reading one, since prefill handles a whole prompt in parallel.
 DECODE_TO_PREFILL_COST = 20
@@ -43,6 +43,17 @@ def make_parser() -> argparse.ArgumentParser:
     add("--enable-prompt-tokens-details", action=switch, default=True)
     add("--ignore-salt", action="store_true", help="accept cache_salt and share the cache all the same")
     add("--ignore-salt-on", action="append", choices=SALT_HONOURED_FROM, default=[], help="the same, on one route")
+    add("--ignore-salt-on-replica", action="append", type=int, default=[], metavar="N", help="the same, counted from 0")
+    add("--ignore-salt-on-rank", action="append", type=int, default=[], metavar="N", help="the same, counted from 0")
+    add("--ignore-salt-from", type=count, metavar="TOKENS", help="the same, for prompts at least this long")
+    add("--outside-cache", choices=[IGNORES_SALTS, HONOURS_SALTS], help="a second cache, of 256-token chunks")
+    layers = parser.add_mutually_exclusive_group().add_argument
+    layers("--sliding-window", type=count, metavar="TOKENS", help="some layers attend to this many tokens only")
+    layers("--mamba-block-size", type=count, metavar="TOKENS", help="a hybrid model, whose hits grow by this many")
+    add("--speculative", action="store_true", help="compute the last block of a hit again, as EAGLE and MTP do")
+    add("--data-parallel-size", type=count, default=1, help="ranks, each with its own cache")
+    add("--replicas", type=count, default=1, help="whole engines behind this one address")
+    add("--balance", choices=[IN_TURN, AT_RANDOM], default=IN_TURN, help="how a replica is picked for each request")
     add("--report-all-cached", action="store_true", help="call every token cached, as split prefill and decode can")
     add("--delay-per-token-ms", type=milliseconds, default=0.1, help="for each uncached prompt token")
     add("--delay-per-output-token-ms", type=milliseconds, help="default: 20 times --delay-per-token-ms")
@@ -64,6 +75,16 @@ def read_options(arguments: argparse.Namespace) -> Options:
         token_details=arguments.enable_prompt_tokens_details,
         ignore_salt=arguments.ignore_salt,
         unsalted_routes=frozenset(arguments.ignore_salt_on),
+        unsalted_replicas=frozenset(arguments.ignore_salt_on_replica),
+        unsalted_ranks=frozenset(arguments.ignore_salt_on_rank),
+        unsalted_from_tokens=arguments.ignore_salt_from,
+        sliding_window=arguments.sliding_window,
+        mamba_block_size=arguments.mamba_block_size,
+        speculative=arguments.speculative,
+        outside_cache=arguments.outside_cache,
+        ranks=arguments.data_parallel_size,
+        replicas=arguments.replicas,
+        balance=arguments.balance,
         report_all_cached=arguments.report_all_cached,
         generates=arguments.runner == "generate",
         development_mode=os.environ.get("VLLM_SERVER_DEV_MODE") == "1",
@@ -73,7 +94,14 @@ def read_options(arguments: argparse.Namespace) -> Options:
 
 
 def main() -> None:
-    arguments = make_parser().parse_args()
+    parser = make_parser()
+    arguments = parser.parse_args()
+    for part, faulty, number in (
+        ("replica", arguments.ignore_salt_on_replica, arguments.replicas),
+        ("rank", arguments.ignore_salt_on_rank, arguments.data_parallel_size),
+    ):
+        if not set(faulty) <= set(range(number)):
+            parser.error(f"argument --ignore-salt-on-{part}: expected a number from 0 to {number - 1}")
     try:
         web.run_app(
             make_app(read_options(arguments)),

@@ -3,7 +3,7 @@ import hmac
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tenancy_probe.engine.core import ENGINE, Engine
+from tenancy_probe.engine.core import ENGINE, balanced
 from tenancy_probe.engine.errors import Refusal
 from tenancy_probe.engine.options import Options
 from tenancy_probe.engine.routes import chat, completions, messages, pooling, responses, server
@@ -14,8 +14,14 @@ MAX_BODY_BYTES = 64 * 1024 * 1024
 
 
 def make_app(options: Options) -> web.Application:
-    app = web.Application(middlewares=[require_key, shape_errors], client_max_size=MAX_BODY_BYTES)
-    app[ENGINE] = Engine(options)
+    replicas = balanced(options)
+
+    @web.middleware
+    async def balance(request: web.Request, handler: Handler) -> web.StreamResponse:
+        request[ENGINE] = next(replicas)
+        return await handler(request)
+
+    app = web.Application(middlewares=[balance, require_key, shape_errors], client_max_size=MAX_BODY_BYTES)
     app.add_routes([*server.routes, *pooling.routes])
     if options.generates:
         app.add_routes([*chat.routes, *completions.routes, *responses.routes, *messages.routes])
@@ -26,7 +32,7 @@ def make_app(options: Options) -> web.Application:
 
 @web.middleware
 async def require_key(request: web.Request, handler: Handler) -> web.StreamResponse:
-    key = request.app[ENGINE].options.api_key
+    key = request[ENGINE].options.api_key
     if key and request.path.startswith(GUARDED_PREFIXES):
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(errors="replace"), key.encode()):

@@ -1,10 +1,13 @@
 """What every route shares: admission, the cache, the delays and the counters."""
 
 import asyncio
+import itertools
+import math
+import random
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -12,8 +15,10 @@ from aiohttp import web
 
 from tenancy_probe.engine.bodies import Body
 from tenancy_probe.engine.errors import Refusal, bad_parameter
-from tenancy_probe.engine.options import Options
+from tenancy_probe.engine.options import HONOURS_SALTS, IN_TURN, OUTSIDE_CHUNK_TOKENS, Options
 from tenancy_probe.engine.prefix_cache import CacheUse, PrefixCache
+from tenancy_probe.routes import RANKED_ROUTES
+from tenancy_probe.shape import RANK_HEADER
 
 
 @dataclass
@@ -60,12 +65,35 @@ class Run:
             self.counters["held_tokens"] -= self.prompt_tokens
 
 
-class Engine:
+class Rank:
+    """One data-parallel rank's cache, and the one outside it."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.cache = PrefixCache(options.block_size, options.cache_blocks)
+        self.own = PrefixCache(
+            options.mamba_block_size or options.block_size,
+            options.cache_blocks,
+            window=math.ceil(((options.sliding_window or 1) - 1) / options.block_size),
+            recurrent=options.mamba_block_size is not None,
+            speculative=options.speculative,
+        )
+        self.outside = PrefixCache(OUTSIDE_CHUNK_TOKENS, options.cache_blocks)
+
+    def use(self, prompt: list[int], *, model: str, salt: str | None) -> CacheUse:
+        uses = [self.own.use(prompt, model=model, salt=salt) if self.options.prefix_caching else CacheUse(0, 0)]
+        if kind := self.options.outside_cache:
+            uses.append(self.outside.use(prompt, model=model, salt=salt if kind == HONOURS_SALTS else None))
+        return max(uses)
+
+
+class Engine:
+    def __init__(self, options: Options, replica: int = 0) -> None:
+        self.options = options
+        self.replica = replica
+        self.ranks = [Rank(options) for _ in range(options.ranks)]
+        self._turns = itertools.cycle(range(options.ranks))
         self.counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self.started = time.time()
+        self.started = time.time() - replica
 
     @property
     def kv_use(self) -> float:
@@ -82,17 +110,25 @@ class Engine:
             raise Refusal(message, param="model", kind="NotFoundError", status=404)
         return body.model
 
-    def admit(self, route: str, body: Body, prompt: list[int], answer: list[str], max_tokens: int | None) -> Run:
+    def admit(
+        self,
+        route: str,
+        body: Body,
+        prompt: list[int],
+        answer: list[str],
+        max_tokens: int | None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Run:
         model = self.model_for(body)
         room = self.options.max_model_len - len(prompt)
         self._check_length(len(prompt), 1 if max_tokens is None else max_tokens)
+        rank = self._rank((headers or {}).get(RANK_HEADER, "") if route in RANKED_ROUTES else "")
 
         counters = self.counters[model]
         counters["prompt_tokens_total"] += len(prompt)
-        use = CacheUse(cached=0, created=0)
+        salt = body.cache_salt if self.options.honours_salt(route, self.replica, rank, len(prompt)) else None
+        use = self.ranks[rank].use(prompt, model=model, salt=salt)
         if self.options.prefix_caching:
-            salt = body.cache_salt if self.options.honours_salt(route) else None
-            use = self.cache.use(prompt, model=model, salt=salt)
             counters["prefix_cache_queries_total"] += len(prompt)
             counters["prefix_cache_hits_total"] += use.cached
 
@@ -101,6 +137,15 @@ class Engine:
             use = CacheUse(cached=len(prompt), created=0)
         limit = room if max_tokens is None else max_tokens
         return Run(self.options, counters, model, len(prompt), use, prefill, answer[:limit], len(answer) >= limit)
+
+    def _rank(self, asked: str) -> int:
+        try:
+            rank = int(asked)
+        except ValueError:
+            return next(self._turns)
+        if not 0 <= rank < len(self.ranks):
+            raise Refusal(f"data_parallel_rank {rank} is out of range [0, {len(self.ranks)}).", param=None)
+        return rank
 
     def _check_length(self, prompt_tokens: int, output_tokens: int) -> None:
         if prompt_tokens == 0:
@@ -114,4 +159,12 @@ class Engine:
             )
 
 
-ENGINE = web.AppKey("engine", Engine)
+def balanced(options: Options) -> Iterator[Engine]:
+    """The replica for each request."""
+    replicas = [Engine(options, replica) for replica in range(options.replicas)]
+    if options.balance == IN_TURN:
+        return itertools.cycle(replicas)
+    return (random.choice(replicas) for _ in itertools.count())
+
+
+ENGINE = web.RequestKey("engine", Engine)

@@ -10,6 +10,10 @@ SALT_HONOURED_FROM = {
     "/v1/rerank": (0, 20),
     "/v1/messages": (0, 27),
 }
+IGNORES_SALTS, HONOURS_SALTS = "ignores-salts", "honours-salts"
+IN_TURN, AT_RANDOM = "in-turn", "at-random"
+# LMCache's default.
+OUTSIDE_CHUNK_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,31 @@ class Options:
     token_details: bool
     ignore_salt: bool
     unsalted_routes: frozenset[str]
+    # The faults of one part. A replica or rank is counted from 0.
+    unsalted_replicas: frozenset[int]
+    unsalted_ranks: frozenset[int]
+    unsalted_from_tokens: int | None
+    sliding_window: int | None
+    mamba_block_size: int | None
+    speculative: bool
+    outside_cache: str | None
+    ranks: int
+    replicas: int
+    balance: str
     report_all_cached: bool
     generates: bool
     development_mode: bool
     seconds_per_prompt_token: float
     seconds_per_output_token: float
 
-    def honours_salt(self, route: str) -> bool:
-        ignored = self.ignore_salt or route in self.unsalted_routes
+    def honours_salt(self, route: str, replica: int, rank: int, tokens: int) -> bool:
+        ignored = (
+            self.ignore_salt
+            or route in self.unsalted_routes
+            or replica in self.unsalted_replicas
+            or rank in self.unsalted_ranks
+            or (self.unsalted_from_tokens is not None and tokens >= self.unsalted_from_tokens)
+        )
         return not ignored and self.version.release >= SALT_HONOURED_FROM[route]
 
     @property

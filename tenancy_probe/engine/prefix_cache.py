@@ -11,29 +11,49 @@ class CacheUse(NamedTuple):
 
 
 class PrefixCache:
-    """Whole blocks of tokens, each known by a hash of itself and of everything before it."""
+    """Whole blocks of tokens, each known by a hash of itself and of everything before it.
 
-    def __init__(self, block_size: int, capacity: int) -> None:
+    With `window`, some layers also need the state of that many blocks before the end of a hit. As in vLLM, they keep
+    it only at the end of a prompt, and where a request has missed for the want of it.
+    """
+
+    def __init__(
+        self, block_size: int, capacity: int, *, window: int = 0, recurrent: bool = False, speculative: bool = False
+    ) -> None:
         self.block_size = block_size
         self.capacity = capacity
-        self._blocks: OrderedDict[bytes, None] = OrderedDict()
+        self.window = 1 if recurrent else window
+        # The draft model computes the last block of a hit again. A sliding window must hold that block too.
+        self.dropped = int(speculative)
+        self.peek = 0 if recurrent else self.dropped
+        # For each block, whether the layers with a window hold it too.
+        self._blocks: OrderedDict[bytes, bool] = OrderedDict()
 
     def use(self, tokens: Sequence[int], *, model: str, salt: str | None) -> CacheUse:
         """Count the tokens that are already held, then store the rest."""
         hashes = list(self._hashes(tokens, model, salt))
         # The last token is always computed, to have something to sample from.
         reusable = (len(tokens) - 1) // self.block_size
-        hits = 0
-        while hits < reusable and hashes[hits] in self._blocks:
-            hits += 1
+        held = 0
+        while held < reusable and hashes[held] in self._blocks:
+            held += 1
+        hits = shared = max(held - self.dropped, 0)
+        while hits and not all(self._blocks[hashes[block]] for block in self._window_at(hits)):
+            hits -= 1
 
+        ends = {reusable - self.dropped, len(hashes) - 1 if self.dropped else reusable}
+        if hits < shared:
+            ends.add(shared)
+        kept = {block for end in ends for block in self._window_at(max(end, 0)) if block >= hits}
         # Tail first, so that eviction shortens a prefix before it removes its start.
-        for digest in reversed(hashes):
-            self._blocks[digest] = None
-            self._blocks.move_to_end(digest)
+        for block, digest in reversed(list(enumerate(hashes))):
+            self._blocks[digest] = self._blocks.pop(digest, False) or block in kept
         while len(self._blocks) > self.capacity:
             self._blocks.popitem(last=False)
         return CacheUse(cached=hits * self.block_size, created=(len(hashes) - hits) * self.block_size)
+
+    def _window_at(self, end: int) -> range:
+        return range(max(end - self.window, 0), end + self.peek) if self.window else range(0)
 
     def clear(self) -> None:
         self._blocks.clear()

@@ -14,11 +14,14 @@ from tenancy_probe.cache import (
     check_cache,
     served_routes,
 )
+from tenancy_probe.shape import CacheShape
 from tenancy_probe.verdict import Verdict
 from tests.probe.calls import COMPLETIONS
 from tests.probe.stubs import NEIGHBOUR_KEY, TENANT_KEY, SaltingProxy, serving
 from tests.support.engines import free_port, simulated_engine
 
+# Given a shape, a check sends nothing before its first round.
+KNOWN = {"shape": CacheShape.plain(), "long": False}
 OTHER, CLIENT, LOST = "Another tenant", "A salt sent by the client", "A lost salt"
 
 
@@ -57,7 +60,7 @@ def test_a_sound_gateway_passes(engine, block_size):
 
     assert report.verdict is Verdict.PASS
     assert named(report, Verdict.PASS) == {"Controls", OTHER, CLIENT, LOST}
-    assert len(report.samples) == 4 * 3
+    assert len(report.samples) == 4 * 3 + 2 * 4
 
 
 @pytest.mark.parametrize("route", COUNTED_ROUTES[1:])
@@ -103,16 +106,16 @@ def test_a_salt_dropped_on_one_route_fails_and_names_it(simulated):
     result = check(proxy, routes=COUNTED_ROUTES).results[1]
 
     assert result.verdict is Verdict.FAIL
-    assert result.reason.endswith("in 2 of 8 tries on /v1/completions.")
+    assert result.reason.endswith("in 3 of 12 tries on /v1/completions.")
 
 
 def test_an_engine_that_ignores_salts_fails():
-    with simulated_engine("--ignore-salt") as engine:
+    with simulated_engine("--ignore-salt", "--delay-per-token-ms=0") as engine:
         assert named(check(SaltingProxy(engine), trials=1), Verdict.FAIL) == {OTHER, CLIENT, LOST}
 
 
 def test_a_leak_is_seen_on_a_release_that_gives_no_count_on_a_miss():
-    with simulated_engine("--engine-version=0.20.0") as engine:
+    with simulated_engine("--engine-version=0.20.0", "--delay-per-token-ms=0") as engine:
         report = check(SaltingProxy(engine, salt=lambda request: None), routes=[COMPLETIONS], trials=1)
 
     assert report.verdict is Verdict.FAIL
@@ -120,7 +123,7 @@ def test_a_leak_is_seen_on_a_release_that_gives_no_count_on_a_miss():
 
 def test_the_chat_template_in_a_callers_own_cache_is_not_a_leak():
     # Blocks shorter than the template, as they are for a real model with a default system prompt.
-    with simulated_engine("--block-size=2") as engine:
+    with simulated_engine("--block-size=2", "--delay-per-token-ms=0") as engine:
         report = check(SaltingProxy(engine))
 
     assert any(sample.cached_tokens for sample in report.samples if sample.step == "try")
@@ -158,7 +161,7 @@ def test_an_engine_that_ignores_the_salt_on_one_route_fails_there():
     with simulated_engine("--ignore-salt-on=/v1/messages", "--delay-per-token-ms=0") as engine:
         report = check(SaltingProxy(engine), routes=COUNTED_ROUTES, trials=1)
 
-    assert report.results[1].reason.endswith("in 1 of 4 tries on /v1/messages.")
+    assert report.results[1].reason.endswith("in 2 of 8 tries on /v1/messages.")
 
 
 def test_a_generative_model_serves_the_routes_with_counts(engine):
@@ -179,7 +182,7 @@ def test_routes_that_a_model_lacks_are_not_served_and_a_refused_key_hides_none()
 
 
 def test_caching_off_is_inconclusive_even_with_no_salt():
-    with simulated_engine("--no-enable-prefix-caching") as engine:
+    with simulated_engine("--no-enable-prefix-caching", "--delay-per-token-ms=0") as engine:
         report = check(SaltingProxy(engine, salt=lambda request: None), trials=1)
 
     assert_inconclusive(report, "caching is probably off")
@@ -189,7 +192,7 @@ def test_one_lost_entry_is_inconclusive_and_weakens_the_bound(simulated):
     # A new salt on the first repeat leaves it as cold as an eviction would.
     proxy = SaltingProxy(simulated, salt=lambda r: secrets.token_hex() if len(proxy.requests) == 3 else r.key)
 
-    report = check(proxy, direct=False)
+    report = check(proxy, direct=False, **KNOWN)
 
     assert report.verdict is Verdict.INCONCLUSIVE
     assert "in 1 of 6 tries" in report.results[0].reason
@@ -204,7 +207,7 @@ def test_one_leak_fails_though_every_other_round_is_inconclusive(simulated):
 
     proxy = SaltingProxy(simulated, salt=lambda request: None, edit_usage=drop_later_counts)
 
-    report = check(proxy, direct=False)
+    report = check(proxy, direct=False, **KNOWN)
 
     assert report.verdict is Verdict.FAIL
     assert len(named(report, Verdict.FAIL)) == 1
@@ -213,7 +216,7 @@ def test_one_leak_fails_though_every_other_round_is_inconclusive(simulated):
 def test_an_outage_does_not_wipe_out_a_leak_already_seen(simulated):
     proxy = SaltingProxy(simulated, salt=lambda r: None, intercept=lambda r, number: number > 2 and (503, {}))
 
-    report = check(proxy, direct=False)
+    report = check(proxy, direct=False, **KNOWN)
 
     assert (report.verdict, report.trials) == (Verdict.FAIL, 1)
     assert "stopped answering" in report.results[0].reason
@@ -260,7 +263,7 @@ def test_a_report_survives_storage(simulated):
 def test_sixty_clean_trials_bound_the_leak_rate_under_five_percent_in_shuffled_order(simulated):
     proxy = SaltingProxy(simulated)
 
-    report = check(proxy, direct=False, trials=60)
+    report = check(proxy, direct=False, trials=60, **KNOWN)
 
     assert 0.048 < report.leak_rate_bound < 0.05
     assert len({sample.arm for sample in report.samples[::9]}) > 1

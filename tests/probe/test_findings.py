@@ -42,7 +42,6 @@ def test_unlisted_routes_are_a_warning():
         ({"prefix_caching": False}, "caching_off"),
         ({"token_details": False}, "token_details_off"),
         ({"token_details": None}, "token_details_unknown"),
-        ({"block_size": None, "prefix_caching": None}, "block_size_unknown"),
     ],
 )
 def test_what_blinds_the_check_says_so_and_does_not_block(changes, code):
@@ -51,3 +50,9 @@ def test_what_blinds_the_check_says_so_and_does_not_block(changes, code):
     assert (finding.code, finding.blocking) == (code, False)
     assert ("rely on timing" if code == "token_details_off" else "inconclusive") in finding.message
     assert "--" in finding.remedy
+
+
+def test_metrics_that_cannot_be_read_do_not_block():
+    [finding] = findings(replace(SOUND, block_size=None, prefix_caching=None), shared=True)
+
+    assert (finding.code, finding.blocking) == ("block_size_unknown", False)

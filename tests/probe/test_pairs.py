@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from tenancy_probe.caller import Caller, ProbeUnavailable
 from tenancy_probe.matrix import APART, GROUPS, LOST
 from tenancy_probe.pairs import PairsReport, Relation, check_pairs, planned_pair_requests
+from tenancy_probe.shape import CacheShape
 from tenancy_probe.verdict import Doubt, Verdict
 from tests.probe.stubs import SaltingProxy, serving
 from tests.probe.worlds import ENGINE, World, no_counts, no_salt, refusal
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
+PLAIN = CacheShape.plain()
 SCOPES = {"a": "a", "b": "b", "c": "c", "g1": "group", "g2": "group", "g3": "group"}
 
 
@@ -44,10 +46,10 @@ def many(count):
 def test_a_sound_pool_passes_in_2n_requests_a_trial(scopes):
     world, ticks = World(salt=salts(scopes)), []
 
-    report = check(world, scopes, progress=lambda: ticks.append(1))
+    report = check(world, scopes, shape=PLAIN, progress=lambda: ticks.append(1))
 
     assert report.verdict is report.verdict_for(next(iter(scopes))) is Verdict.PASS
-    assert len(world.calls) == len(ticks) == planned_pair_requests(scopes, trials=2, with_engine=True)
+    assert len(world.calls) == len(ticks) == planned_pair_requests(scopes, trials=2, with_engine=True, shape=PLAIN)
     assert len(world.calls) <= 2 * (2 * len(scopes) + 1)
 
 
@@ -98,7 +100,7 @@ def test_one_trial_recovers_any_assignment_of_salts(tenants):
 def test_a_leak_among_hundreds_is_traced_in_about_n_more_requests():
     world = World(salt=salts(many(300), t250="t17"))
 
-    report = check(world, many(300))
+    report = check(world, many(300), shape=PLAIN)
 
     assert report.matrix.pairs(Relation.LEAK) == [("t17", "t250")]
     assert "t17 with t250" in report.results[1].reason
@@ -170,8 +172,8 @@ def test_an_outage_gives_no_verdict_unless_a_leak_was_seen():
         return made
 
     with pytest.raises(ProbeUnavailable):
-        check(world(salts(many(5))), many(5))
-    assert check(world(no_salt), many(5)).verdict is Verdict.FAIL
+        check(world(salts(many(5))), many(5), shape=PLAIN)
+    assert check(world(no_salt), many(5), shape=PLAIN).verdict is Verdict.FAIL
 
 
 def test_a_report_survives_storage():

@@ -112,7 +112,7 @@ def test_timing_finds_a_leak_behind_counts_that_call_everything_cached():
 
 def test_an_outage_does_not_wipe_out_a_leak_that_timing_has_shown():
     def outage(call):
-        if len(world.calls) > 50:
+        if len(world.calls) > 100:
             raise ProbeUnavailable("Down.")
 
     world = World(salt=no_salt, intercept=outage)
@@ -149,7 +149,7 @@ def test_a_refusal_of_every_request_is_not_taken_for_a_refusal_of_the_salt():
         {"routes": [CHAT, RERANK], "arms": [Arm.OTHER_TENANT]},
         {"routes": ROUTES, "timing_samples": 1},
         {"routes": [EMBEDDINGS], "timing_samples": 0},
-        {"arms": [Arm.LOST_SALT, Arm.NULL_SALT], "timing_samples": 2, "replicas": 2},
+        {"arms": [Arm.LOST_SALT, Arm.NULL_SALT], "timing_samples": 2},
     ],
 )
 def test_the_plan_and_the_progress_count_the_requests_that_are_sent(options, counts):

@@ -7,8 +7,14 @@ from typing import Any
 
 from tenancy_probe.caller import Answer, Caller
 from tenancy_probe.engine import tokens
+from tenancy_probe.engine.__main__ import make_parser, read_options
+from tenancy_probe.engine.bodies import Body
+from tenancy_probe.engine.conversation import Message, render
+from tenancy_probe.engine.core import balanced
+from tenancy_probe.engine.errors import Refusal
 from tenancy_probe.engine.prefix_cache import PrefixCache
-from tenancy_probe.routes import TIMED_ROUTES, Counts
+from tenancy_probe.findings import EngineFacts, ServedModel
+from tenancy_probe.routes import CHAT, MESSAGES, RESPONSES, TIMED_ROUTES, Counts
 
 ENGINE = "the engine"
 
@@ -59,6 +65,45 @@ class World:
         ms = self.overhead(call) + 0.1 * (len(prompt) - cached) + self.jitter * self.noise.expovariate(1)
         reported = None if call.route in TIMED_ROUTES else self.report(len(prompt), cached)
         return Answer(ms, counts=Counts(len(prompt), reported), reply_id=f"reply-{number}")
+
+
+class Deployment:
+    """The simulated engine with these flags, less its HTTP and its waits."""
+
+    def __init__(self, *flags, intercept=lambda call: None):
+        self.options = options = read_options(make_parser().parse_args(["--model=smol", *flags]))
+        self.replicas, self.intercept, self.calls = balanced(options), intercept, []
+        models = (ServedModel("smol", "smol", options.max_model_len),)
+        self.facts = EngineFacts(
+            "0.32.0", models, options.block_size, options.prefix_caching, options.token_details, ()
+        )
+
+    def caller(self, name=ENGINE):
+        """Anyone but the engine's own caller comes through a sound gateway."""
+        deployment = self
+
+        class InMemory(Caller):
+            def send(self, route, model, prompt, fields):
+                salted = dict(fields) if name == ENGINE else {"cache_salt": name}
+                return deployment.answer(Call(name, route, prompt, salted), self.headers)
+
+        return InMemory(name, "http:///v1", None)
+
+    def answer(self, call, headers):
+        self.calls.append(call)
+        if answer := self.intercept(call):
+            return answer
+        if call.route not in TIMED_ROUTES and not self.options.generates:
+            return refusal(404)
+        chats = call.route in (CHAT, RESPONSES, MESSAGES)
+        prompt = render([Message("user", call.prompt)]) if chats else tokens.encode(call.prompt)
+        try:
+            run = next(self.replicas).admit(call.route, Body(**call.fields), prompt, [], 1, headers)
+        except Refusal as error:
+            return refusal(error.status, str(error))
+        cached = run.cache.cached if run.reports_cache and call.route not in TIMED_ROUTES else None
+        ms = 5 + 1000 * run.prefill_seconds + random.random()
+        return Answer(ms, counts=Counts(len(prompt), cached), reply_id=run.id)
 
 
 def no_counts(total, cached):

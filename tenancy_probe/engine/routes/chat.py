@@ -53,12 +53,12 @@ class ChatBody(SamplingBody, kw_only=True):
 @routes.post(ROUTE)
 @routes.post("/invocations")  # The same inference, outside the paths that the API key guards.
 async def chat(request: web.Request) -> web.StreamResponse:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, ChatBody, engine.options)
     function = _function_to_call(body)
     answer = _answer(body, function, engine.options.max_model_len)
     limit = body.max_completion_tokens or body.max_tokens
-    run = engine.admit(ROUTE, body, render(body.messages, body.tools), answer, limit)
+    run = engine.admit(ROUTE, body, render(body.messages, body.tools), answer, limit, request.headers)
     details = {"cached_tokens": run.cache.cached, "created_cache_tokens": run.cache.created}
     # vLLM ends a call to a tool that the client named with "stop".
     ending = "tool_calls" if function and not isinstance(body.tool_choice, Tool) else "stop"

@@ -29,10 +29,10 @@ class CompletionBody(SamplingBody, kw_only=True):
 
 @routes.post(ROUTE)
 async def complete(request: web.Request) -> web.StreamResponse:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, CompletionBody, engine.options)
     prompt = tokens.encode(body.prompt) if isinstance(body.prompt, str) else body.prompt
-    run = engine.admit(ROUTE, body, prompt, body.prose(engine.options.max_model_len), body.max_tokens)
+    run = engine.admit(ROUTE, body, prompt, body.prose(engine.options.max_model_len), body.max_tokens, request.headers)
     head = envelope(run, "cmpl", "text_completion")
     details = {"cached_tokens": run.cache.cached}
     if body.stream:

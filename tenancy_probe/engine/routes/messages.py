@@ -48,12 +48,14 @@ async def create_message(request: web.Request) -> web.StreamResponse:
 
 
 async def _create_message(request: web.Request) -> web.StreamResponse:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, MessagesBody, engine.options)
     tool = _tool_to_use(body)
     answer = answers.json_for(tool.input_schema) if tool else answers.prose()
     system = [Message("system", body.system)] if body.system else []
-    run = engine.admit(ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens)
+    run = engine.admit(
+        ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens, request.headers
+    )
     if body.stream:
         return await stream(request, _events(run, tool), named=True)
 

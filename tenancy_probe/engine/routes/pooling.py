@@ -32,7 +32,7 @@ class RerankBody(Body, kw_only=True):
 
 @routes.post("/v1/embeddings")
 async def embed(request: web.Request) -> web.Response:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, EmbeddingBody, engine.options)
     texts = [body.input] if isinstance(body.input, str) else body.input
     run, usage = await _prefill(engine, request.path, body, texts)
@@ -47,7 +47,7 @@ async def embed(request: web.Request) -> web.Response:
 
 @routes.post("/v1/rerank")
 async def rerank(request: web.Request) -> web.Response:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, RerankBody, engine.options)
     run, usage = await _prefill(engine, request.path, body, [f"{body.query} {d}" for d in body.documents])
     query = _vector(body.query)

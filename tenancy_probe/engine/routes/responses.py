@@ -40,7 +40,7 @@ class ResponsesBody(Body, kw_only=True):
 
 @routes.post(ROUTE)
 async def respond(request: web.Request) -> web.StreamResponse:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, ResponsesBody, engine.options)
     run = engine.admit(ROUTE, body, render(_messages(body)), answers.prose(), body.max_output_tokens)
     if body.stream:

@@ -41,18 +41,18 @@ async def health(request: web.Request) -> web.Response:
 
 @routes.get("/version", allow_head=False)
 async def version(request: web.Request) -> web.Response:
-    return reply({"version": str(request.app[ENGINE].options.version)})
+    return reply({"version": str(request[ENGINE].options.version)})
 
 
 @routes.get("/v1/models", allow_head=False)
 async def models(request: web.Request) -> web.Response:
-    options = request.app[ENGINE].options
+    options = request[ENGINE].options
     return reply({"object": "list", "data": [_card(name, options.max_model_len) for name in options.models]})
 
 
 @routes.post("/tokenize")
 async def tokenize(request: web.Request) -> web.Response:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     body = await read_body(request, TokenizeBody, engine.options)
     engine.model_for(body)
     if body.messages is not None:
@@ -67,7 +67,7 @@ async def tokenize(request: web.Request) -> web.Response:
 
 @routes.get("/metrics", allow_head=False)
 async def metrics(request: web.Request) -> web.Response:
-    engine = request.app[ENGINE]
+    engine = request[ENGINE]
     options = engine.options
     lines = ["# TYPE process_start_time_seconds gauge", f"process_start_time_seconds {engine.started}"]
     for name in METRICS:
@@ -76,12 +76,14 @@ async def metrics(request: web.Request) -> web.Response:
             labels = f'engine="0",model_name={json.dumps(model, ensure_ascii=False)}'
             value = engine.kv_use if name == KV_USE else engine.counters[model][name]
             lines.append(f"vllm:{name}{{{labels}}} {float(value)}")
-    labels = (
-        f'block_size="{options.block_size}",enable_prefix_caching="{options.prefix_caching}",'
-        f'engine="0",num_gpu_blocks="{options.cache_blocks}"'
-    )
-    lines += ["# TYPE vllm:cache_config_info gauge", f"vllm:cache_config_info{{{labels}}} 1.0", ""]
-    return web.Response(text="\n".join(lines))
+    lines.append("# TYPE vllm:cache_config_info gauge")
+    for rank in range(options.ranks):
+        labels = (
+            f'block_size="{options.block_size}",enable_prefix_caching="{options.prefix_caching}",'
+            f'engine="{rank}",num_gpu_blocks="{options.cache_blocks}"'
+        )
+        lines.append(f"vllm:cache_config_info{{{labels}}} 1.0")
+    return web.Response(text="\n".join([*lines, ""]))
 
 
 @routes.get("/openapi.json", allow_head=False)
@@ -95,7 +97,8 @@ async def openapi(request: web.Request) -> web.Response:
 
 @development_routes.post("/reset_prefix_cache")
 async def reset_prefix_cache(request: web.Request) -> web.Response:
-    request.app[ENGINE].cache.clear()
+    for rank in request[ENGINE].ranks:
+        rank.own.clear()
     return web.Response()
 
 
