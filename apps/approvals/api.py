@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from apps.approvals import serializers as shapes
 from apps.approvals import summary
 from apps.approvals.models import AccessRequest
-from apps.approvals.options import models_on_offer, pools_open_to, requested_options
+from apps.approvals.options import models_on_offer, pools_open_to, requested_options, unfit_grants
 from apps.approvals.services import requesting, reviewing
 from apps.approvals.views.reading import RequestFilter
 from apps.catalog.models import DataClass
@@ -117,6 +117,7 @@ class Requests(Endpoint, viewsets.ReadOnlyModelViewSet):
         answers = summary.answers(access_request, access_request.current)
         standing = {
             "differences": [answer for answer in answers if answer.before is not None],
+            "ends": unfit_grants(access_request, access_request.current) if access_request.under_review else [],
             "understates_class": access_request.current.understates_class,
             "approvers_needed": reviewing.approvers_needed(access_request),
             "approvers_available": len(access_request.eligible_approvers()),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 
 from django.db.models import Q, QuerySet
 from django.utils import timezone
@@ -11,6 +12,7 @@ from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, ServedModel
 from apps.catalog.prices import PriceList
 from apps.isolation.models import CheckRun
+from apps.isolation.surroundings.evidence import unmet_demand
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant, Terms
 from apps.tenants.placement import Reason, Rule
@@ -27,6 +29,8 @@ class Option:
     monthly_cost: Decimal | None
     # The pool's latest conclusive check, if it failed.
     leak: CheckRun | None
+    # What must happen before a grant of this class can go live here, or empty.
+    waits_for: str
 
     @property
     def permitted(self) -> bool:
@@ -47,6 +51,28 @@ class ModelOptions:
     def for_owner(self) -> list[Option]:
         """Another tenant's dedicated pool is left out, since its name may say whose it is."""
         return [each for each in self.options if all(reason.rule is not Rule.DEDICATED for reason in each.reasons)]
+
+
+@dataclass(frozen=True)
+class Unfit:
+    grant: Grant
+    # Names no neighbour, so an owner may read it.
+    why: str
+
+
+def unfit_grants(request: AccessRequest, terms: Terms) -> list[Unfit]:
+    """The live grants that approval on these terms ends at once, and does not leave until the new ones are checked."""
+    if not (tenant := request.tenant) or not terms.data_class_id:
+        return []
+    fleet, unfit = Fleet(), []
+    # A probe is a condition for going live, so it is asked only of a tenant that has not met it before.
+    newly_probed = not tenant.data_class.needs_network_probe
+    for grant in tenant.grants.live().select_related("model__cleared_for", "pool"):
+        reasons = fleet.reasons(tenant.slug, terms, grant.model, grant.pool)
+        why = " ".join(reason.text for reason in reasons if reason.stops_calls)
+        if why := why or (unmet_demand(grant.pool, terms.data_class) if newly_probed else ""):
+            unfit.append(Unfit(grant, why))
+    return unfit
 
 
 def models_on_offer(tenant: Tenant | None) -> QuerySet[ServedModel]:
@@ -74,6 +100,10 @@ def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> l
     leaks = CheckRun.objects.standing_leaks()
     requested = set(revision.served_models.all())
 
+    @cache
+    def waits_for(pool: Pool) -> str:
+        return unmet_demand(pool, terms.data_class)
+
     def option(model: ServedModel, pool: Pool) -> Option:
         reasons = fleet.reasons(slug, terms, model, pool)
         rate = prices.rate(pool.slug, model.name, fleet.today)
@@ -85,10 +115,12 @@ def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> l
                 output_tokens=revision.typical_output_tokens or 0,
             )
             cost = each * revision.requests_per_day * DAYS_A_MONTH
-        return Option(pool, reasons, fleet.neighbours(slug, pool), cost, leaks.get(pool.pk))
+        return Option(
+            pool, reasons, fleet.neighbours(slug, pool), cost, leaks.get(pool.pk), "" if reasons else waits_for(pool)
+        )
 
-    def best_first(each: Option) -> tuple[bool, bool, int]:
-        return not each.permitted, each.leak is not None, Boundary(each.pool.boundary).strength
+    def best_first(each: Option) -> tuple[bool, bool, bool, int]:
+        return not each.permitted, each.leak is not None, bool(each.waits_for), Boundary(each.pool.boundary).strength
 
     compared = [
         ModelOptions(

@@ -113,7 +113,14 @@ class DifferenceSerializer(serializers.Serializer):
     after = serializers.CharField(source="text")
 
 
+class UnfitSerializer(serializers.Serializer):
+    model = serializers.CharField(source="grant.model.name")
+    pool = serializers.CharField(source="grant.pool.slug")
+    why = serializers.CharField()
+
+
 class ReviewSerializer(serializers.Serializer):
+    ends = UnfitSerializer(many=True, help_text="Live grants that the requested terms forbid. Approval ends them.")
     differences = DifferenceSerializer(many=True, help_text="From the tenant, or else from the revision before.")
     understates_class = serializers.BooleanField(help_text="The kinds of data point to a stricter class.")
     approvers_needed = serializers.IntegerField()
@@ -132,6 +139,7 @@ class OptionSerializer(serializers.Serializer):
     boundary = serializers.CharField(source="option.pool.boundary")
     permitted = serializers.BooleanField(source="option.permitted")
     reasons = ReasonAgainstSerializer(source="option.reasons", many=True)
+    waits_for = serializers.CharField(source="option.waits_for", help_text="What going live needs, or empty.")
     neighbours = serializers.ListField(child=serializers.CharField(), allow_null=True)
     estimated_monthly_cost = serializers.DecimalField(None, 2, source="option.monthly_cost", allow_null=True)
 

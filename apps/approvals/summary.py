@@ -8,6 +8,7 @@ from django.utils.text import capfirst
 
 from apps.accounts.models import User
 from apps.approvals.models import AccessRequest, Approval, RequestState, Revision
+from apps.approvals.options import unfit_grants
 from apps.approvals.services.requesting import starting_answers
 from apps.common.templatetags.ui import money
 
@@ -49,7 +50,8 @@ def page_context(request: AccessRequest, revision: Revision) -> dict[str, Any]:
     shown = answers(request, revision)
     unchanged = all(answer.before is None for answer in shown)
     is_renewal = request.is_change and request.state != RequestState.APPROVED and unchanged
-    return {"access_request": request, "answers": shown, "is_renewal": is_renewal}
+    unfit = [] if request.state == RequestState.APPROVED else unfit_grants(request, revision)
+    return {"access_request": request, "answers": shown, "is_renewal": is_renewal, "unfit": unfit}
 
 
 def history(request: AccessRequest) -> list[Event]:

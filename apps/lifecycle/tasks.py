@@ -10,6 +10,7 @@ define(JobKind.SYNC_SHARING, *sharing.STEPS)
 define(JobKind.OFFBOARD, *offboarding.STEPS)
 
 schedule("expire grants", timedelta(minutes=1), expiry.expire_grants)
+schedule("shorten keys", timedelta(hours=1), expiry.shorten_keys)
 schedule("remind of expiry", timedelta(hours=1), expiry.remind_of_expiry)
 schedule("plan rotations", timedelta(minutes=10), scheduled_rotation.plan_rotations)
 schedule("start due rotations", timedelta(minutes=1), scheduled_rotation.start_due_rotations)

@@ -51,6 +51,11 @@ class Breach:
             return BreachState.EXCEPTED
         return BreachState.UPCOMING if self.starts_on else BreachState.BREACH
 
+    @property
+    def effect(self) -> str:
+        """Without an exception."""
+        return "Its calls there are refused." if self.reason.stops_calls else "Its calls go on."
+
     def is_worse_than(self, earlier: "Breach") -> bool:
         sooner = (self.starts_on or date.min) < (earlier.starts_on or date.min)
         return sooner or not self.reason.extent <= earlier.reason.extent

@@ -25,6 +25,16 @@ class Rule(StrEnum):
     CACHE_KEPT_APART = auto()
 
 
+# A breach of these puts the tenant's data where security has said that it may not go, so its calls stop.
+STOPPING_RULES = frozenset(Rule) - {
+    Rule.NOT_SERVED,
+    Rule.MODEL_RETIRED,
+    Rule.UNSAFE_ENGINE,
+    Rule.DEDICATED,
+    Rule.UNTRUSTED_NEIGHBOUR,
+}
+
+
 @dataclass(frozen=True)
 class Reason:
     rule: Rule
@@ -33,6 +43,10 @@ class Reason:
     neighbours: tuple[str, ...] = ()
     # How far the rule is broken, in marks that no rename changes. With a new mark it is a worse breach.
     extent: frozenset[str] = frozenset()
+
+    @property
+    def stops_calls(self) -> bool:
+        return self.rule in STOPPING_RULES
 
     @property
     def with_neighbours(self) -> str:

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from apps.approvals.models import AccessRequest, Approval, Placement
-from apps.approvals.options import ModelOptions, compare_pools
+from apps.approvals.options import ModelOptions, compare_pools, unfit_grants
 from apps.approvals.services.reviewing import standing_approvals
 from apps.catalog.models import Pool, ServedModel
 from apps.common.forms import paragraph, service_fields
@@ -53,7 +53,9 @@ class ReviewForm(RemarkForm):
         approvals = standing_approvals(access_request)
         self.earlier = earlier = max(approvals, key=lambda approval: approval.pk, default=None)
         self.initial.update((earlier or revision).terms(), revision=revision.number)
-        self.comparisons = compare_pools(access_request, revision, self._terms_so_far())
+        terms = self._terms_so_far()
+        self.comparisons = compare_pools(access_request, revision, terms)
+        self.unfit = unfit_grants(access_request, terms)
         # An imported team's keys work only at the LiteLLM that they came from.
         reachable = set(Pool.objects.filter(gateway__adoptions__request_number=access_request.pk))
         for comparison in self.comparisons:

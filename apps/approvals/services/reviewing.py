@@ -3,10 +3,12 @@
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
 
 from apps.accounts.models import User
 from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, Approval, NoteKind, RequestState
+from apps.approvals.options import unfit_grants
 from apps.approvals.services.requesting import add_note
 from apps.audit.actions import Action
 from apps.audit.services import record
@@ -14,7 +16,9 @@ from apps.catalog.models import DataClass
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
+from apps.gateways.services.keys import apply_now
 from apps.tenants.services.admission import Admission, Placements, admit, check_placements
+from apps.tenants.services.grants import end_grant
 
 
 @serial()
@@ -94,9 +98,16 @@ def _grant(request: AccessRequest, approval: Approval, agreeing: list[Approval])
         request_number=request.pk,
         requester=request.accountable or request.requester,
     )
+    lines = [approval.reason]
+    if unfit := unfit_grants(request, approval):
+        for each in unfit:
+            end_grant(approval.reviewer, each.grant, f"Not fit for the terms of request {request.pk}")
+            lines.append(f"{each.grant} has ended. {each.why}")
+        # Whoever hears of the approval may send the new data, so this does not wait for a free worker.
+        transaction.on_commit(lambda: apply_now(request.tenant))
     request.tenant, request.state = admit(approval.reviewer, admission), RequestState.APPROVED
     request.save()
-    notify(request.audience(), f"{request} was approved", body=approval.reason, link=request.get_absolute_url())
+    notify(request.audience(), f"{request} was approved", body="\n".join(lines), link=request.get_absolute_url())
 
 
 def require_impartial(actor: User, request: AccessRequest) -> None:

@@ -69,7 +69,7 @@ class NewRequest(AnswersPage):
 
 class NewChange(OneTenant, AnswersPage):
     title = "Request a change or renewal"
-    intro = "Your access goes on meanwhile. Approval starts a new term, so to renew, change nothing."
+    intro = "Your present terms hold until it is approved. Approval starts a new term, so to renew, change nothing."
 
     def check_tenant(self, tenant: Tenant) -> None:
         tenant.require_owner(self.user, or_holder_of=Permission.CONTROL_TENANTS)

@@ -26,7 +26,7 @@ _TONES = {
         "needs attention",
         "needs reissue",
     },
-    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired", "lapsed"},
+    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired", "lapsed", "stopped"},
 }
 
 

@@ -32,6 +32,7 @@ class BreachSerializer(serializers.Serializer):
     where = serializers.CharField()
     rule = serializers.ChoiceField([rule.value for rule in Rule], source="reason.rule")
     reason = serializers.CharField(source="reason.text")
+    stops_calls = serializers.BooleanField(source="reason.stops_calls", help_text="Unless it has an exception.")
     neighbours = serializers.ListField(child=serializers.CharField(), source="reason.neighbours")
     starts_on = serializers.DateField(allow_null=True, help_text="For a retirement that is still to come.")
     exception = PolicyExceptionSerializer(allow_null=True)

@@ -1,5 +1,6 @@
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Least
 from django.utils import timezone
 
 from apps.accounts.models import User
@@ -10,6 +11,7 @@ from apps.tenants.models.tenants import Tenant
 class GrantState(models.TextChoices):
     VERIFYING = "verifying"
     LIVE = "live"
+    STOPPED = "stopped"
     ENDED = "ended"
 
 
@@ -19,6 +21,10 @@ class GrantQuerySet(models.QuerySet["Grant"]):
 
     def live(self) -> "GrantQuerySet":
         return self.current().exclude(live_at=None)
+
+    def with_last_moment(self) -> "GrantQuerySet":
+        """Adds `serves_until`, which a gateway keeps to by its own clock."""
+        return self.annotate(serves_until=Least("expires_at", "stops_at"))
 
     def verifying(self) -> "GrantQuerySet":
         return self.current().filter(live_at=None)
@@ -39,6 +45,8 @@ class Grant(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     live_at = models.DateTimeField(null=True, blank=True)
     expires_at = models.DateTimeField()
+    # From when a breach of policy keeps calls from it: at once, or when the exception ends. See `stop_breaches`.
+    stops_at = models.DateTimeField(null=True, blank=True)
     # When its owners were last reminded that it expires.
     reminded_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -68,7 +76,9 @@ class Grant(models.Model):
     def state(self) -> GrantState:
         if self.ended_at:
             return GrantState.ENDED
-        return GrantState.LIVE if self.live_at else GrantState.VERIFYING
+        if not self.live_at:
+            return GrantState.VERIFYING
+        return GrantState.STOPPED if self.stops_at and self.stops_at <= timezone.now() else GrantState.LIVE
 
 
 class Suspension(models.Model):

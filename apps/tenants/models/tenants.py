@@ -52,8 +52,8 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
     def with_shown_state(self) -> "TenantQuerySet":
         """Adds `shown_state`. Every page, export, metric and API reply takes a tenant's state from here."""
         # By the clock, as the gateway judges it, since the job that ends an expired grant comes later.
-        grants = Tenant.grants.field.model.objects.current()
-        in_force = grants.filter(tenant=models.OuterRef("pk"), expires_at__gt=timezone.now())
+        grants = Tenant.grants.field.model.objects.current().with_last_moment()
+        in_force = grants.filter(tenant=models.OuterRef("pk"), serves_until__gt=timezone.now())
         return self.annotate(
             shown_state=models.Case(
                 models.When(state__in=[TenantState.SUSPENDED, TenantState.OFFBOARDED], then="state"),

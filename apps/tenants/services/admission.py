@@ -19,7 +19,7 @@ from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet, site_of_sharer
 from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, Terms
 from apps.tenants.services.cost_centres import keep_former
-from apps.tenants.services.grants import end_grant
+from apps.tenants.services.grants import end_grant, stop_breaches
 
 Placements = Mapping[ServedModel, Pool]
 
@@ -60,7 +60,7 @@ def check_placements(slug: str, terms: Terms, placements: Placements) -> None:
 
 @serial()
 def admit(actor: User, admission: Admission) -> Tenant:
-    """Creates the tenant, or changes it. Its current access goes on until a job has checked the new grants."""
+    """Creates the tenant, or changes it. What the new terms permit goes on until a job has checked the new grants."""
     require(actor, Permission.REVIEW_REQUESTS)
     check_placements(admission.slug, admission.terms, admission.placements)
     tenant = Tenant.objects.filter(slug=admission.slug).first() or Tenant(slug=admission.slug)
@@ -80,6 +80,8 @@ def admit(actor: User, admission: Admission) -> Tenant:
             keep_former(tenant, changes["cost_centre"][0], replaced_on=timezone.localdate())
 
     _replace_grants(actor, tenant, admission)
+    if not is_new:
+        stop_breaches(actor)
     enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
     push_config()
     return tenant

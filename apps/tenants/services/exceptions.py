@@ -14,6 +14,7 @@ from apps.common.permissions import Permission, require
 from apps.common.validation import required
 from apps.tenants.breaches import Breach, find_breach
 from apps.tenants.models import PolicyException, Tenant
+from apps.tenants.services.grants import stop_breaches
 
 MAX_DAYS = 180
 
@@ -47,6 +48,7 @@ def grant(actor: User, breach: Breach, *, until: date, reason: str) -> PolicyExc
         granted_by=actor,
     )
     _announce(actor, Action.EXCEPTION_GRANTED, exception, reason, f"{tenant} has an exception until {until}")
+    stop_breaches(actor)
     return exception
 
 
@@ -58,6 +60,7 @@ def withdraw(actor: User, exception: PolicyException, *, reason: str) -> None:
         raise ValidationError("This exception has lapsed or been withdrawn already.")
     exception.refresh_from_db()
     _announce(actor, Action.EXCEPTION_WITHDRAWN, exception, reason, f"An exception for {exception.tenant} is withdrawn")
+    stop_breaches(actor)
 
 
 def _announce(actor: User, action: Action, exception: PolicyException, reason: str, subject: str) -> None:

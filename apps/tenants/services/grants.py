@@ -1,4 +1,6 @@
-"""A grant's two transitions. They are steps of other services, which check the permission."""
+"""A grant's transitions. They are steps of other services, which check the permission."""
+
+from datetime import datetime, time, timedelta
 
 from django.utils import timezone
 
@@ -8,6 +10,8 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor
 from apps.jobs.services import push_config
+from apps.tenants.breaches import Breach, find_breaches
+from apps.tenants.fleet import site_of_grant
 from apps.tenants.models import Grant, Tenant, TenantState
 
 
@@ -43,3 +47,36 @@ def end_grant(actor: Actor, grant: Grant, reason: str) -> None:
     if Grant.objects.current().filter(pk=grant.pk).update(ended_at=timezone.now(), end_reason=reason):
         record(actor, Action.GRANT_ENDED, grant, tenant=grant.tenant.slug, reason=reason)
         push_config()
+
+
+@serial()
+def stop_breaches(actor: Actor) -> None:
+    """Keeps calls from each grant that is in breach, and from no other. Call it after whatever alters breaches."""
+    now = timezone.now()
+    # By site. A breach in a sharing group concerns all of the tenant's grants, so it goes by the tenant.
+    stops: dict[str, tuple[datetime, str]] = {}
+    for breach in find_breaches():
+        if breach.reason.stops_calls:
+            site, stop = (
+                breach.tenant.slug if breach.group else breach.site,
+                (_stop_of(breach, now), breach.description),
+            )
+            stops[site] = min(stop, stops.get(site, stop))
+
+    for grant in Grant.objects.current().select_related("tenant", "model", "pool"):
+        slug = grant.tenant.slug
+        found = [stops[site] for site in (slug, site_of_grant(slug, grant.model, grant.pool)) if site in stops]
+        stops_at, why = min(found, default=(None, ""))
+        if stops_at != (grant.stops_at and max(grant.stops_at, now)):
+            Grant.objects.filter(pk=grant.pk).update(stops_at=stops_at)
+            if stops_at:
+                record(actor, Action.GRANT_STOP_SET, grant, tenant=slug, stops_at=stops_at, breach=why)
+            else:
+                record(actor, Action.GRANT_STOP_LIFTED, grant, tenant=slug)
+            push_config()
+
+
+def _stop_of(breach: Breach, now: datetime) -> datetime:
+    if not breach.exception:
+        return now
+    return datetime.combine(breach.exception.until + timedelta(days=1), time.min, timezone.get_default_timezone())

@@ -13,6 +13,7 @@ from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission
 from apps.tenants.breaches import Breach, find_breaches, fingerprint, new_or_worse
 from apps.tenants.models import Tenant
+from apps.tenants.services.grants import stop_breaches
 
 T = TypeVar("T")
 # Makes the edit, and puts the list of who is affected in its audit entry. It is run twice: the first time is undone.
@@ -45,6 +46,7 @@ def rehearse(change: Change[object], acknowledgement: str) -> list[Breach]:
 def guarded(actor: Actor, change: Change[T], acknowledgement: str) -> T:
     caused = rehearse(change, acknowledgement)
     result = change([f"{breach.tenant.slug}: {breach.description}" for breach in caused])
+    stop_breaches(actor)
     if caused:
         _tell(actor, caused)
     return result
@@ -53,9 +55,9 @@ def guarded(actor: Actor, change: Change[T], acknowledgement: str) -> T:
 def _tell(actor: Actor, breaches: list[Breach]) -> None:
     lines = defaultdict(list)
     for breach in breaches:
-        lines[breach.tenant.pk].append(breach.description)
+        lines[breach.tenant.pk].append(f"{breach.description} {breach.effect}")
     for tenant in Tenant.objects.filter(pk__in=lines).prefetch_related("memberships__user"):
-        advice = "Its access goes on. Request a change that moves it, or ask security for an exception."
+        advice = "Request a change that moves it, or ask security for an exception."
         body = "\n".join([*lines[tenant.pk], advice])
         notify(tenant.owners, f"A change puts {tenant} in breach of policy", body=body, link=tenant.get_absolute_url())
     notify(

@@ -11,6 +11,7 @@ from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required, save_changes
 from apps.tenants.models import Separation, SeparationKind, Tenant
+from apps.tenants.services.grants import stop_breaches
 from apps.tenants.services.guard import guarded
 
 
@@ -50,6 +51,7 @@ def lift(actor: User, separation: Separation, *, reason: str) -> None:
     if not Separation.objects.filter(pk=separation.pk).delete()[0]:
         raise ValidationError("This separation has been lifted already.")
     _record(actor, Action.SEPARATION_LIFTED, separation, reason=reason)
+    stop_breaches(actor)
 
 
 def _record(actor: User, action: Action, separation: Separation, **details: object) -> None:

@@ -15,6 +15,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import GroupState, MemberRole, Sharer, SharingGroup, Tenant
+from apps.tenants.services.grants import stop_breaches
 
 MAX_TENANTS = 20
 
@@ -166,6 +167,7 @@ def _end(actor: User, group: SharingGroup) -> None:
 def _sync(actor: User, group: SharingGroup, left: str = "") -> None:
     if group.sharers.exclude(joined_at=None).exists():
         enqueue(JobKind.SYNC_SHARING, f"sharing group {group.pk}", actor=actor, group=group.pk, left=left)
+        stop_breaches(actor)
         push_config()
 
 

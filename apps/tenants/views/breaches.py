@@ -48,7 +48,8 @@ class BreachList(ListPage):
     title = "Breaches"
     intro = (
         "Where the policy, as it is now, objects to what was approved earlier. "
-        "Access goes on, and a breach stays here until the tenant is moved or the cause is undone."
+        "Without an exception, no call goes where its data may not. "
+        "A breach stays here until the tenant is moved or the cause is undone."
     )
     permission = Permission.VIEW_ISOLATION
     filterset_class = BreachFilter
