@@ -15,8 +15,8 @@ from apps.chargeback.models import Adjustment, BillingDetails, Line, Month, Pool
 from apps.chargeback.money import rounded, total
 from apps.chargeback.months import takes_adjustments
 from apps.chargeback.sources import Sources
-from apps.tenants.models import Tenant, TenantKind, TopUp
-from apps.usage.spend import budget_with
+from apps.tenants.models import Tenant, TenantKind
+from apps.usage.spend import Budgets
 
 # Each with its tenant's slug.
 _Lines = list[tuple[str, Line]]
@@ -134,7 +134,7 @@ def _statements(month: Month, sources: Sources, lines: _Lines) -> list[Statement
         by_tenant[slug].append(line)
     tenants = Tenant.objects.filter(slug__in=by_tenant)
     details = {each.tenant_id: each for each in BillingDetails.objects.filter(tenant__in=tenants)}
-    top_ups, chosen = TopUp.objects.in_month(month.first_day), sources.settings
+    budgets, chosen = Budgets(month.first_day), sources.settings
     statements = []
     for tenant in tenants:
         own = details.get(tenant.pk) or BillingDetails()
@@ -146,7 +146,7 @@ def _statements(month: Month, sources: Sources, lines: _Lines) -> list[Statement
             tenant_name=tenant.name,
             reference=own.reference,
             account=own.account or usual,
-            budget=budget_with(top_ups, tenant),
+            budget=budgets.of(tenant),
             total=total((line.amount for line in rows), month.unit),
         )
         for line in rows:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from apps.tenants.models import Tenant, TopUp
+from apps.tenants.models import CostCentres, Tenant
 from apps.usage import queries
-from apps.usage.spend import budget_with
+from apps.usage.spend import Budgets
 from apps.usage.totals import Summary
 
 
@@ -18,6 +18,16 @@ class TenantCost:
     tenant: Tenant
     usage: Summary
     budget: Decimal | None
+    # As they held in turn, with an empty one for days that had none.
+    held: list[str]
+
+    @property
+    def cost_centre(self) -> str:
+        return self.held[-1]
+
+    @property
+    def cost_centres(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.held)))
 
     @property
     def budget_used(self) -> Decimal | None:
@@ -43,9 +53,11 @@ class MonthCosts:
 
 def month_costs(month: date, tenants: Iterable[Tenant]) -> MonthCosts:
     """An offboarded tenant is listed only for months in which it made calls."""
-    usage, top_ups = queries.month_by_tenant(month), TopUp.objects.in_month(month)
+    usage, budgets, cost_centres = queries.month_by_tenant(month), Budgets(month), CostCentres()
     rows = [
-        TenantCost(tenant, usage.get(tenant.slug, Summary()), budget_with(top_ups, tenant))
+        TenantCost(
+            tenant, usage.get(tenant.slug, Summary()), budgets.of(tenant), cost_centres.in_month(tenant.slug, month)
+        )
         for tenant in tenants
         if tenant.slug in usage or not tenant.offboarded
     ]

@@ -1,11 +1,14 @@
 """A tenant's month against its budget. It takes no filter, and its days are those of the billing time zone."""
 
-from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import accumulate
 
-from apps.tenants.models import Tenant
+from django.utils import timezone
+
+from apps.audit.actions import Action
+from apps.audit.models import Entry
+from apps.tenants.models import Tenant, TopUp
 from apps.usage import clock
 from apps.usage.forecast import first_day_needed, forecast
 from apps.usage.periods import Window
@@ -13,9 +16,25 @@ from apps.usage.reading import Reader, Selection
 from apps.usage.totals import Summary
 
 
-def budget_with(top_ups: Mapping[str, Decimal], tenant: Tenant) -> Decimal | None:
-    """`top_ups` are one month's, by slug. A tenant with no budget has none to top up."""
-    return tenant.monthly_budget and tenant.monthly_budget + top_ups.get(tenant.slug, 0)
+class Budgets:
+    """Tenants' budgets as they stood at the end of a month, with its top-ups."""
+
+    def __init__(self, month: date) -> None:
+        self._top_ups = TopUp.objects.in_month(month)
+        self._former: dict[str, Decimal | None] = {}
+        if (end := clock.month_span(month)[1]) <= timezone.now():
+            since = Entry.objects.filter(
+                action=Action.TENANT_CHANGED, time__gte=end, details__changes__has_key="monthly_budget"
+            )
+            # The earliest change comes last, and says what held before it.
+            for slug, details in since.order_by("-number").values_list("tenant", "details"):
+                before, _ = details["changes"]["monthly_budget"]
+                self._former[slug] = before and Decimal(before)
+
+    def of(self, tenant: Tenant) -> Decimal | None:
+        """A tenant with no budget has none to top up."""
+        budget = self._former.get(tenant.slug, tenant.monthly_budget)
+        return budget and budget + self._top_ups.get(tenant.slug, 0)
 
 
 class Spend:
@@ -30,7 +49,7 @@ class Spend:
 
         self._costs = {day: each.cost for day, each in usage.items()}
         self.total = Summary.of(*(usage[day] for day in self.days if day in usage))
-        self.budget = budget_with(tenant.top_ups.in_month(month), tenant)
+        self.budget = Budgets(month).of(tenant)
         self.forecast = forecast(self._costs, now) if under_way and self.spent is not None else None
 
     @property

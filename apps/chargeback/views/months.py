@@ -16,13 +16,14 @@ from apps.chargeback import analysis, charts
 from apps.chargeback.cautions import warnings_of
 from apps.chargeback.drafting import draft
 from apps.chargeback.exports.files import MONTH_FILES
+from apps.chargeback.models import Statement
 from apps.chargeback.months import billing_months, objection_to_closing, why_not_billed
 from apps.chargeback.outlook import outlook
 from apps.chargeback.sources import Sources
 from apps.chargeback.totals import MonthTotals, settled_totals
 from apps.chargeback.views.base import OneMonth
 from apps.chargeback.views.columns import AmountColumn
-from apps.common.lists import ListPage, NamesColumn, Search
+from apps.common.lists import ListPage, NamesColumn
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, Page
 from apps.tenants.models import Tenant
@@ -92,7 +93,11 @@ class StatementTable(tables.Table):
 
 
 class StatementFilter(django_filters.FilterSet):
-    q = Search("name", "slug", "cost_centre", "former_cost_centres__code", "statements__number")
+    q = django_filters.CharFilter(label="Search", method="search")
+
+    def search(self, tenants: QuerySet[Tenant], _: str, text: str) -> QuerySet[Tenant]:
+        """`MonthStatements` looks in the statements themselves, which say what held in their month."""
+        return tenants
 
 
 class MonthStatements(MonthTab, ListPage):
@@ -104,8 +109,13 @@ class MonthStatements(MonthTab, ListPage):
         return Tenant.objects.all()
 
     def get_table(self) -> StatementTable:
-        found = set(self.filterset.qs.values_list("pk", flat=True))
-        return StatementTable([each for each in self.book.statements if each.tenant_id in found])
+        text = self.request.GET.get("q", "").strip().lower()
+
+        def matches(each: Statement) -> bool:
+            words = (each.tenant_name, each.tenant.name, each.tenant.slug, each.number, *each.cost_centres)
+            return any(text in word.lower() for word in words)
+
+        return StatementTable(list(filter(matches, self.book.statements)))
 
 
 class MonthExport(OneMonth):

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from datetime import date
+from itertools import groupby
 
 from django.db import models
 
@@ -38,3 +39,15 @@ class CostCentres:
             if day < until:
                 return code
         return self._current.get(slug, "")
+
+    def in_month(self, slug: str, month: date) -> list[str]:
+        """In the order in which they held. The last is that of the month's end, and may be empty."""
+        first = month.replace(day=1)
+        changes = [day for day, _ in self._former.get(slug, ()) if day.replace(day=1) == first]
+        return [code for code, _ in groupby(self.on(slug, day) for day in (first, *changes))]
+
+    def matching(self, text: str, month: date) -> list[str]:
+        """The slugs of those who had a cost centre with this text in it during the month."""
+        return [
+            slug for slug in self._current if any(text.lower() in code.lower() for code in self.in_month(slug, month))
+        ]

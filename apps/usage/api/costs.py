@@ -24,7 +24,8 @@ class MonthQuery(serializers.Serializer):
 class TenantCostSerializer(serializers.Serializer):
     tenant = serializers.CharField(source="tenant.slug")
     name = serializers.CharField(source="tenant.name")
-    cost_centre = serializers.CharField(source="tenant.cost_centre")
+    cost_centre = serializers.CharField(help_text="That of the month's last day.")
+    cost_centres = serializers.ListField(child=serializers.CharField(), help_text="All that held in the month.")
     monthly_budget = serializers.DecimalField(None, 2, source="budget", allow_null=True, help_text="With top-ups.")
     budget_used_percent = serializers.DecimalField(None, 2, source="budget_used", allow_null=True)
     usage = UsageCountsSerializer()

@@ -7,13 +7,13 @@ import django_filters
 import django_tables2 as tables
 from django import forms
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.decorators import method_decorator
 
-from apps.common.lists import ListPage, MoneyColumn, NumberColumn, Search
+from apps.common.lists import ListPage, MoneyColumn, NamesColumn, NumberColumn
 from apps.common.permissions import Permission
 from apps.common.templatetags.ui import money
-from apps.tenants.models import Tenant
+from apps.tenants.models import CostCentres, Tenant
 from apps.usage import clock, parsing
 from apps.usage.charts.assets import allow_plotly
 from apps.usage.charts.chart import Mark, Series
@@ -37,7 +37,7 @@ class CostTable(tables.Table):
     cost = MoneyColumn("Cost", accessor="usage__known_cost", default=UNKNOWN)
     budget = MoneyColumn("Budget")
     budget_used = PercentColumn("% used")
-    cost_centre = tables.Column("Cost centre", accessor="tenant__cost_centre")
+    cost_centre = NamesColumn("Cost centre", accessor="cost_centres", orderable=True)
     requests = NumberColumn("Requests", accessor="usage__requests")
     input = NumberColumn("Input tokens", accessor="usage__known_input", default=UNKNOWN)
     cached = NumberColumn("Cached", accessor="usage__known_cached", default=UNKNOWN)
@@ -61,8 +61,12 @@ class MonthFilter(django_filters.Filter):
 
 
 class CostFilter(django_filters.FilterSet):
-    q = Search("name", "slug", "cost_centre")
+    q = django_filters.CharFilter(label="Search", method="search")
     month = MonthFilter(label="Month")
+
+    def search(self, tenants: QuerySet[Tenant], _: str, text: str) -> QuerySet[Tenant]:
+        booked_there = CostCentres().matching(text, self.form.cleaned_data.get("month") or clock.today())
+        return tenants.filter(Q(name__icontains=text) | Q(slug__icontains=text) | Q(slug__in=booked_there))
 
 
 @method_decorator(allow_plotly, name="get")
