@@ -5,6 +5,7 @@ line can arrive twice, and the consumer must drop repeats of (time, id).
 """
 
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,17 @@ RECEIPT_SECONDS = 3600
 
 def receipt_name(receipt: str) -> str:
     return f"{STREAM}:stored:{receipt}"
+
+
+def backlog(client: Redis) -> timedelta:
+    """How long the oldest batch has waited. One leaves the stream once stored, and its id is Redis's time."""
+    with client.pipeline() as batch:
+        batch.xrange(STREAM, count=1)
+        batch.time()
+        replies: Any = batch.execute()
+    oldest, (seconds, _) = replies
+    added = int(oldest[0][0].split(b"-")[0]) // 1000 if oldest else seconds
+    return timedelta(seconds=max(seconds - added, 0))
 
 
 class Batch(Struct, frozen=True):

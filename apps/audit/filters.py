@@ -8,6 +8,7 @@ from django.utils import timezone
 from apps.audit.actions import Action
 from apps.audit.models import SEARCHED_TEXT, Entry
 from apps.common.forms import DateInput
+from apps.common.validation import plausible_day
 
 
 def _actions_by_subject() -> list[tuple[str, list[tuple[str, str]]]]:
@@ -22,8 +23,8 @@ class EntryFilter(django_filters.FilterSet):
     action = django_filters.ChoiceFilter(label="What", choices=_actions_by_subject())
     tenant = django_filters.CharFilter(label="Tenant's short name", method="of_tenant", max_length=50)
     person = django_filters.CharFilter(label="Who", method="by_person", max_length=254)
-    since = django_filters.DateFilter(label="From", method="from_day", widget=DateInput)
-    until = django_filters.DateFilter(label="To", method="to_day", widget=DateInput)
+    since = django_filters.DateFilter(label="From", method="from_day", widget=DateInput, validators=[plausible_day])
+    until = django_filters.DateFilter(label="To", method="to_day", widget=DateInput, validators=[plausible_day])
 
     def filter_queryset(self, queryset: QuerySet[Entry]) -> Any:
         return super().filter_queryset(queryset.alias(text=SEARCHED_TEXT))

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Accelerator, DataClass, Pool, Rate, ServedModel
+from apps.catalog.services.rates import PRICES, OwnRates
 from apps.common.forms import DateInput, service_fields
 
 BOUNDARY_CHOICES = [(boundary.value, f"{boundary.label}: {boundary.meaning}") for boundary in Boundary]
@@ -144,6 +145,13 @@ class RateForm(forms.Form):
     def __init__(self, *args: Any, pool: Pool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields["model"].queryset = pool.priceable_models()  # type: ignore[attr-defined]
-        for name, field in service_fields(Rate, "input", "cached_input", "output").items():
+        if pool.rates.exclude(model=None).exists():
+            self.fields["own_rates"] = forms.ChoiceField(
+                label="If it is for all models, what about those that have a rate of their own?",
+                choices=OwnRates.choices,
+                initial=OwnRates.REPLACE,
+                widget=forms.RadioSelect,
+            )
+        for name, field in service_fields(Rate, *PRICES).items():
             field.label = f"{field.label}, in {settings.CURRENCY} for a million tokens"
             self.fields[name] = field

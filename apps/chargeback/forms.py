@@ -7,7 +7,6 @@ from django.utils import timezone
 
 from apps.chargeback.kinds import Basis, Category, Idle, Method
 from apps.chargeback.models import BillingDetails, BillingSettings, PoolCost, PoolMethod, Statement
-from apps.chargeback.models.fields import PLAUSIBLE_DAY
 from apps.common.forms import DateInput, service_fields
 from apps.tenants.models import Tenant
 
@@ -93,7 +92,6 @@ class CostCentreForm(forms.Form):
         label="From which day?",
         help_text="Earlier days stay where they were. A day in a closed month is moved by an adjustment.",
         initial=timezone.localdate,
-        validators=PLAUSIBLE_DAY,
         widget=DateInput,
     )
 

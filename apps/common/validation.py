@@ -1,10 +1,30 @@
 """Checks that services share, so that pages, the API and commands refuse the same things."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db.models import Model
+from django.utils import timezone
+
+EARLIEST_DAY = date(2020, 1, 1)
+# A cost can be spread over ten years.
+YEARS_AHEAD = 15
+
+
+def plausible_day(day: date) -> None:
+    """A browser's date field turns a typed 26 into the year 0026."""
+    last = timezone.localdate().year + YEARS_AHEAD
+    if not EARLIEST_DAY.year <= day.year <= last:
+        raise ValidationError(f"The year must be from {EARLIEST_DAY.year} to {last}.")
+
+
+def require_plausible(day: date, field: str) -> None:
+    try:
+        plausible_day(day)
+    except ValidationError as error:
+        raise ValidationError({field: error}) from None
 
 
 def required(text: str, field: str, message: str) -> str:

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 from django.utils import timezone
 
+from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.gateways.models import Key
 from apps.usage.queries import month_spend, month_spend_by_key
-from tenancy_gateway import spend
+from tenancy_gateway import feed, spend
+
+LONGEST_BACKLOG = timedelta(seconds=2)
 
 
 def restore_counters() -> None:
@@ -20,6 +23,10 @@ def restore_counters() -> None:
 
 def reprice_counters() -> None:
     """After a backdated rate, the month's spend may be lower than the gateways counted."""
+    with redis() as client:
+        if feed.backlog(client) > LONGEST_BACKLOG:
+            # What is not yet in the roll-ups would be taken off the counters, and could be spent again.
+            raise Unavailable("Usage is waiting to be stored. Check the usage consumer.")
     _write(spend.set_to)
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum, auto
-from typing import Any
 
 from django.db.models import Max
 from django.utils import timezone
@@ -24,7 +23,7 @@ from apps.tenants.models import Grant
 from apps.usage import clock, queries
 from apps.usage.models import DailyUsage
 from tenancy_gateway import channel, spend
-from tenancy_gateway.feed import STREAM
+from tenancy_gateway.feed import backlog
 
 BEHIND_AFTER = timedelta(minutes=1)
 SILENT_AFTER = timedelta(minutes=5)
@@ -109,14 +108,8 @@ def _feed(gateway: str, pools: list[str], last_call: datetime | None, now: datet
 
 
 def _backlog() -> timedelta:
-    """All gateways share the stream. An entry leaves it once stored, and its id is the time by Redis's clock."""
-    with redis() as client, client.pipeline() as batch:
-        batch.xrange(STREAM, count=1)
-        batch.time()
-        replies: Any = batch.execute()
-    oldest, (seconds, _) = replies
-    added = int(oldest[0][0].split(b"-")[0]) // 1000 if oldest else seconds
-    return timedelta(seconds=max(seconds - added, 0))
+    with redis() as client:
+        return backlog(client)
 
 
 def _unlogged_work_since(pools: list[str], last_call: datetime | None) -> datetime | None:

@@ -61,9 +61,9 @@ def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, mod
     return pool
 
 
-def make_rate(pool, prices=("1", "0.1", "4"), *, starts_on=date(2020, 1, 1), model=None):
+def make_rate(pool, prices=("1", "0.1", "4"), *, starts_on=date(2020, 1, 1), model=None, own_rates=""):
     values = dict(zip(("input", "cached_input", "output"), map(Decimal, prices), strict=True))
-    return set_rate(SYSTEM, pool, starts_on=starts_on, model=model, **values)
+    return set_rate(SYSTEM, pool, starts_on=starts_on, model=model, own_rates=own_rates, **values)
 
 
 def make_tenant(slug="alpha", *, owner=None, pool=None, sensitivity="internal", live=True, **fields):

@@ -14,7 +14,7 @@ from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
-from apps.common.validation import save_changes
+from apps.common.validation import require_plausible, save_changes
 
 
 @serial()
@@ -30,6 +30,8 @@ def save_data_class(actor: Actor, data_class: DataClass, *, affected: Sequence[s
 @serial()
 def save_model(actor: Actor, model: ServedModel, *, affected: Sequence[str] = (), **values: Any) -> ServedModel:
     require(actor, Permission.SET_POLICY)
+    if (retires_on := values.get("retires_on")) and retires_on != model.retires_on:
+        require_plausible(retires_on, "retires_on")
     if changes := save_changes(model, values):
         record(actor, Action.MODEL_SAVED, model, changes=changes, affected=affected)
     return model

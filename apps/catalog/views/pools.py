@@ -1,4 +1,5 @@
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import django_filters
@@ -144,15 +145,22 @@ class SetRate(OnePool, FormPage):
     intro = "Rates drive budgets and running cost."
     permission = Permission.SET_RATES
     form_class = RateForm
-    submit_label = "Set rate"
+    template_name = "catalog/set_rate.html"
 
     def get_form_kwargs(self) -> dict[str, Any]:
         return super().get_form_kwargs() | {"pool": self.pool}
 
     def get_initial(self) -> dict[str, Any]:
         """A month's page links here with its break-even rates."""
-        return {name: self.request.GET.get(name) for name in ("input", "cached_input", "output")}
+        return {name: self.request.GET.get(name) for name in rates.PRICES}
 
     def perform(self, form: RateForm) -> HttpResponse:
+        prices = rates.preview_rate(self.pool, **form.cleaned_data)
+        # Only what was shown is saved.
+        shown = repr((form.cleaned_data, [(each.model, each.changes, each.last_day) for each in prices]))
+        checked = sha256(shown.encode()).hexdigest()
+        if self.request.POST.get("checked") != checked:
+            context = self.get_context_data(form=form, prices=prices, checked=checked, currency=settings.CURRENCY)
+            return self.render_to_response(context)
         rates.set_rate(self.user, self.pool, **form.cleaned_data)
         return self.done("The rate is set.", self.pool)

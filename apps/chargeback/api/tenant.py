@@ -14,7 +14,6 @@ from apps.chargeback.api.base import MONTH, Download
 from apps.chargeback.api.serializers import FullStatementSerializer, StatementSerializer
 from apps.chargeback.exports.files import PDF, statement_file
 from apps.chargeback.models import BillingDetails, Month, Statement
-from apps.chargeback.models.fields import PLAUSIBLE_DAY
 from apps.chargeback.reading import reconcile, require_reader, statement_for
 from apps.chargeback.services.sending import send_again
 from apps.chargeback.services.settings import set_details
@@ -34,7 +33,7 @@ class BillingDetailsSerializer(serializers.ModelSerializer):
 
 class CostCentreSerializer(serializers.Serializer):
     cost_centre = serializers.CharField(max_length=50, allow_blank=True)
-    starts_on = serializers.DateField(validators=list(PLAUSIBLE_DAY), help_text="Today, or an earlier day.")
+    starts_on = serializers.DateField(help_text="Today, or an earlier day.")
 
 
 class TenantBilling(TenantEndpoint):

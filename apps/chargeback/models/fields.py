@@ -1,12 +1,6 @@
-from datetime import date
 from typing import Any
 
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-
-EARLIEST = date(2020, 1, 1)
-# A slip in the year would otherwise bring centuries of months to close.
-PLAUSIBLE_DAY = [MinValueValidator(EARLIEST), MaxValueValidator(date(2199, 12, 31))]
 
 
 class ExactField(models.Field):

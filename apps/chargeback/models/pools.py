@@ -11,7 +11,7 @@ from django.db.models import F, Q
 from apps.catalog.models import Pool
 from apps.chargeback.allocation.facts import DAY, USUAL_WEIGHTS, Cost
 from apps.chargeback.kinds import Basis, Category, Idle, Method
-from apps.chargeback.models.fields import EARLIEST, PLAUSIBLE_DAY
+from apps.common.validation import EARLIEST_DAY, plausible_day
 from apps.tenants.models import Tenant
 
 
@@ -44,9 +44,13 @@ class PoolCost(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(120)],
         help_text="Only for a one-time cost. The month of its first day is the first.",
     )
-    starts_on = models.DateField("first day", validators=PLAUSIBLE_DAY)
+    starts_on = models.DateField("first day", validators=[plausible_day])
     ends_on = models.DateField(
-        "last day", null=True, blank=True, validators=PLAUSIBLE_DAY, help_text="Leave it empty while the cost goes on."
+        "last day",
+        null=True,
+        blank=True,
+        validators=[plausible_day],
+        help_text="Leave it empty while the cost goes on.",
     )
 
     class Meta:
@@ -108,7 +112,7 @@ class PoolMethod(models.Model):
     EDITABLE = ("method", "idle", "capacity", "input_weight", "cached_weight", "output_weight", "tenant")
 
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="methods")
-    starts_on = models.DateField("from", validators=PLAUSIBLE_DAY)
+    starts_on = models.DateField("from", validators=[plausible_day])
     method = models.CharField(max_length=15, choices=Method)
     idle = models.CharField("idle capacity is", max_length=10, choices=Idle, default=Idle.KEPT)
     capacity = models.DecimalField(
@@ -147,10 +151,10 @@ class PoolMethod(models.Model):
 
     @property
     def from_the_start(self) -> bool:
-        return self.starts_on == EARLIEST
+        return self.starts_on == EARLIEST_DAY
 
     @classmethod
     def default(cls, pool: Pool) -> "PoolMethod":
         """For the days before finance has chosen."""
         method = Method.RATE_CARD if pool.shared else Method.DEDICATED
-        return cls(pool=pool, starts_on=EARLIEST, method=method)
+        return cls(pool=pool, starts_on=EARLIEST_DAY, method=method)

@@ -2,7 +2,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
-from apps.chargeback.models.fields import PLAUSIBLE_DAY
+from apps.common.validation import plausible_day
 from apps.tenants.models import Tenant
 
 
@@ -37,7 +37,7 @@ class BillingSettings(models.Model):
         "first day of billing",
         null=True,
         blank=True,
-        validators=PLAUSIBLE_DAY,
+        validators=[plausible_day],
         help_text="Costs and use before this day are on no statement.",
     )
     issuer = models.CharField("who issues the statements", max_length=100, default="Platform team")

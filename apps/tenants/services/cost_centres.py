@@ -7,7 +7,7 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
-from apps.common.validation import save_changes
+from apps.common.validation import require_plausible, save_changes
 from apps.tenants.models import Tenant
 
 
@@ -15,6 +15,7 @@ from apps.tenants.models import Tenant
 def set_cost_centre(actor: Actor, tenant: Tenant, code: str, *, starts_on: date) -> None:
     """For finance, who may backdate it. An owner changes it with a request, from the day of its approval."""
     require(actor, Permission.MANAGE_BILLING)
+    require_plausible(starts_on, "starts_on")
     if starts_on > timezone.localdate():
         raise ValidationError({"starts_on": "A cost centre can change from today or from an earlier day."})
     tenant.refresh_from_db()

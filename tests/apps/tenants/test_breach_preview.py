@@ -1,5 +1,6 @@
 import pytest
 from django.forms import model_to_dict
+from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
@@ -37,7 +38,7 @@ def tenants():
         (
             "security",
             "models/{}",
-            {"retires_on": "2999-01-01"},
+            {"retires_on": f"{timezone.localdate().year + 9}-01-01"},
             [("alpha", "model_retired"), ("vault", "model_retired")],
         ),
         ("operator", "pools/own", {"tee": False}, [("vault", "no_tee"), ("vault", "untrusted")]),
