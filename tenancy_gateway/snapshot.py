@@ -57,6 +57,8 @@ class PoolConfig(Struct, frozen=True):
     models: tuple[str, ...] = ()
     # The most tokens that each model takes in a prompt and its answer, where the engines say.
     context: dict[str, int] = field(default_factory=dict)
+    # By route, the fields that its engines read and the request rules do not know, as a new release brings them.
+    unlisted_fields: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class GrantConfig(Struct, frozen=True):

@@ -16,6 +16,7 @@ from apps.salts.models import CANARY, UNADOPTED, SaltVersion
 from apps.salts.queries import salts_in_use
 from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
 from tenancy_gateway import snapshot as config
+from tenancy_gateway.rules import fields
 
 # An expired key stays known for a while, so that its caller is told why it is refused.
 EXPIRED_KEYS_STAY = timedelta(days=7)
@@ -66,6 +67,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
             engine_key_version=pool.engine_key_version,
             models=tuple(sorted({model.name for each in pool.endpoints.all() for model in each.engine.models})),
             context=_context(pool),
+            unlisted_fields=_unlisted_fields(pool),
             extra_fields=tuple(pool.extra_fields),
             rates={
                 model.name: config.Rate(rate.input, rate.cached_input, rate.output)
@@ -85,6 +87,15 @@ def _context(pool: Pool) -> dict[str, int]:
         for model in endpoint.engine.models:
             longest[model.name] = max(longest.get(model.name, 0), model.max_model_len or base)
     return {name: length for name, length in longest.items() if length}
+
+
+def _unlisted_fields(pool: Pool) -> dict[str, tuple[str, ...]]:
+    engines = [endpoint.engine for endpoint in pool.endpoints.all()]
+    return {
+        path: unlisted
+        for path in fields.PASSED
+        if (unlisted := fields.unlisted(path, (name for each in engines for name in each.request_fields.get(path, ()))))
+    }
 
 
 def _tenants(gateway: LiteLLM | None, salts: dict[str, SaltVersion]) -> dict[str, config.TenantConfig]:

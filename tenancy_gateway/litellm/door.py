@@ -11,11 +11,12 @@ from typing import Any, cast
 from aiohttp import web
 
 from tenancy_gateway import routes
-from tenancy_gateway.litellm import bundle
+from tenancy_gateway.litellm import bundle, fidelity
 from tenancy_gateway.litellm.calls import TenantCall
 from tenancy_gateway.litellm.visit import Visit
 from tenancy_gateway.refusal import denied
 from tenancy_gateway.replica import Replica
+from tenancy_gateway.rules import parsing
 from tenancy_gateway.server import bodies
 from tenancy_gateway.server.engines import Engines
 from tenancy_gateway.server.proxy import Proxy
@@ -83,8 +84,11 @@ class Door(Proxy):
         if request.method != "POST" or request.path not in _PATHS:
             raise denied(403, "route_closed", "This route is closed for this model.")
         call.route = _PATHS[request.path]
+        body, size = await bodies.read(request, call.route)
+        if visit.raw:
+            fidelity.restore(visit.route, parsing.parse(visit.raw), call.route, body)
         # The rules again, since LiteLLM and its other callbacks may have added anything.
-        forward = call.prepare(*await bodies.read(request, call.route))
+        forward = call.prepare(body, max(size, len(visit.raw)))
         if visit.model:
             forward.cleaned.dropped = visit.dropped
         return await self._forward(request, call, forward, visit.headers, visit.reply_headers)

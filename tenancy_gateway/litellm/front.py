@@ -13,7 +13,7 @@ import orjson
 from multidict import CIMultiDict
 
 from tenancy_gateway import routes
-from tenancy_gateway.litellm import asgi, bundle
+from tenancy_gateway.litellm import asgi, bundle, fidelity
 from tenancy_gateway.litellm import visit as visits
 from tenancy_gateway.litellm.calls import TenantCall
 from tenancy_gateway.litellm.listing import Listing
@@ -102,9 +102,12 @@ class Front:
             self._authenticate(visit, digest)
             raise
         if body is None:
+            visit.raw = b"" if has_more else raw
             return await self._app(scope, asgi.replay(raw, receive, has_more=has_more), reply.send)
 
         self._screen(visit, digest, body)
+        visit.raw = orjson.dumps(body)
+        fidelity.withhold(visit.route, body)
         raw = orjson.dumps(body)
         shown = {name: visit.headers[name] for name in _SHOWN_TO_LITELLM if name in visit.headers}
         shown |= {"authorization": f"Bearer {api_key}", "content-type": "application/json"}
@@ -131,6 +134,8 @@ class Front:
         # The door asks the engine for all usage. LiteLLM must show the caller only what the caller asked for.
         if body.pop("stream_options", None) and cleaned.wants_usage:
             body["stream_options"] = {"include_usage": True}
+        if cleaned.wants_running_usage:
+            visit.dropped.append("stream_options.continuous_usage_stats")
 
     async def _status(self, api_key: str, send: asgi.Send) -> None:
         master_key, worker = self._master_key(), self._worker

@@ -23,6 +23,8 @@ class Visit:
         # Set if a tenant asked for a granted model by name, in which case the front has screened the request.
         self.model = ""
         self.dropped: list[str] = []
+        # A tenant's request before LiteLLM had it, by whatever name it asks for its model.
+        self.raw = b""
         # The front's call, until it goes to the door.
         self.waiting: TenantCall | None = None
         self.calls: list[TenantCall] = []

@@ -52,7 +52,7 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
     """Changes `body` in place. Raises a Refusal that names what cannot pass."""
     extras = fields.extras(pool.extra_fields, shared=pool.shared)
     cleaned = Cleaned(body, dropped=[], end_user=_end_user(path, body))
-    _keep_listed(path, cleaned, extras)
+    _keep_listed(path, cleaned, extras, pool.unlisted_fields.get(path, ()))
     _count_choices(path, cleaned, extras)
     _check_template_switches(body, extras)
     _read_stream_options(path, cleaned)
@@ -71,19 +71,21 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
     return cleaned
 
 
-def _keep_listed(path: str, cleaned: Cleaned, extras: frozenset[str]) -> None:
+def _keep_listed(path: str, cleaned: Cleaned, extras: frozenset[str], engine_reads: tuple[str, ...]) -> None:
     body = cleaned.body
     unlisted = sorted(body.keys() - fields.PASSED[path] - extras)
-    if refused := [name for name in unlisted if name in fields.REFUSED and _asks_for_something(name, body[name])]:
+    if refused := [name for name in unlisted if _asks_for_something(name, body[name], engine_reads)]:
         raise unsupported(refused)
     for name in unlisted:
         del body[name]
     cleaned.dropped += unlisted
 
 
-def _asks_for_something(name: str, value: Any) -> bool:
-    """SDKs spell out defaults, such as `"background": false` and `"best_of": 1`."""
-    return bool(value) and (name, value) != ("best_of", 1)
+def _asks_for_something(name: str, value: Any, engine_reads: tuple[str, ...]) -> bool:
+    if name in fields.DEFAULTS:
+        return value not in (None, fields.DEFAULTS[name])
+    # False may switch off something that a newer engine does by default.
+    return bool(value) if name in fields.REFUSED else value is not None and name in engine_reads
 
 
 def _end_user(path: str, body: dict[str, Any]) -> str:
@@ -137,6 +139,8 @@ def _read_stream_options(path: str, cleaned: Cleaned) -> None:
     if not stream:
         return
     if path in routes.AUDIO:
+        cleaned.wants_usage = str(body.get("stream_include_usage")).lower() == "true"
+        cleaned.wants_running_usage = cleaned.wants_usage
         body["stream_include_usage"] = True
     elif path in (routes.CHAT, routes.COMPLETIONS):
         options = body.get("stream_options") or {}

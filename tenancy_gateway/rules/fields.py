@@ -1,5 +1,6 @@
-"""The lists by which body fields pass. A field on none of them is harmless, and is dropped."""
+"""The lists by which body fields pass. A field on none of them is refused if the engine reads it, or else dropped."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from tenancy_gateway import routes
@@ -14,39 +15,44 @@ def _names(text: str) -> frozenset[str]:
 
 
 _SAMPLING = _names("""
-    frequency_penalty ignore_eos include_stop_str_in_output logit_bias min_p presence_penalty
-    repetition_penalty seed skip_special_tokens stop stop_token_ids structured_outputs temperature top_k
-    top_p
+    frequency_penalty ignore_eos include_stop_str_in_output logit_bias min_p min_tokens presence_penalty
+    repetition_penalty seed skip_special_tokens spaces_between_special_tokens stop stop_token_ids
+    structured_outputs temperature thinking_token_budget top_k top_p
 """)
 _COMPLETING = _SAMPLING | _names("""
-    add_special_tokens allowed_token_ids bad_words echo logprob_token_ids logprobs max_tokens min_tokens
-    model n prompt_logprobs repetition_detection response_format return_token_ids return_tokens_as_token_ids
-    spaces_between_special_tokens stream stream_options thinking_token_budget truncate_prompt_tokens
-    truncation_side user
+    add_special_tokens allowed_token_ids bad_words echo length_penalty logprob_token_ids logprobs max_tokens
+    model n prompt_logprobs repetition_detection response_format return_token_ids return_token_offsets
+    return_tokens_as_token_ids return_weight_versions routed_experts_prompt_start stream stream_interval
+    stream_options truncate_prompt_tokens truncation_side user
 """)
-_POOLING = _names("model truncate_prompt_tokens truncation_side use_activation user")
+_POOLING = _names("""
+    add_special_tokens chat_template_kwargs model padding truncate_prompt_tokens truncation_side use_activation
+    user
+""")
 _AUDIO = _names("""
-    file frequency_penalty hotwords language max_completion_tokens min_p model presence_penalty prompt
-    repetition_penalty response_format seed stream temperature timestamp_granularities[] to_language top_k
-    top_p
+    file frequency_penalty hotwords ignore_eos include_stop_str_in_output language length_penalty
+    max_completion_tokens min_p model presence_penalty prompt repetition_penalty response_format seed stream
+    stream_continuous_usage_stats stream_include_usage temperature timestamp_granularities[] to_language top_k
+    top_p transcript_mode
 """)
 _CHAT = _names("""
     add_generation_prompt chat_template_kwargs continue_final_message documents include_reasoning
-    max_completion_tokens messages parallel_tool_calls reasoning_effort tool_choice tools top_logprobs
+    max_completion_tokens messages parallel_tool_calls reasoning_effort return_prompt_text tool_choice tools
+    top_logprobs
 """)
 _RESPONSES = _names("""
     chat_template_kwargs include include_reasoning input instructions max_output_tokens max_tool_calls
     metadata model parallel_tool_calls reasoning stream text tool_choice tools top_logprobs truncation user
 """)
 _MESSAGES = _names("""
-    chat_template_kwargs max_tokens messages metadata model output_config stop_sequences stream system
-    temperature thinking tool_choice tools top_k top_p
+    chat_template_kwargs max_tokens messages metadata min_tokens model output_config stop_sequences stream
+    system temperature thinking tool_choice tools top_k top_p
 """)
 _EMBEDDINGS = _names("""
-    add_generation_prompt add_special_tokens continue_final_message dimensions embed_dtype encoding_format
-    endianness input messages
+    add_generation_prompt continue_final_message dimensions embed_dtype encoding_format endianness input
+    messages
 """)
-_RERANK = _names("documents instruction max_tokens_per_doc max_tokens_per_query query top_n")
+_RERANK = _names("documents instruction max_tokens_per_doc max_tokens_per_query query return_documents top_n")
 
 PASSED = {
     routes.CHAT: _COMPLETING | _CHAT,
@@ -61,10 +67,19 @@ PASSED = {
 
 # These may not pass, and dropping one would change the answer without the caller knowing.
 REFUSED = _names("""
-    audio background best_of chat_template container conversation ec_transfer_params function_call functions
-    guided_choice guided_grammar guided_json guided_regex kv_transfer_params logits_processors lora_request
-    mcp_servers media_io_kwargs mm_payload mm_processor_kwargs previous_input_messages previous_response_id
-    prompt prompt_embeds use_beam_search vllm_xargs watermarking web_search_options
+    audio background best_of chat_template container conversation ec_transfer_params enable_response_messages
+    function_call functions guided_choice guided_grammar guided_json guided_regex kv_transfer_params
+    logits_processors lora_request mcp_servers media_io_kwargs mm_payload mm_processor_kwargs n
+    previous_input_messages previous_response_id prompt prompt_embeds return_mm_kwargs timestamp_granularities
+    use_beam_search vllm_xargs watermarking web_search_options
+""")
+# Of those, the ones whose default is not false or empty. SDKs spell out defaults, which ask for nothing.
+DEFAULTS = {"best_of": 1, "mm_payload": "tensors", "n": 1, "watermarking": None}
+
+# The engine reads these, and answers the same without them.
+HARMLESS = _names("""
+    cache_salt metadata priority prompt_cache_key prompt_cache_options prompt_cache_retention request_id
+    safety_identifier service_tier session_id store user
 """)
 
 # These reach state or queues that a process has in common, so no operator can open them on a shared pool.
@@ -74,8 +89,9 @@ _DEDICATED_ONLY = _names("""
     x-data-parallel-rank x-request-id x-session-id x-vllm-priority
 """)
 
-# The variables of a chat template that switch reasoning. Others can reach the renderer's own arguments.
-TEMPLATE_SWITCHES = _names("enable_thinking reasoning_effort thinking")
+# The variables of a chat template that switch reasoning or instruct a reranker. Others can reach the renderer's
+# own arguments.
+TEMPLATE_SWITCHES = _names("enable_thinking instruction reasoning_effort thinking")
 
 # The engine runs any other kind of tool itself, from inside the pool's network.
 CLIENT_TOOLS = ("function", "custom", "namespace")
@@ -94,3 +110,8 @@ def can_allow(name: str, *, shared: bool) -> bool:
 @lru_cache(maxsize=256)
 def extras(names: tuple[str, ...], *, shared: bool) -> frozenset[str]:
     return frozenset(name for name in names if can_allow(name, shared=shared))
+
+
+def unlisted(path: str, names: Iterable[str]) -> tuple[str, ...]:
+    """Those of an engine's fields on this route that no list here names."""
+    return tuple(sorted(set(names) - PASSED[path] - REFUSED - HARMLESS))

@@ -10,8 +10,11 @@ import openai
 import pydantic
 import pytest
 
+from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome
+from tenancy_gateway.rules import fields
 from tenancy_gateway.snapshot import GrantConfig
+from tenancy_probe.preflight import inspect_engine
 from tests.gateway.rig import MODEL, Tenant
 from tests.gateway.upstream import DONE, event
 from tests.support.engines import simulated_engine
@@ -201,3 +204,12 @@ def test_both_sdks_raise_on_half_an_answer(gateway, tenant, upstream):
     ):
         with pytest.raises(error, match="before its answer was complete"):
             send(client, "Hi", stream=True)
+
+
+@pytest.mark.real_engine
+def test_every_field_that_real_vllm_reads_is_passed_refused_or_known_to_be_harmless(real_vllm):
+    read = inspect_engine(real_vllm.url, None).request_fields
+
+    for path in (routes.CHAT, routes.COMPLETIONS, routes.RESPONSES, routes.MESSAGES):
+        assert "temperature" in read[path]
+        assert fields.unlisted(path, read[path]) == ()

@@ -157,3 +157,9 @@ def test_a_gateway_is_told_each_models_context_length(db):
     endpoint.save()
 
     assert wanted_snapshot(BUILTIN).pools["shared"].context == {"smol": 2048, "adapter": 2048}
+
+
+def test_a_gateway_is_told_the_fields_that_a_newer_engine_reads(db):
+    make_pool(request_fields={"/v1/rerank": ("novel", "priority", "query", "vllm_xargs"), "/v1/score": ("other",)})
+
+    assert wanted_snapshot(BUILTIN).pools["shared"].unlisted_fields == {"/v1/rerank": ("novel",)}

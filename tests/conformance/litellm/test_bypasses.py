@@ -205,3 +205,20 @@ def test_litellm_never_holds_a_salt_or_an_engines_key(rig, gateway, tenant, pool
     assert marker in places["spend rows"]
     assert marker in places["other callbacks"]
     assert [name for name, text in places.items() if tenant.salt in text or engine_key in text] == []
+
+
+def test_fields_are_kept_or_refused_under_a_name_of_litellms_own_too(gateway, tenant, upstream):
+    body = BODIES[routes.RESPONSES] | {"model": "old-name"}
+
+    assert gateway.post(routes.RESPONSES, tenant.key, body | {"seed": 7}).ok
+    assert upstream.last.body["seed"] == 7
+    refused = gateway.post(routes.RESPONSES, tenant.key, body | {"watermarking": False})
+    assert error_code(refused) == (400, "unsupported_field")
+
+
+def test_a_field_whose_answer_litellm_would_lose_from_a_stream_is_refused(gateway, tenant):
+    body = BODIES[routes.COMPLETIONS] | {"return_token_ids": True}
+
+    assert gateway.post(routes.COMPLETIONS, tenant.key, body).ok
+    refused = gateway.post(routes.COMPLETIONS, tenant.key, body | {"stream": True})
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "return_token_ids")
