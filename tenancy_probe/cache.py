@@ -3,7 +3,7 @@
 import random
 import secrets
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -75,16 +75,16 @@ def check_cache(
     the counts, and 0 times nothing. Raises ProbeUnavailable when a server is down or busy.
     """
     # Before anything is sent, so that a wrong call costs nothing.
-    Plan.of(routes, arms, engine is not None, trials, timing_samples, CacheShape().behind(replicas))
+    plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, (shape or CacheShape()).behind(replicas))
     if shape is None:
         route = min(routes, key=ROUTES.index)
-        shape = measure_shape(
+        measured = measure_shape(
             tenant, model=model, route=route, block_size=block_size, max_model_len=max_model_len, progress=progress
         )
+        plan = replace(plan, shape=measured.behind(replicas)).meeting_every_replica()
+    shape, trials = plan.shape, plan.trials
     if shape.doubt is Doubt.NO_ROOM:
         return CacheReport([no_room(shape.long_words + TEMPLATE_ALLOWANCE)], [], trials=0, leak_rate_bound=None)
-    shape = shape.behind(replicas)
-    plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, shape)
     prober = Prober(Recorder(model, progress), shape)
     samples = prober.recorder.samples
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenancy_probe.routes import CHAT, COUNTED_ROUTES, ROUTES, TIMED_ROUTES
 from tenancy_probe.samples import Arm
@@ -47,6 +47,11 @@ class Plan:
     ) -> "Plan":
         possible = [arm for arm in Arm if arm in arms and (with_engine or arm is not Arm.LOST_SALT)]
         return cls(list(dict.fromkeys(routes)), possible, trials, timing_samples, shape)
+
+    def meeting_every_replica(self) -> "Plan":
+        """A neighbour can try each prompt once only, so behind a balancer it may take more trials."""
+        cells = sum(route in COUNTED_ROUTES for route, _ in self.counted) if self.shape.counts else 0
+        return replace(self, trials=max(self.trials, math.ceil(self.shape.tries / cells))) if cells else self
 
     @property
     def long_trials(self) -> int:
@@ -100,11 +105,12 @@ def planned_requests(
     With no `shape` this is for a plain engine, and `counts` is whether that reports them.
     """
     counts = counts and any(route in COUNTED_ROUTES for route in routes)
-    requests = 0 if shape else MEASURING_REQUESTS[counts]
+    measures = shape is None
     shape = (shape or CacheShape.plain(counts=counts)).behind(replicas)
     plan = Plan.of(routes, arms, with_engine, trials, timing_samples, shape)
+    plan, requests = (plan.meeting_every_replica(), MEASURING_REQUESTS[counts]) if measures else (plan, 0)
     for route, _ in plan.counted:
-        requests += trials * (shape.on(route).most_sends(shape.short_words) + 2)
+        requests += plan.trials * (shape.on(route).most_sends(shape.short_words) + 2)
     for route, _ in plan.long if long else ():
         requests += plan.long_trials * (shape.on(route).most_sends(shape.long_words) + 2)
     for route, arm in plan.timed(uncounted=() if counts and shape.counts else plan.counted):

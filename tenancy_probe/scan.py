@@ -1,21 +1,17 @@
 """The cache check on any OpenAI-compatible gateway, given only two tenants' keys."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tenancy_probe.cache import check_cache
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.plan import planned_requests
+from tenancy_probe.plan import ARMS, Plan, planned_requests
 from tenancy_probe.routes import COUNTED_ROUTES, ROUTES
-from tenancy_probe.samples import CLIENT_SALT_ARMS, Arm
 from tenancy_probe.shape import CacheShape, measure_shape
 from tenancy_probe.survey import Survey
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict
 
 REACH, RESPONSE_CACHE = "Reaching the model", "A response cache"
-# A scan cannot reach the engine.
-ARMS = (Arm.OTHER_TENANT, *CLIENT_SALT_ARMS)
 TRIALS = 3
 THOROUGH_TRIALS = 60
 THOROUGH_TIMING_SAMPLES = 100
@@ -70,9 +66,7 @@ class Scan:
         ).behind(self.replicas or 1)
         routes = self._routes_to_check(served, counts=shape.counts)
         trials, samples = (THOROUGH_TRIALS, THOROUGH_TIMING_SAMPLES) if self.thorough else (TRIALS, None)
-        if shape.counts:
-            # Key B can try each prompt once only, so it takes more prompts to meet every replica.
-            trials = max(trials, math.ceil(shape.tries / (len(ARMS) * len(set(routes) & set(COUNTED_ROUTES)))))
+        trials = Plan.of(routes, ARMS, False, trials, samples, shape).meeting_every_replica().trials
         self.expect(planned_requests(routes=routes, trials=trials, timing_samples=samples, shape=shape))
         report = check_cache(
             self.tenant,

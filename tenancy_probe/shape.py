@@ -25,15 +25,15 @@ from tenancy_probe.verdict import Doubt
 
 RANK_HEADER = "X-data-parallel-rank"
 
-# Behind a balancer that picks at random, the accepted chances that a replica is never picked...
-UNSEEN = 1e-4
-# ...and that a request lands on one that does not yet hold the prompt.
-UNPRIMED = 1e-6
+# Behind a balancer that picks at random, the accepted chance that no try meets a given replica.
+UNTRIED = 1e-4
+# The same for a replica that the measuring never meets, or that a prompt has not reached.
+UNREACHED = 1e-6
 MOST_REPLICAS = 16
 # A replica may miss twice.
 MOST_MISSES = 2 * MOST_REPLICAS + 1
 # Enough to notice replicas that take turns, and most of those that are picked at random.
-QUICK_HITS = 6
+QUICK_HITS = 8
 
 TOO_LONG = (400, 413, 422)
 SHORTEST_PROBE = 64
@@ -76,7 +76,7 @@ class CacheShape(msgspec.Struct, frozen=True):
     @property
     def tries(self) -> int:
         """How many tries it takes to have met every replica."""
-        return _draws(self.replicas)
+        return _draws(self.replicas, UNTRIED)
 
     def behind(self, replicas: int) -> "CacheShape":
         """The same cache, with at least this many replicas to reach."""
@@ -102,8 +102,8 @@ class CacheShape(msgspec.Struct, frozen=True):
         return self.most_sends(words) - random.randrange(self.replicas)
 
 
-def _draws(replicas: int) -> int:
-    return math.ceil(math.log(UNSEEN, 1 - 1 / replicas)) if replicas > 1 else 1
+def _draws(replicas: int, chance: float = UNREACHED) -> int:
+    return math.ceil(math.log(chance, 1 - 1 / replicas)) if replicas > 1 else 1
 
 
 # What measure_shape sends to a plain engine, by whether it has counts, and what `quick` spares.
@@ -145,7 +145,7 @@ def measure_shape(
     if not found and caching is not False and longer > words >= LONG_WORDS:
         # Some hybrid models have blocks of thousands of tokens.
         prompt = fresh_prompt(longer)
-        if found := gauge.first_hit(prompt, 3):
+        if found := gauge.first_hit(prompt, MOST_MISSES if caching else 3):
             words = longer
     if not found:
         unexplained = Doubt.NO_ROOM if words < LONG_WORDS else Doubt.UNSTEADY
@@ -185,18 +185,21 @@ def _from_hits(gauge: "_Gauge", prompt: str, found: _Found, block_size: int | No
     sends = 1 if shorter and not shorter.misses else 2
     grain = math.gcd(found.cached, shorter.cached if shorter else 0)
 
-    def least(grain: int) -> int:
+    def least(grain: int, *hits: _Found) -> int:
         # Speculative decoding computes the last block of a hit again.
-        blocks = 1 + min((found.total - ENDING_WORDS - found.cached) // grain, 1)
+        blocks = 2 if any(each.total - ENDING_WORDS - each.cached >= grain for each in hits) else 1
         return min(blocks * grain + BEYOND_CHANCE + SPARE_WORDS, len(words))
 
+    # A miss so far may have been another replica.
+    quick = quick and sends == 1 and not found.misses
     # Shortest first: an outside cache that the replicas share would hide them from a longer prompt.
-    for length in sorted({least(min(block_size or grain, grain)), least(grain), len(words)}):
+    hinted = min(block_size or grain, grain)
+    for length in sorted({least(hinted, found), least(grain, found), least(2 * grain), len(words)}):
         if spread := gauge.spread(fresh_prompt(length), quick):
             grain = math.gcd(grain, spread.cached)
-            short = length if length > least(grain) + grain else least(grain)
             if spread.misses > MOST_REPLICAS:
                 break
+            short = max(length, least(grain, found, spread))
             return _sized(len(words), None, grain=grain, short_words=short, sends=sends).behind(spread.misses)
     return _sized(len(words), grain, grain=grain, sends=2, doubt=Doubt.UNSTEADY)
 
@@ -266,6 +269,6 @@ def _hit(answer: Answer, prompt: str) -> tuple[int, int] | None:
 def _sends_to_reach(replicas: int) -> int:
     """A given replica must get the prompt twice, since a balancer hides whether once is enough."""
     elsewhere, sends = 1 - 1 / replicas, 2
-    while elsewhere**sends + sends / replicas * elsewhere ** (sends - 1) > UNPRIMED:
+    while elsewhere**sends + sends / replicas * elsewhere ** (sends - 1) > UNREACHED:
         sends += 1
     return sends

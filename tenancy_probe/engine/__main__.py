@@ -96,6 +96,8 @@ def read_options(arguments: argparse.Namespace) -> Options:
 def main() -> None:
     parser = make_parser()
     arguments = parser.parse_args()
+    if (arguments.mamba_block_size or 0) % arguments.block_size:
+        parser.error("argument --mamba-block-size: expected a multiple of --block-size")
     for part, faulty, number in (
         ("replica", arguments.ignore_salt_on_replica, arguments.replicas),
         ("rank", arguments.ignore_salt_on_rank, arguments.data_parallel_size),

@@ -71,10 +71,10 @@ class Rank:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.own = PrefixCache(
-            options.mamba_block_size or options.block_size,
+            options.block_size,
             options.cache_blocks,
             window=math.ceil(((options.sliding_window or 1) - 1) / options.block_size),
-            recurrent=options.mamba_block_size is not None,
+            mamba_blocks=(options.mamba_block_size or 0) // options.block_size,
             speculative=options.speculative,
         )
         self.outside = PrefixCache(OUTSIDE_CHUNK_TOKENS, options.cache_blocks)

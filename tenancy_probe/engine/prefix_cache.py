@@ -13,20 +13,22 @@ class CacheUse(NamedTuple):
 class PrefixCache:
     """Whole blocks of tokens, each known by a hash of itself and of everything before it.
 
-    With `window`, some layers also need the state of that many blocks before the end of a hit. As in vLLM, they keep
-    it only at the end of a prompt, and where a request has missed for the want of it.
+    Some layers also need their own state where a hit ends: the last `window` blocks, or for Mamba layers one that
+    exists every `mamba_blocks`. As in vLLM, they keep it only at the end of a prompt, and where a request has missed
+    for the want of it.
     """
 
     def __init__(
-        self, block_size: int, capacity: int, *, window: int = 0, recurrent: bool = False, speculative: bool = False
+        self, block_size: int, capacity: int, *, window: int = 0, mamba_blocks: int = 0, speculative: bool = False
     ) -> None:
         self.block_size = block_size
         self.capacity = capacity
-        self.window = 1 if recurrent else window
+        self.window = 1 if mamba_blocks else window
+        self.step = mamba_blocks or 1
         # The draft model computes the last block of a hit again. A sliding window must hold that block too.
         self.dropped = int(speculative)
-        self.peek = 0 if recurrent else self.dropped
-        # For each block, whether the layers with a window hold it too.
+        self.peek = 0 if mamba_blocks else self.dropped
+        # For each block, whether those layers hold it too.
         self._blocks: OrderedDict[bytes, bool] = OrderedDict()
 
     def use(self, tokens: Sequence[int], *, model: str, salt: str | None) -> CacheUse:
@@ -34,14 +36,14 @@ class PrefixCache:
         hashes = list(self._hashes(tokens, model, salt))
         # The last token is always computed, to have something to sample from.
         reusable = (len(tokens) - 1) // self.block_size
-        held = 0
-        while held < reusable and hashes[held] in self._blocks:
+        held, most = 0, len(hashes) if self.window and self.dropped else reusable
+        while held < most and hashes[held] in self._blocks:
             held += 1
-        hits = shared = max(held - self.dropped, 0)
+        hits = shared = max(held - self.dropped, 0) // self.step * self.step
         while hits and not all(self._blocks[hashes[block]] for block in self._window_at(hits)):
-            hits -= 1
+            hits -= self.step
 
-        ends = {reusable - self.dropped, len(hashes) - 1 if self.dropped else reusable}
+        ends = {(end // self.step - self.dropped) * self.step for end in (reusable, most)}
         if hits < shared:
             ends.add(shared)
         kept = {block for end in ends for block in self._window_at(max(end, 0)) if block >= hits}

@@ -114,11 +114,13 @@ def test_leaks_too_many_to_trace_still_fail_and_pass_nobody_in_them():
     assert Verdict.PASS not in {report.verdict_for(name) for name in many(60)}
 
 
+@pytest.mark.parametrize("repeat_all", [True, False])
 @pytest.mark.parametrize("blocks", [4, 20, 36])
-def test_eviction_never_turns_a_leak_into_a_pass(blocks):
+def test_eviction_never_turns_a_leak_into_a_pass(blocks, repeat_all):
     for seed in range(10):
         random.seed(seed)
-        report = check(World(salt=salts(many(20), t1="t0"), blocks=blocks), many(20), trials=1, engine=None)
+        world = World(salt=salts(many(20), t1="t0"), blocks=blocks)
+        report = check(world, many(20), shape=PLAIN, trials=1, engine=None, repeat_all=repeat_all)
 
         assert report.matrix.relation("t0", "t1") in (Relation.LEAK, Relation.UNKNOWN)
         assert report.verdict is not Verdict.PASS
@@ -204,3 +206,24 @@ def test_one_salt_for_two_tenants_is_traced_on_an_engine(engine, block_size):
 def test_a_check_that_makes_no_sense_is_refused(names, options, message):
     with pytest.raises(ValueError, match=message):
         check_pairs([World().caller(name) for name in names], scopes=SCOPES, model="smol", block_size=16, **options)
+
+
+def test_with_only_the_oldest_repeating_a_trial_costs_n_and_a_constant():
+    world, options = World(), {"shape": PLAIN, "trials": 1, "repeat_all": False}
+
+    report = check(world, many(300), **options)
+
+    assert report.verdict is Verdict.PASS
+    assert len(world.calls) == planned_pair_requests(many(300), with_engine=True, **options) == 300 + 4
+
+
+@pytest.mark.parametrize(("faults", "finders"), [({"c": "a", "b": "a"}, set("abc")), ({"b": None}, {ENGINE})])
+def test_the_first_leak_is_announced_once_before_anything_more_is_sent(faults, finders):
+    world, announced = World(salt=salts(**faults)), []
+
+    report = check(world, shape=PLAIN, on_leak=lambda name: announced.append((name, len(world.calls))))
+
+    [(name, sent)] = announced
+    assert name in finders
+    assert (report.samples[sent - 1].caller, report.samples[sent - 1].hit) == (name, True)
+    assert sent < len(world.calls)

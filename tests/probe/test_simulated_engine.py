@@ -166,8 +166,16 @@ def start_and_fail(flag):
     return result.stderr
 
 
-def test_a_bad_flag_is_explained():
-    assert "--block-size: expected a whole number" in start_and_fail("--block-size=0")
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--block-size=0", "--block-size: expected a whole number"),
+        ("--mamba-block-size=100", "a multiple of --block-size"),
+        ("--ignore-salt-on-rank=1", "--ignore-salt-on-rank: expected a number from 0 to 0"),
+    ],
+)
+def test_a_bad_flag_is_explained(flag, words):
+    assert words in start_and_fail(flag)
 
 
 def test_a_taken_port_is_named(simulated):

@@ -24,6 +24,7 @@ QUICK_ON_A_CPU = ("--dtype=float32", "--block-size=32")
 class RunningEngine:
     url: str  # Without /v1.
     model: str
+    pid: int | None = None
 
 
 @contextmanager
@@ -31,8 +32,8 @@ def simulated_engine(
     *flags: str, models: Sequence[str] = ("smol",), api_key: str | None = None, port: int | None = None
 ) -> Iterator[RunningEngine]:
     command = [sys.executable, "-m", "tenancy_probe.engine", *flags, *(f"--model={name}" for name in models)]
-    with _serve(command, port or free_port(), api_key=api_key, patience=30) as url:
-        yield RunningEngine(url, models[0])
+    with _serve(command, port or free_port(), api_key=api_key, patience=30) as (url, pid):
+        yield RunningEngine(url, models[0], pid)
 
 
 @contextmanager
@@ -40,8 +41,8 @@ def real_engine(*flags: str) -> Iterator[RunningEngine]:
     command = os.environ.get("VLLM_COMMAND")
     if not command:
         pytest.fail("Set VLLM_COMMAND to a command that runs vLLM and accepts --port.", pytrace=False)
-    with _serve([*shlex.split(command), *QUICK_ON_A_CPU, *flags], free_port(), api_key=None, patience=280) as url:
-        yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"])
+    with _serve([*shlex.split(command), *QUICK_ON_A_CPU, *flags], free_port(), api_key=None, patience=280) as (url, pid):
+        yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"], pid)
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +52,7 @@ def real_vllm() -> Iterator[RunningEngine]:
 
 
 @contextmanager
-def _serve(command: list[str], port: int, *, api_key: str | None, patience: float) -> Iterator[str]:
+def _serve(command: list[str], port: int, *, api_key: str | None, patience: float) -> Iterator[tuple[str, int]]:
     url = f"http://127.0.0.1:{port}"
     environment = {name: value for name, value in os.environ.items() if name != "VLLM_API_KEY"}
     if api_key:
@@ -67,7 +68,7 @@ def _serve(command: list[str], port: int, *, api_key: str | None, patience: floa
                     log.seek(0)
                     pytest.fail(f"{shlex.join(command)} did not start:\n{log.read()[-4000:]}", pytrace=False)
                 time.sleep(0.02)
-            yield url
+            yield url, process.pid
         finally:
             _end_group(process)
 
