@@ -48,7 +48,6 @@ PERMISSIONS: dict[str, frozenset[P]] = {
             P.MANAGE_POOLS,
             P.VIEW_REQUEST_LOG,
             P.IMPORT_LOGS,
-            P.CONFIRM_RESTORE,
             P.ACKNOWLEDGE_ALERTS,
             P.IMPORT_TENANTS,
             P.RETRY_JOBS,

@@ -44,6 +44,7 @@ class Action(models.TextChoices):
     POOL_CHANGED = "pool.changed", "Changed a pool"
     POOL_RETIRED = "pool.retired", "Retired a pool"
     ENGINE_READ = "pool.engine_read", "Read a change from an engine"
+    ENGINE_KEY_DESTROYED = "pool.engine_key_destroyed", "Destroyed an engine's API key"
     ENGINE_KEY_SET = "pool.engine_key_set", "Set an engine's API key"
     RATE_SET = "rate.set", "Set a rate"
 
@@ -167,7 +168,8 @@ class Action(models.TextChoices):
     # The installation
     BACKED_UP = "installation.backed_up", "Took a backup"
     RESTORED = "installation.restored", "Restored a backup"
-    KEYS_CONFIRMED = "installation.keys_confirmed", "Confirmed the keys of a restored installation"
+    RELEASE_LINK_ISSUED = "installation.release_link_issued", "Issued a link to release a restored installation"
+    KEYS_CONFIRMED = "installation.keys_confirmed", "Released a restored installation"
 
     # The log itself, and imports
     AUDIT_HEAD_RESTARTED = "audit.head_restarted", "Began a new head file for the audit log"

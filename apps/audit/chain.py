@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from apps.audit.actions import Action
 from apps.audit.models import FIRST_HASH, Entry
 
 
@@ -52,6 +53,9 @@ def follow(entries: Iterable[Entry], after: Head = START) -> Iterator[tuple[Head
 
 
 def _check(entry: Entry, previous: Head) -> Finding | None:
+    # A restore skips the original's numbers. Its hash still shows whether the entry before it is there.
+    if entry.action == Action.RESTORED and entry.hash == entry.hash_after(previous.hash):
+        return None
     first, last = previous.number + 1, entry.number - 1
     if first <= last:
         gap = f"Entry {first} is" if first == last else f"Entries {first} to {last} are"

@@ -25,7 +25,7 @@ SEARCHED_TEXT = Concat(
 
 class EntryQuerySet(models.QuerySet["Entry"]):
     def with_previous_hash(self) -> "EntryQuerySet":
-        previous = Entry.objects.filter(number=OuterRef("number") - 1).order_by().values("hash")
+        previous = Entry.objects.filter(number__lt=OuterRef("number")).order_by("-number").values("hash")[:1]
         return self.annotate(previous_hash=Coalesce(Subquery(previous), Value(FIRST_HASH)))
 
     def oldest_first(self) -> Iterator["Entry"]:

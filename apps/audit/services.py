@@ -45,8 +45,11 @@ def record_all(entries: Sequence[Entry]) -> None:
         head.begin()
     number, previous = last or (0, FIRST_HASH)
     for entry in entries:
-        entry.number = number = number + 1
         entry.time = timezone.now()
+        if entry.action == Action.RESTORED:
+            # The original went on numbering after its backup, but by less than one entry a millisecond.
+            number = max(number, int(entry.time.timestamp() * 1000))
+        entry.number = number = number + 1
         entry.hash = previous = entry.hash_after(previous)
     Entry.objects.bulk_create(entries)
     transaction.on_commit(lambda: head.advance(number), robust=True)

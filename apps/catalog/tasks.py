@@ -1,6 +1,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
+from apps.catalog import engine_keys
 from apps.catalog.models import Pool
 from apps.catalog.services import engines
 from apps.common.errors import Unavailable
@@ -24,5 +25,11 @@ def read_all_engines() -> None:
             engines.read_again(pool)
 
 
+def destroy_engine_keys(job: Job) -> str:
+    return f"Versions destroyed: {engine_keys.destroy_unused():,}."
+
+
+define(JobKind.DESTROY_ENGINE_KEYS, Step("Destroy them in Vault", destroy_engine_keys))
+schedule("destroy unused engine keys", timedelta(hours=1), engine_keys.destroy_unused)
 define(JobKind.READ_ENGINES, Step("Read models, version and cache settings", read_engines))
 schedule("read engines", timedelta(minutes=10), read_all_engines)

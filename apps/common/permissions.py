@@ -30,7 +30,6 @@ class Permission(StrEnum):
     MANAGE_BILLING = auto()
     IMPORT_LOGS = auto()
     ACKNOWLEDGE_ALERTS = auto()
-    CONFIRM_RESTORE = auto()
     ASSIGN_DUTIES = auto()
     MANAGE_PEOPLE = auto()
 

@@ -69,6 +69,8 @@ def standings() -> list[Standing]:
 
 def _take_turn(log: Log, url: str, post_next: Callable[[Progress, str], bool]) -> None:
     if not url:
+        # Or `status` would go on reporting a collector that is no longer used.
+        Progress.objects.filter(log=log).exclude(error="").update(error="")
         return
     progress = Progress.objects.get_or_create(log=log)[0]
     before = progress.sent_up_to, progress.error
@@ -86,12 +88,12 @@ def _take_turn(log: Log, url: str, post_next: Callable[[Progress, str], bool]) -
 
 
 def _post_entries(progress: Progress, url: str) -> bool:
-    # Entries are numbered without gaps and committed in order, so a range misses none.
-    entries = Entry.objects.filter(number__range=(progress.sent_up_to + 1, progress.sent_up_to + ENTRIES_PER_POST))
-    if body := b"".join(exports.json_lines(entries)):
-        _post(url, body)
-        progress.sent_up_to += body.count(b"\n")
-    return bool(body)
+    # Entries are committed in the order of their numbers, so none can turn up behind those that were sent.
+    unsent = Entry.objects.filter(number__gt=progress.sent_up_to).order_by("number")
+    if numbers := list(unsent.values_list("number", flat=True)[:ENTRIES_PER_POST]):
+        _post(url, b"".join(exports.json_lines(unsent.filter(number__lte=numbers[-1]))))
+        progress.sent_up_to = numbers[-1]
+    return bool(numbers)
 
 
 def _post_parcel(progress: Progress, url: str) -> bool:

@@ -15,6 +15,7 @@ from apps.tenants.models import Limited, Tenant
 BUILTIN = "builtin"
 # Probe keys are deleted after the check. This bounds the life of those whose worker was killed.
 PROBE_LIFETIME = timedelta(minutes=30)
+NOT_RELEASED = "This installation was restored from a backup, and waits for an administrator to release it."
 
 
 class Gateway(models.Model):
@@ -196,7 +197,10 @@ class ProbeKey(models.Model):
 
 
 class KeyHold(models.Model):
-    """After a restore no key is served, since some may have been revoked after the backup was made."""
+    """A restored installation serves no key and sends nothing outside, since it knows of no change after its backup.
+
+    Each way into it asks: the portal's middleware, the workers' `paused`, and `ServiceCommand`.
+    """
 
     backup_made_at = models.DateTimeField()
     restored_at = models.DateTimeField(default=timezone.now)

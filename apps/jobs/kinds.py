@@ -21,4 +21,6 @@ class JobKind(models.TextChoices):
     REBUILD_ROLL_UPS = "rebuild_roll_ups", "Rebuild roll-ups"
     DROP_OLD_RECORDS = "drop_old_records", "Drop old request records"
     SEND_STATEMENTS = "send_statements", "Send statements"
+    DESTROY_OLD_SALTS = "destroy_old_salts", "Destroy the salts from before a restore"
+    DESTROY_ENGINE_KEYS = "destroy_engine_keys", "Destroy unused engine keys"
     BUILD_EVIDENCE = "build_evidence", "Build an evidence pack"

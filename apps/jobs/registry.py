@@ -39,6 +39,7 @@ class Schedule:
 
 STEPS: dict[str, tuple[Step, ...]] = {}
 SCHEDULES: dict[str, Schedule] = {}
+PAUSES: list[Callable[[], object]] = []
 
 
 def define(kind: JobKind, *steps: Step) -> None:
@@ -47,3 +48,12 @@ def define(kind: JobKind, *steps: Step) -> None:
 
 def schedule(name: str, every: timedelta, run: Callable[[], object]) -> None:
     SCHEDULES[name] = Schedule(every, run)
+
+
+def pause_while(condition: Callable[[], object]) -> None:
+    """No job or schedule runs while it holds. They wait, and lose nothing."""
+    PAUSES.append(condition)
+
+
+def paused() -> bool:
+    return any(condition() for condition in PAUSES)

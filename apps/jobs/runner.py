@@ -13,7 +13,7 @@ from apps.common.errors import Unavailable
 from apps.common.locks import serial, try_lock
 from apps.common.permissions import Permission
 from apps.jobs.models import UNFINISHED, Job, JobState
-from apps.jobs.registry import STEPS, JobFailed, NotItsTurn
+from apps.jobs.registry import STEPS, JobFailed, NotItsTurn, paused
 from tenancy_gateway.logs import on_behalf_of
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ LONGEST_QUEUE = timedelta(hours=1)
 
 def run_job(job_id: int) -> None:
     subject = Job.objects.filter(pk=job_id).values_list("subject", flat=True).first()
-    if subject is None:
+    if subject is None or paused():
         return
     # The lock dies with its worker, so a stalled job needs no heartbeat: the next delivery takes it over.
     with try_lock(f"job {subject}") as locked:

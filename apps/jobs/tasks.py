@@ -16,7 +16,7 @@ from apps.jobs.broker import app
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState, Timer
 from apps.jobs.pulse import PULSE, PULSE_SECONDS
-from apps.jobs.registry import SCHEDULES, schedule
+from apps.jobs.registry import SCHEDULES, paused, schedule
 from apps.jobs.runner import run_job
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def run(job_id: int) -> None:
 @app.task(name="jobs.run_schedule")
 def run_schedule(name: str) -> None:
     with try_lock(f"schedule {name}") as locked:
-        if not locked:
+        if not locked or paused():
             return
         try:
             SCHEDULES[name].run()
@@ -43,6 +43,8 @@ def sweep() -> None:
     """Sends the jobs that are due, lost or stalled, and the schedules whose turn it is."""
     now = timezone.now()
     _leave_pulse()
+    if paused():
+        return
     due = Job.objects.filter(state__in=UNFINISHED, due_at__lte=now)
     for job_id in due.order_by("pk").values_list("pk", flat=True):
         if due.filter(pk=job_id).update(due_at=now + services.RESEND_AFTER):

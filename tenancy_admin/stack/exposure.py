@@ -47,9 +47,11 @@ class Exposure:
         return ipaddress.ip_address(self.listen).is_loopback
 
     @classmethod
-    def unused(cls) -> "Exposure":
+    def unused(cls, portal_url: str = "", gateway_url: str = "") -> "Exposure":
         """For a command that starts only the stores. The next `up` writes the real addresses."""
-        return cls(LOOPBACK, DEFAULT_PORT, None, f"http://{LOOPBACK}", f"http://{LOOPBACK}/v1")
+        portal_url = portal_url or f"http://{address(LOOPBACK, DEFAULT_PORT)}"
+        gateway_url = gateway_url or f"http://{address(LOOPBACK, DEFAULT_PORT + 1)}/v1"
+        return cls(LOOPBACK, DEFAULT_PORT, None, portal_url, gateway_url)
 
     @classmethod
     def resolve(cls, **flags: str | None) -> "Exposure":

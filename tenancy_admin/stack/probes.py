@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import psycopg
 import redis
@@ -20,6 +20,7 @@ from tenancy_gateway.vault import Login, Refused
 from tenancy_gateway.vault_paths import SALTS
 
 TIMEOUT_SECONDS = 3
+FORWARDING_LAG_MINUTES = 5
 
 
 def postgres_problem(url: str) -> str:
@@ -28,6 +29,33 @@ def postgres_problem(url: str) -> str:
     except psycopg.Error as error:
         return str(error).splitlines()[0]
     return ""
+
+
+def restore_problem(database_url: str) -> str:
+    waiting = _rows(database_url, "SELECT FROM gateways_keyhold WHERE confirmed_at IS NULL")
+    return "waits to be reviewed and released: `manage release_link` prints the link" if waiting else ""
+
+
+def forwarding_problem(database_url: str, *, audit_is_forwarded: bool) -> str:
+    """The workers' own word comes first, since the shell that asks may not have their variables."""
+    if errors := _rows(database_url, "SELECT log, error FROM forwarding_progress WHERE error <> '' ORDER BY log"):
+        return " ".join(f"The {log} log is held up. {error}" for log, error in errors)
+    overdue = f"""
+        SELECT FROM audit_entry WHERE time < now() - interval '{FORWARDING_LAG_MINUTES} minutes'
+        AND number > (SELECT coalesce(max(sent_up_to), 0) FROM forwarding_progress WHERE log = 'audit') LIMIT 1
+    """
+    if audit_is_forwarded and _rows(database_url, overdue):
+        return f"Audit entries have waited over {FORWARDING_LAG_MINUTES} minutes. Do the workers have the URL too?"
+    return ""
+
+
+def _rows(database_url: str, query: str) -> list[tuple[Any, ...]]:
+    """Empty if the database is down or has no tables yet, which other probes report."""
+    try:
+        with psycopg.connect(database_url, connect_timeout=TIMEOUT_SECONDS) as connection:
+            return connection.execute(query).fetchall()
+    except psycopg.Error:
+        return []
 
 
 def redis_problem(url: str) -> str:

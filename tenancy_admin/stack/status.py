@@ -56,8 +56,17 @@ def check(config: Config, roster: Roster | None) -> Status:
         # Only a gateway that is serving asks for a key.
         asks["gateway"] = partial(probes.http_problem, f"{endpoint}/models", meanings={401: ""})
         checks = {name: partial(_server_status, ask) for name, ask in asks.items()}
+    # These are no processes, and are listed only while something is wrong with them.
+    holds: dict[str, Probe] = {
+        "restore": partial(probes.restore_problem, config.database_url),
+        "forwarding": partial(
+            probes.forwarding_problem, config.database_url, audit_is_forwarded=bool(config.forward_audit_url)
+        ),
+    }
+    checks |= {name: partial(_server_status, ask) for name, ask in holds.items()}
     with ThreadPoolExecutor(len(checks)) as pool:
-        services = dict(zip(checks, pool.map(lambda run: run(), checks.values()), strict=True))
+        found = dict(zip(checks, pool.map(lambda run: run(), checks.values()), strict=True))
+    services = {name: each for name, each in found.items() if name not in holds or not each.healthy}
     return Status(all(service.healthy for service in services.values()), services)
 
 

@@ -12,6 +12,7 @@ from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.plan import Plan, make_plan
 from tenancy_admin.stack.ports import require_free
+from tenancy_admin.stack.probes import restore_problem
 from tenancy_admin.stack.programs import OWN_SETTINGS
 from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 from tenancy_gateway import environment
@@ -46,6 +47,9 @@ def up(
             if demo:
                 supervisor.run_once(seeding(plan, engine))
             setup_url = None if demo else json.loads(preparation.output.splitlines()[-1])["setup_url"]
+            if restore_problem(plan.postgres.url):
+                supervisor.run_once(link := plan.management_command("release_link"))
+                print(f"Review and release this restored installation with this link: {link.output.strip()}")
             supervisor.mark_ready()
             _announce(plan, setup_url)
             supervisor.watch()

@@ -218,40 +218,50 @@ def test_a_restart_keeps_the_demo_and_its_keys(demo, alice):
 
 
 # Last, since it stops the demo.
-def test_a_backup_holds_no_salt_and_restores_with_new_ones_and_its_keys_on_hold(demo, alice, bob, tmp_path):
+def test_a_backup_holds_no_salt_or_credential_and_restores_closed_until_it_is_released(demo, alice, bob, tmp_path):
     file, old_salts, history = tmp_path / "backup", demo.salts(), alice.usage()
+    cookie = demo_session(demo.portal_url, "operator").cookies["tenancy_session"]
     assert demo.cli("backup", file).returncode == 0
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     with tarfile.open(file) as archive:
         dump = archive.extractfile("database.dump").read()
     plain = file.read_bytes() + subprocess.check_output([install_servers() / "bin/pg_restore", "-f-"], input=dump)
     assert alice.slug.encode() in plain
-    assert not [salt for salt in old_salts.values() if salt.encode() in plain]
+    secrets = [*old_salts.values(), cookie, demo.secrets.secret_key, demo.secrets.demo_engine_key]
+    assert not [secret for secret in secrets if secret.encode() in plain]
     demo.stop()
 
     restored = Installation(tmp_path, "--demo")
     result = restored.cli("restore", file, "--json")
     assert result.returncode == 0, result.stderr
     assert "is not empty" in restored.cli("restore", file).stderr
-    # So that the demo goes on with the keys and tokens from before.
+    # So that the demo goes on with the keys from before.
     shutil.copy(demo.data_dir / "demo.json", restored.data_dir)
 
     with restored:
         alice, bob = Caller(restored, 0), Caller(restored, 1)
-        assert alice.usage()["requests"] == history["requests"]
         assert restored.salts().keys() == old_salts.keys()
         assert not set(restored.salts().values()) & set(old_salts.values())
         assert json.loads(result.stdout)["new_salts"] == len(old_salts)
         with pytest.raises(openai.AuthenticationError):
             alice.cached("Hello")
 
-        held = staff_get(restored, "restore/", "operator").json()["keys"]
-        operator = demo_session(restored.portal_url, "operator")
-        assert "/restore/" in operator.get(restored.portal_url).text
-        form = {"revoke": [key["id"] for key in held if key["tenant"] == bob.slug]}
-        headers = {"X-CSRFToken": operator.cookies["tenancy_csrf"]}
-        assert "served again" in operator.post(f"{restored.portal_url}/restore/", form, headers=headers).text
+        assert restored.status()["services"]["restore"]["healthy"] is False
 
+        # The copy has another port, which `restore` could not know.
+        link = json.loads(result.stdout)["release_url"].replace(demo.portal_url, restored.portal_url)
+        assert f"{restored.portal_url}/setup/release/" in restored.output
+        headers = {"Authorization": f"Bearer {link.split('/')[-2]}"}
+        held = requests.get(f"{restored.portal_url}/api/v1/restore/", headers=headers, timeout=60).json()
+        assert held["enter_again"] == []
+        browser = requests.Session()
+        assert "Review and release" in browser.get(link).text
+        form = {"revoke": [key["id"] for key in held["keys"] if key["tenant"] == bob.slug]}
+        assert "Released" in browser.post(link, form, headers={"X-CSRFToken": browser.cookies["tenancy_csrf"]}).text
+
+        old_token = {"Authorization": f"Bearer {demo.demo['tokens']['operator']}"}
+        assert requests.get(f"{restored.portal_url}/api/v1/me/", headers=old_token, timeout=60).status_code == 401
+        assert alice.usage()["requests"] == history["requests"]
         models = f"{restored.gateway_url}/models"
         eventually(lambda: requests.get(models, headers={"Authorization": f"Bearer {alice.entry['key']}"}).ok)
         assert alice.cached(fresh_prompt()) == 0
@@ -259,4 +269,4 @@ def test_a_backup_holds_no_salt_and_restores_with_new_ones_and_its_keys_on_hold(
             bob.cached("Hello")
         assert staff_get(restored, "audit/?action=installation.restored").json()["results"]
         assert restored.cli("audit-verify").returncode == 0
-    assert restored.cli("backup", tmp_path / "while stopped").returncode == 0
+        assert link.split("/")[-2].encode() not in restored.logs

@@ -19,7 +19,8 @@ from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.slugs import first_free, slug_for
 from apps.common.validation import required, save_changes
-from apps.jobs.services import push_config
+from apps.jobs.kinds import JobKind
+from apps.jobs.services import enqueue, push_config
 
 
 @sensitive_variables("api_key")
@@ -97,7 +98,7 @@ def change_pool(
 
 @serial()
 def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
-    """For good. Its engines and accelerators are free for another pool."""
+    """For good. Its engines and accelerators are free for another pool, and its key is destroyed."""
     require(actor, Permission.MANAGE_POOLS)
     reason = required(reason, "reason", "Say why the pool is being retired.")
     pool.refresh_from_db()
@@ -112,6 +113,7 @@ def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
     pool.retired_at, pool.engine_key_version = timezone.now(), None
     pool.save()
     push_config()
+    enqueue(JobKind.DESTROY_ENGINE_KEYS, "engine keys", actor=actor)
     return pool
 
 

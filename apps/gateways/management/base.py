@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser
 
 from apps.common.errors import Unavailable
-from apps.gateways.models import LiteLLM
+from apps.gateways.models import NOT_RELEASED, KeyHold, LiteLLM
 from apps.tenants.models import Tenant
 
 WRONG_CALL = 2
@@ -14,8 +14,13 @@ WRONG_CALL = 2
 class ServiceCommand(BaseCommand):
     """A service's refusal ends it with a message and no traceback. With --json, the one document is the error."""
 
+    # Only for one that reaches nothing but the installation's own servers.
+    runs_before_release = False
+
     def execute(self, *args: Any, **options: Any) -> str | None:
         try:
+            if not self.runs_before_release and KeyHold.in_force():
+                raise CommandError(f"{NOT_RELEASED} `tenancy-admin manage release_link` prints the link.")
             return super().execute(*args, **options)
         except (CommandError, ValidationError, Unavailable) as error:
             message = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)

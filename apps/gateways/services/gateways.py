@@ -20,7 +20,7 @@ from apps.common.slugs import RESERVED
 from apps.common.validation import save_changes
 from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.client import Client
-from apps.gateways.models import BUILTIN, KeyHold, LiteLLM, Unadopted
+from apps.gateways.models import BUILTIN, LiteLLM, Unadopted
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
@@ -88,9 +88,6 @@ def unregister_gateway(actor: Actor, gateway: LiteLLM) -> Job:
     require(actor, Permission.MANAGE_POOLS)
     if pools := ", ".join(map(str, gateway.pools.in_service())):
         raise ValidationError(f"Retire its pools, or give them another gateway: {pools}.")
-    if KeyHold.in_force():
-        # Its last config would keep the hold, and nothing would ever lift it.
-        raise ValidationError("No key is served since the restore. Confirm the list of keys first.")
     now = timezone.now()
     if not LiteLLM.objects.filter(pk=gateway.pk).update(unregistered_at=now, observe_only=True):
         raise ValidationError(f"{gateway} is unregistered already.")

@@ -6,7 +6,6 @@ from apps.operations.attention import alerts, billing, duties, infrastructure, i
 from apps.operations.attention.items import Group
 
 SOURCES = (
-    ("Restored from a backup", "bad", None, infrastructure.keys_on_hold),
     ("Broken", "bad", Permission.VIEW_INFRASTRUCTURE, infrastructure.broken),
     ("Isolation", "bad", Permission.VIEW_ISOLATION, isolation.unproven),
     ("Suspended", "warn", None, tenants.suspended),

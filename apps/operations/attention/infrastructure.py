@@ -5,10 +5,8 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
-from apps.common.permissions import Permission
 from apps.forwarding import services as forwarding
 from apps.gateways import delivery
-from apps.gateways.models import KeyHold
 from apps.gateways.status import gateway_status
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
@@ -45,9 +43,3 @@ def _stuck_jobs() -> QuerySet[Job]:
     # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
     moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
     return Job.objects.filter(~Exists(later), stopped).exclude(moot)
-
-
-def keys_on_hold(user: User) -> Iterator[Item]:
-    if KeyHold.in_force():
-        page = "restore" if user.can(Permission.CONFIRM_RESTORE) else "tenants"
-        yield Item("No key is served until an operator has confirmed the list of keys", reverse(page))

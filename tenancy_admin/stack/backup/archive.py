@@ -4,16 +4,20 @@ import hashlib
 import os
 import shutil
 import tarfile
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 from packaging.version import InvalidVersion, Version
 
+from tenancy_admin.stack.backup.encryption import Lock, Opener, is_encrypted
 from tenancy_admin.stack.errors import StackError
 
-FORMAT = 1
+# Format 1 held every credential, and no portal URL or list of settings left out.
+FORMAT = 2
 MANIFEST = "manifest.json"
 DATABASE = "database.dump"
 LITELLM_DATABASE = "litellm.dump"
@@ -34,25 +38,36 @@ class _Header(msgspec.Struct):
 class Manifest(_Header):
     made_at: datetime
     sha256: dict[str, str]
+    portal_url: str = ""
+    settings_left_out: Sequence[str] = ()
 
 
-def pack(parts: Path, file: Path, *, release: str, made_at: datetime) -> None:
-    hashes = {name: _hash(parts / name) for name in PARTS if (parts / name).exists()}
-    (parts / MANIFEST).write_bytes(msgspec.json.encode(Manifest(FORMAT, release, made_at, hashes)))
+def pack(parts: Path, file: Path, manifest: Manifest, lock: Lock | None = None) -> None:
+    """It fills in the manifest's hashes."""
+    manifest.sha256 = {name: _hash(parts / name) for name in PARTS if (parts / name).exists()}
+    (parts / MANIFEST).write_bytes(msgspec.json.encode(manifest))
     # Made aside and renamed, so that a file of that name is always a whole backup.
-    draft = parts / "draft"
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
-        with tarfile.open(fileobj=stream, mode="w") as archive:
-            for name in (MANIFEST, *hashes):
+    with TemporaryDirectory(prefix=".backup-", dir=file.parent) as aside:
+        (draft := Path(aside) / "draft").touch(0o600)
+        plain = parts / "archive" if lock else draft
+        with tarfile.open(plain, "w") as archive:
+            for name in (MANIFEST, *manifest.sha256):
                 archive.add(parts / name, name)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+        if lock:
+            lock.encrypt(plain, draft)
+        with draft.open("rb") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(file)
 
 
-def unpack(file: Path, parts: Path) -> Manifest:
+def unpack(file: Path, parts: Path, opener: Opener | None = None) -> Manifest:
+    plain = file
+    if is_encrypted(file):
+        if opener is None:
+            raise StackError(f"{file} is encrypted. Give --identity, --passphrase or --passphrase-file.")
+        opener.decrypt(file, plain := parts / "archive")
     try:
-        with tarfile.open(file) as archive:
+        with tarfile.open(plain) as archive:
             for member in archive:
                 # By our own names, so that nothing in the archive chooses where it lands.
                 if member.name in (MANIFEST, *PARTS) and member.isfile() and (source := archive.extractfile(member)):

@@ -15,6 +15,7 @@ import requests
 from hvac.exceptions import VaultError
 
 from tenancy_admin.stack.backup import archive, stores, vault_contents
+from tenancy_admin.stack.backup.encryption import Lock
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -24,12 +25,23 @@ from tenancy_admin.stack.plan import Plan, make_plan
 from tenancy_admin.stack.roster import Roster
 from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 
-# A restored installation gets new passwords and AppRoles. These it needs: the database is signed or encrypted
-# with them, or names them.
-LASTING = ("demo", "secret_key", "demo_engine_key", "litellm", "litellm_master_key", "ports")
+# What is kept of `Installation`. A restored one makes the rest anew, the servers' passwords and AppRoles always.
+LASTING = ("demo", "litellm", "ports")
+# The databases hold second factors and LiteLLM's own secrets encrypted with the first two.
+LASTING_SECRETS = ("secret_key", "litellm_master_key", "demo_engine_key")
+# A session's row holds its cookie. The cache holds counts of sign-ins, and codes that were just used.
+FLEETING_TABLES = ("django_session", "cache")
+# These are known to hold no secret. A collector's URL may have a token in it.
+PLAIN_SETTINGS = frozenset(
+    {
+        *("trusted_network", "vault_ca_certificate", "vault_namespace", "monitoring_networks", "check_trials"),
+        *("currency", "billing_time_zone", "email_from"),
+        *("oidc_name", "oidc_scopes", "oidc_groups_claim", "oidc_trust_email"),
+    }
+)
 
 
-def back_up(folder: DataFolder, file: Path) -> datetime:
+def back_up(folder: DataFolder, file: Path, lock: Lock | None = None) -> datetime:
     """Works while the installation runs, and while it is stopped."""
     if not folder.installation.exists():
         raise StackError(f"{folder.path} holds no installation that `up` made. Name one with --data-dir.")
@@ -37,28 +49,34 @@ def back_up(folder: DataFolder, file: Path) -> datetime:
     if file.exists():
         raise StackError(f"{file} exists. Choose another name, or remove it first.")
     try:
-        with TemporaryDirectory(prefix=".backup-", dir=file.parent) as parts, _running(folder) as plan:
+        # Credentials are in the clear only inside the data folder, which holds them anyway.
+        staging = folder.run if lock else file.parent
+        with _running(folder) as plan, TemporaryDirectory(prefix=".backup-", dir=staging) as parts:
             _record(plan, file)
-            made_at = datetime.now(UTC)
-            _gather(plan, Path(parts))
-            archive.pack(Path(parts), file, release=version("tenancy-admin"), made_at=made_at)
+            manifest = archive.Manifest(archive.FORMAT, version("tenancy-admin"), datetime.now(UTC), {})
+            manifest.portal_url = plan.exposure.portal_url
+            _gather(plan, Path(parts), with_credentials=bool(lock))
+            manifest.settings_left_out = _gather_settings(plan, Path(parts), with_credentials=bool(lock))
+            archive.pack(Path(parts), file, manifest, lock)
     except (VaultError, requests.RequestException) as error:
         raise StackError(f"Vault cannot be read ({type(error).__name__}). `status` says what is wrong.") from None
     except OSError as error:
         raise StackError(f"Cannot write {file}: {error.strerror}.") from error
-    return made_at
+    return manifest.made_at
 
 
 @contextmanager
 def _running(folder: DataFolder) -> Iterator[Plan]:
     installation, roster = Installation.read(folder.installation), Roster.read(folder)
+    stored = folder.read_settings()
+    exposure = Exposure.unused(**{name: str(stored[name]) for name in ("portal_url", "gateway_url") if name in stored})
     # A killed supervisor's services serve on, and a backup must not be what stops them.
     if roster and (roster.supervisor.alive or roster.runs("postgres", "vault")):
-        yield Plan(folder, installation, Exposure.unused(), install_servers())
+        yield Plan(folder, installation, exposure, install_servers())
         return
     with folder.claimed():
         clear_up(folder)
-        plan, supervisor = make_plan(folder, installation, Exposure.unused()), Supervisor(folder)
+        plan, supervisor = make_plan(folder, installation, exposure), Supervisor(folder)
         with supervisor.in_charge(for_a_task=True):
             supervisor.start(plan.vault, plan.postgres)
             yield plan
@@ -78,7 +96,7 @@ def _record(plan: Plan, file: Path) -> None:
     say("This backup could not be put in the audit log. It is taken all the same.")
 
 
-def _gather(plan: Plan, parts: Path) -> None:
+def _gather(plan: Plan, parts: Path, *, with_credentials: bool) -> None:
     folder = plan.folder
     # These two before the dump, which then has all that the head names and all that the gateway has let go of.
     with suppress(FileNotFoundError):
@@ -88,11 +106,24 @@ def _gather(plan: Plan, parts: Path) -> None:
             with suppress(FileNotFoundError):
                 lines = segment.read_bytes()
                 usage.write(lines[: lines.rfind(b"\n") + 1])
+    without = [f"--exclude-table-data={table}" for table in FLEETING_TABLES]
     for name, url in stores.databases(plan).items():
-        stores.run_client(plan, "pg_dump", url, "--format=custom", "--file", parts / name)
+        stores.run_client(plan, "pg_dump", url, "--format=custom", *without, "--file", parts / name)
     # And Vault after it, so that it has every version that the dump names.
-    (parts / archive.VAULT).write_bytes(msgspec.json.encode(vault_contents.read(stores.vault_as_worker(plan))))
-    lasting = {name: getattr(plan.installation, name) for name in LASTING}
-    (parts / archive.INSTALLATION).write_text(json.dumps(lasting))
-    own = {name: value for name, value in folder.read_settings().items() if name not in plan.settings()}
-    (parts / archive.SETTINGS).write_text(json.dumps(own))
+    secrets = vault_contents.read(stores.vault_as_worker(plan), plan.installation, with_keys=with_credentials)
+    (parts / archive.VAULT).write_bytes(msgspec.json.encode(secrets))
+    names = (*LASTING, *LASTING_SECRETS) if with_credentials else LASTING
+    (parts / archive.INSTALLATION).write_text(json.dumps({name: getattr(plan.installation, name) for name in names}))
+
+
+def _gather_settings(plan: Plan, parts: Path, *, with_credentials: bool) -> list[str]:
+    """Returns the names of those that are left out."""
+    own = {name: value for name, value in plan.folder.read_settings().items() if name not in plan.settings()}
+    kept = {name: value for name, value in own.items() if with_credentials or _is_plain(name, value)}
+    (parts / archive.SETTINGS).write_text(json.dumps(kept))
+    return sorted(own.keys() - kept)
+
+
+def _is_plain(name: str, value: object) -> bool:
+    # The issuer and the client's id are no secret, but nothing would start with them and no secret.
+    return name in PLAIN_SETTINGS or not value or (name == "email_url" and "@" not in str(value))

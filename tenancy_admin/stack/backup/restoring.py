@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from tenancy_admin.stack.backup import archive, stores, vault_contents
+from tenancy_admin.stack.backup.encryption import Opener
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -14,7 +15,7 @@ from tenancy_admin.stack.plan import make_plan
 from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 
 
-def restore(file: Path, folder: DataFolder) -> dict[str, Any]:
+def restore(file: Path, folder: DataFolder, opener: Opener | None = None) -> dict[str, Any]:
     """Makes a stopped installation in a folder that is new, or that holds only a restore which did not finish."""
     if not file.is_file():
         raise StackError(f"{file} is not a file.")
@@ -23,7 +24,7 @@ def restore(file: Path, folder: DataFolder) -> dict[str, Any]:
     with folder.claimed():
         _clear(folder)
         try:
-            manifest = archive.unpack(file, folder.restoring)
+            manifest = archive.unpack(file, folder.restoring, opener)
         except (StackError, OSError) as error:
             shutil.rmtree(folder.restoring)
             raise StackError(str(error)) from error
@@ -49,7 +50,7 @@ def _clear(folder: DataFolder) -> None:
 def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dict[str, Any]:
     installation = Installation.read(parts / archive.INSTALLATION)
     folder.update_settings(json.loads((parts / archive.SETTINGS).read_text()))
-    plan, supervisor = make_plan(folder, installation, Exposure.unused()), Supervisor(folder)
+    plan, supervisor = make_plan(folder, installation, Exposure.unused(manifest.portal_url)), Supervisor(folder)
     databases = stores.databases(plan)
     with supervisor.in_charge(for_a_task=True):
         say(f"Restoring the backup of {manifest.made_at:%Y-%m-%d %H:%M} UTC into {folder.path}")
@@ -59,7 +60,8 @@ def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dic
         if archive.AUDIT_HEAD in manifest.sha256:
             shutil.copyfile(parts / archive.AUDIT_HEAD, plan.state / archive.AUDIT_HEAD)
         secrets = msgspec.json.decode((parts / archive.VAULT).read_bytes(), type=list[vault_contents.Secret])
-        vault_contents.write(stores.vault_as_worker(plan), secrets)
+        vault_contents.write(stores.vault_as_worker(plan), installation, secrets)
         options = ["--made-at", manifest.made_at.isoformat(), "--usage", str(parts / archive.UNSTORED_USAGE)]
+        options += [f"--setting-left-out={name}" for name in manifest.settings_left_out]
         supervisor.run_once(finish := plan.management_command("finish_restore", *options))
     return json.loads(finish.output.splitlines()[-1])

@@ -1,9 +1,11 @@
 """Pools against the simulated engine and real Vault."""
 
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.catalog import engine_keys
@@ -13,6 +15,7 @@ from apps.catalog.services.pools import retire_pool
 from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.jobs.registry import SCHEDULES
 from apps.tenants.breaches import find_breaches
 from tests.support.engines import free_port, simulated_engine
 from tests.support.factories import data_class, make_pool, make_rate, make_tenant, run_jobs
@@ -261,6 +264,26 @@ def test_a_pool_is_retired_only_once_it_is_empty_and_then_frees_its_engine(regis
     ):
         assert (reply.status_code, "Main is retired." in reply.text) == (400, True)
     assert register(quick_engine.url, name="Successor").status_code == 201
+
+
+def test_a_key_is_destroyed_with_its_pool_or_an_hour_after_it_was_replaced(operator, vault, use_vault, monkeypatch):
+    use_vault(vault)
+    pools = {slug: make_pool(slug) for slug in ("sold", "sold-long-ago", "rekeyed")}
+    for slug in (*pools, *pools):
+        Pool.objects.filter(slug=slug).update(engine_key_version=engine_keys.write(slug, KEY))
+    Pool.objects.filter(slug="sold-long-ago").update(retired_at=timezone.now(), engine_key_version=None)
+
+    def intact():
+        return [sorted(engine_keys.intact_versions(f"engines/{slug}")) for slug in pools]
+
+    retire_pool(operator, pools["sold"], reason="Sold")
+    run_jobs(JobKind.DESTROY_ENGINE_KEYS)
+    assert intact() == [[], [], [1, 2]]
+
+    monkeypatch.setattr(engine_keys, "REPLACED_KEYS_STAY", timedelta(0))
+    SCHEDULES["destroy unused engine keys"].run()
+    assert intact() == [[], [], [2]]
+    assert Entry.objects.filter(action="pool.engine_key_destroyed").count() == 3
 
 
 def test_the_rate_of_a_model_on_a_retired_pool_can_still_be_corrected(client_for, operator, finance):

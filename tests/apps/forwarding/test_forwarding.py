@@ -3,17 +3,24 @@ from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
+from django.db import connection
+from django.utils import timezone
 
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.common.errors import Unavailable
+from apps.common.permissions import SYSTEM
 from apps.forwarding import services
 from apps.forwarding.models import Log, Parcel, Progress
+from apps.recovery.services import begin_anew
 from apps.usage.consumer import consume_once
+from tenancy_admin.config import Config
+from tenancy_admin.stack import probes, status
 from tests.apps.usage.records import record as usage_record
 from tests.apps.usage.test_consumer import ship
 from tests.stack.upstream import serving
+from tests.support.factories import make_user
 
 
 @pytest.fixture
@@ -50,6 +57,46 @@ def test_every_audit_entry_arrives_in_order_across_an_outage(collector, security
 
     assert [line["hash"] for line in collector.lines] == [entry.hash for entry in Entry.objects.oldest_first()]
     assert (services.oldest_waiting()[Log.AUDIT], Progress.objects.get().error) == (None, "")
+
+
+def test_a_restored_installation_sends_its_own_entries_under_numbers_that_the_original_never_had(collector, security):
+    shared = record(security, Action.SIGNED_IN, security).number
+    begin_anew(SYSTEM, timezone.now())
+
+    services.forward_audit()
+
+    assert [line["hash"] for line in collector.lines] == [entry.hash for entry in Entry.objects.oldest_first()]
+    assert [line["previous_hash"] for line in collector.lines[1:]] == [line["hash"] for line in collector.lines[:-1]]
+    assert not [line for line in collector.lines if shared < line["number"] < 10**12]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_status_fails_while_forwarding_is_held_even_in_a_shell_without_its_url(
+    collector, settings, postgres, monkeypatch
+):
+    url = f"{postgres.url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
+    config = SimpleNamespace(**dict.fromkeys(Config.__struct_fields__, "") | {"database_url": url, "vault": None})
+    monkeypatch.setattr(probes, "vault_access_problem", lambda *_: "")
+    monkeypatch.setattr(probes, "FORWARDING_LAG_MINUTES", 0)
+
+    def problem():
+        found = status.check(config, None).services.get("forwarding")
+        return found and (found.healthy, found.detail)
+
+    make_user("someone@example.com")
+    collector.statuses = [401]
+    with pytest.raises(Unavailable):
+        services.forward_audit()
+    assert problem() == (False, "The audit log is held up. The log collector answered 401.")
+
+    # The workers are given no URL, and the shell is.
+    config.forward_audit_url, settings.FORWARD_AUDIT_URL = settings.FORWARD_AUDIT_URL, ""
+    services.forward_audit()
+    assert "Do the workers have the URL" in problem()[1]
+
+    settings.FORWARD_AUDIT_URL = config.forward_audit_url
+    services.forward_audit()
+    assert problem() is None
 
 
 def test_request_lines_wait_until_the_collector_takes_them(collector):

@@ -14,6 +14,7 @@ from tenancy_gateway import environment
 
 class Command(ServiceCommand):
     help = "Add the sample organisation to a running demo installation. `tenancy-admin up --demo` calls it."
+    runs_before_release = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--shared", required=True, metavar="URL", help="the shared pool's engine")

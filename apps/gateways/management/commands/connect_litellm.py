@@ -8,7 +8,7 @@ from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
 from apps.gateways import delivery
 from apps.gateways.management.base import ServiceCommand
-from apps.gateways.models import LiteLLM, Unadopted
+from apps.gateways.models import KeyHold, LiteLLM, Unadopted
 from apps.gateways.services import gateways
 from tenancy_gateway import environment
 
@@ -17,6 +17,8 @@ PATIENCE_SECONDS = 60
 
 class Command(ServiceCommand):
     help = "Register the LiteLLM that `tenancy-admin up --litellm` runs, and wait until it serves. `up` calls it."
+    # So that a restored copy never takes the original's proxy for its own.
+    runs_before_release = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("name")
@@ -24,7 +26,8 @@ class Command(ServiceCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.register(options["name"], options["url"], environment.require("litellm_master_key"))
-        self.wait(options["name"])
+        if not KeyHold.in_force():
+            self.wait(options["name"])
 
     def register(self, name: str, proxy: str, master_key: str) -> None:
         urls = {"url": settings.GATEWAY_URL, "internal_url": settings.INTERNAL_GATEWAY_URL}

@@ -25,6 +25,7 @@ def _day(text: str) -> date:
 
 class Command(ServiceCommand):
     help = "Write the evidence for a period as one archive. `tenancy-admin verify-evidence` checks it."
+    runs_before_release = True
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("file", type=Path, metavar="FILE", help="the ZIP archive to make; it must not exist")

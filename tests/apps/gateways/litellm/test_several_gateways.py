@@ -21,7 +21,7 @@ from apps.gateways.drivers.litellm import master_keys
 from apps.gateways.drivers.litellm.client import Client
 from apps.gateways.drivers.litellm.state import Team, VirtualKey
 from apps.gateways.drivers.litellm.wanted import fingerprint, wanted_state
-from apps.gateways.models import BUILTIN, Key, KeyHold, LiteLLM
+from apps.gateways.models import BUILTIN, Key, LiteLLM
 from apps.gateways.services import gateways, key_states, keys
 from apps.gateways.wanted import wanted_snapshot
 from apps.jobs.models import Job
@@ -264,13 +264,6 @@ def test_no_pool_gets_a_gateway_that_was_unregistered_while_its_engines_were_rea
         change_pool(operator, pool, gateway=edge)
 
     assert not edge.pools.exists()
-
-
-def test_a_gateway_is_not_unregistered_while_keys_are_on_hold(db, operator):
-    KeyHold.objects.create(backup_made_at=timezone.now())
-
-    with pytest.raises(ValidationError, match="Confirm the list of keys first"):
-        gateways.unregister_gateway(operator, make_litellm())
 
 
 def test_whoever_unregisters_is_told_of_revoked_keys_that_litellm_still_holds(db, operator, client_for):
