@@ -17,6 +17,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import SCHEDULES
 from apps.tenants.breaches import find_breaches
+from tests.apps.catalog.test_rates import check_and_set
 from tests.support.engines import free_port, simulated_engine
 from tests.support.factories import data_class, make_pool, make_rate, make_tenant, run_jobs
 
@@ -293,6 +294,6 @@ def test_the_rate_of_a_model_on_a_retired_pool_can_still_be_corrected(client_for
     retire_pool(operator, pool, reason="Sold")
 
     correction = {"starts_on": rate.starts_on, "model": model.pk, "input": 2, "cached_input": 1, "output": 3}
-    client_for(finance).post("/pools/shared/rates/new/", correction)
+    check_and_set(client_for(finance), correction | {"own_rates": "replace"})
 
     assert pool.rates.get(model=model).input == 2
