@@ -61,6 +61,8 @@ class LiteLLM(models.Model):
     # The same endpoint as workers reach it for checks, where that differs.
     internal_url = models.CharField("URL for checks", max_length=300, blank=True)
     master_key_version = models.PositiveIntegerField(default=0)
+    # `up` runs its one proxy and writes its config, so it never starts without the plug-in.
+    embedded = models.BooleanField(default=False)
     observe_only = models.BooleanField(default=False)
     unadopted = models.CharField("teams not yet adopted", max_length=10, choices=Unadopted)
 

@@ -60,7 +60,7 @@ def set_proxies(actor: Actor, gateway: LiteLLM, *, proxies: Sequence[str], maste
     _try_master_key(urls, master_key)
     version = master_keys.write(gateway.name, master_key)
     with serial():
-        changes = save_changes(gateway, {"proxies": urls, "master_key_version": version})
+        changes = save_changes(gateway, {"proxies": urls, "master_key_version": version, "embedded": False})
         record(actor, Action.MASTER_KEY_SET, gateway, changes=changes)
         enqueue_comparison(gateway, actor)
     return gateway

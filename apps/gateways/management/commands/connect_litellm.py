@@ -30,16 +30,16 @@ class Command(ServiceCommand):
             self.wait(options["name"])
 
     def register(self, name: str, proxy: str, master_key: str) -> None:
-        urls = {"url": settings.GATEWAY_URL, "internal_url": settings.INTERNAL_GATEWAY_URL}
+        values = {"url": settings.GATEWAY_URL, "internal_url": settings.INTERNAL_GATEWAY_URL, "embedded": True}
         if (gateway := LiteLLM.objects.filter(name=name).first()) is None:
             gateways.register_gateway(
-                SYSTEM, name=name, proxies=[proxy], master_key=master_key, unadopted=Unadopted.REFUSE, **urls
+                SYSTEM, name=name, proxies=[proxy], master_key=master_key, unadopted=Unadopted.REFUSE, **values
             )
             return
         # Ports can differ from one start to the next.
         if gateway.proxies != [proxy]:
             gateways.set_proxies(SYSTEM, gateway, proxies=[proxy], master_key=master_key)
-        gateways.change_gateway(SYSTEM, gateway, end_grants=False, **urls)
+        gateways.change_gateway(SYSTEM, gateway, end_grants=False, **values)
 
     def wait(self, name: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
