@@ -102,7 +102,7 @@ def _tenants(gateway: LiteLLM | None, salts: dict[str, SaltVersion]) -> dict[str
     top_ups = TopUp.objects.this_month()
     grants: dict[int, dict[str, config.GrantConfig]] = defaultdict(dict)
     live = Grant.objects.live().filter(pool__gateway=gateway)
-    rows = live.values_list("tenant", "model__name", "pool__slug", "expires_at")
+    rows = live.with_last_moment().values_list("tenant", "model__name", "pool__slug", "serves_until")
     for tenant_id, model, pool, expires_at in rows:
         grants[tenant_id][model] = config.GrantConfig(pool, expires_at)
 
