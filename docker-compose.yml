@@ -155,7 +155,8 @@ services:
       test: [CMD, curl, --silent, --output, /dev/null, "http://127.0.0.1:8002/"]
     depends_on:
       portal: { condition: service_healthy }
-      gateway: { condition: service_healthy }
+      # One that lacks an engine's key is unhealthy, and that key is entered through nginx.
+      gateway: { condition: service_started }
 
   postgres:
     image: postgres:18

@@ -10,6 +10,8 @@ from django.db import Error, InternalError, OperationalError, connection, transa
 from psycopg.errors import IdleInTransactionSessionTimeout
 
 _in_serial = ContextVar("in_serial", default=False)
+# By the system's defaults, a holder whose host vanishes would keep its lock, and hold up pushes, for over two hours.
+_KEEP_ALIVE = "set_config('tcp_keepalives_idle', '60', false), set_config('tcp_keepalives_interval', '10', false)"
 
 
 def _number(name: str) -> int:
@@ -56,7 +58,7 @@ def _stall_as_outage() -> Iterator[None]:
 def lock(name: str) -> Iterator[None]:
     """Waits for the lock. It spans transactions, and goes with its process if that dies."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s)", [_number(name)])
+        cursor.execute(f"SELECT pg_advisory_lock(%s), {_KEEP_ALIVE}", [_number(name)])
     try:
         yield
     finally:
@@ -67,8 +69,8 @@ def lock(name: str) -> Iterator[None]:
 def try_lock(name: str) -> Iterator[bool]:
     """Like `lock`, but does not wait, and yields whether it got the lock."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_lock(%s)", [_number(name)])
-        (taken,) = cursor.fetchone()
+        cursor.execute(f"SELECT pg_try_advisory_lock(%s), {_KEEP_ALIVE}", [_number(name)])
+        taken = cursor.fetchone()[0]
     try:
         yield taken
     finally:

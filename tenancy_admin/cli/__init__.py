@@ -7,6 +7,7 @@ pay for the others.
 import argparse
 import json
 import os
+import resource
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -33,6 +34,8 @@ PROGRAM = "tenancy-admin"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Every service inherits this. A core dump of a gateway or of Vault would put salts on disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     # Taken out first, so that it may stand anywhere, even among a management command's own options.
     common, arguments = _common_options().parse_known_args(argv)
     if common.data_dir:

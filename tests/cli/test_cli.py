@@ -142,3 +142,15 @@ def test_json_is_one_document_even_with_no_installation(cli):
 
     assert (status.returncode, json.loads(status.stdout)) == (1, {"healthy": False, "services": {}})
     assert "No installation found" in json.loads(cli("audit-verify", "--json").stdout)["error"]
+
+
+def test_nothing_that_the_command_starts_may_dump_core():
+    script = "import os; from tenancy_admin.cli import main; main(['vault-policies']); os.system('ulimit -c')"
+
+    printed = subprocess.check_output(
+        ["sh", "-c", 'ulimit -S -c "$(ulimit -H -c)"; exec "$@"', "sh", sys.executable, "-uc", script],
+        env=clean_environment(),
+        text=True,
+    )
+
+    assert printed.splitlines()[-1] == "0"

@@ -41,7 +41,10 @@ def real_engine(*flags: str) -> Iterator[RunningEngine]:
     command = os.environ.get("VLLM_COMMAND")
     if not command:
         pytest.fail("Set VLLM_COMMAND to a command that runs vLLM and accepts --port.", pytrace=False)
-    with _serve([*shlex.split(command), *QUICK_ON_A_CPU, *flags], free_port(), api_key=None, patience=280) as (url, pid):
+    with _serve([*shlex.split(command), *QUICK_ON_A_CPU, *flags], free_port(), api_key=None, patience=280) as (
+        url,
+        pid,
+    ):
         yield RunningEngine(url, _get(f"{url}/v1/models").json()["data"][0]["id"], pid)
 
 

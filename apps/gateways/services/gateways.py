@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -63,6 +64,10 @@ def set_proxies(actor: Actor, gateway: LiteLLM, *, proxies: Sequence[str], maste
         changes = save_changes(gateway, {"proxies": urls, "master_key_version": version, "embedded": False})
         record(actor, Action.MASTER_KEY_SET, gateway, changes=changes)
         enqueue_comparison(gateway, actor)
+    if version > 1:
+        # The change is made, and the next one destroys whatever this leaves.
+        with suppress(Unavailable):
+            master_keys.destroy(gateway.name, up_to=version - 1)
     return gateway
 
 

@@ -6,6 +6,7 @@ from apps.operations.attention import alerts, billing, duties, infrastructure, i
 from apps.operations.attention.items import Group
 
 SOURCES = (
+    ("Audit log", "bad", Permission.VIEW_AUDIT, infrastructure.audit_head),
     ("Broken", "bad", Permission.VIEW_INFRASTRUCTURE, infrastructure.broken),
     ("Isolation", "bad", Permission.VIEW_ISOLATION, isolation.unproven),
     ("Suspended", "warn", None, tenants.suspended),

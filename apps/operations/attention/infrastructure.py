@@ -4,6 +4,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.urls import reverse
 
 from apps.accounts.models import User
+from apps.audit.models import Entry
+from apps.audit.verification import check_head
 from apps.catalog.models import Pool
 from apps.forwarding import services as forwarding
 from apps.gateways import delivery
@@ -43,3 +45,9 @@ def _stuck_jobs() -> QuerySet[Job]:
     # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
     moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
     return Job.objects.filter(~Exists(later), stopped).exclude(moot)
+
+
+def audit_head(user: User) -> Iterator[Item]:
+    # The head file is made with the first entry.
+    if (finding := check_head()[1]) and Entry.objects.exists():
+        yield Item(finding.message, reverse("audit"))

@@ -29,7 +29,7 @@ from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 LASTING = ("demo", "litellm", "ports")
 # The databases hold second factors and LiteLLM's own secrets encrypted with the first two.
 LASTING_SECRETS = ("secret_key", "litellm_master_key", "demo_engine_key")
-# A session's row holds its cookie. The cache holds counts of sign-ins, and codes that were just used.
+# They hold what sign-ins leave behind, such as a second factor that is being added, or a code that was just used.
 FLEETING_TABLES = ("django_session", "cache")
 # These are known to hold no secret. A collector's URL may have a token in it.
 PLAIN_SETTINGS = frozenset(

@@ -173,3 +173,15 @@ def test_the_policy_is_changed_by_administrators_and_audited(api_for, administra
         "token_lapse_days": 7,
     }
     assert entries(Action.SIGN_IN_POLICY_CHANGED)[0].details == {"changes": {"token_lapse_days": [30, 7]}}
+
+
+def test_what_the_database_holds_of_a_session_signs_nobody_in_and_goes_at_sign_out(owner, client_for, client):
+    browser = client_for(owner)
+    cookie = browser.cookies["tenancy_session"].value
+
+    client.cookies["tenancy_session"] = Session.objects.get().pk
+    assert (client.get("/account/").status_code, browser.get("/account/").status_code) == (302, 200)
+
+    browser.post("/accounts/logout/")
+    client.cookies["tenancy_session"] = cookie
+    assert client.get("/account/").status_code == 302

@@ -5,7 +5,7 @@ import pytest
 from django.db import OperationalError, connection
 
 from apps.accounts.models import User
-from apps.common.locks import serial
+from apps.common.locks import lock, serial, try_lock
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -55,3 +55,12 @@ def test_the_limit_ends_with_the_write(settings):
     with serial():
         assert limit() == "1min"
     assert limit() == "0"
+
+
+@pytest.mark.parametrize("take", [lock, try_lock])
+def test_the_server_soon_asks_after_a_silent_holder_of_a_lock(take):
+    connection.close()
+
+    with take("anything"), connection.cursor() as cursor:
+        cursor.execute("SELECT current_setting('tcp_keepalives_idle'), current_setting('tcp_keepalives_interval')")
+        assert cursor.fetchone() == ("60", "10")

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from apps.accounts.services.setup import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
+from apps.audit import head
 from apps.catalog.models import ServedModel
 from apps.catalog.services.pools import retire_pool
 from apps.common.permissions import SYSTEM
@@ -171,3 +172,11 @@ def test_a_deactivated_persons_keys_and_ownerless_tenants_are_flagged(owner, sec
     assert ownerless == "Alpha has no active owner"
     assert "who is deactivated" in key
     assert "(deactivated)" in client_for(security).get("/tenants/alpha/keys/").text
+
+
+def test_security_is_shown_that_the_audit_log_was_cut_off(security, client_for, redis_client):
+    assert "cut off" not in client_for(security).get("/").text
+
+    head.path().write_text(f"999:{'a' * 64}")
+
+    assert "Its end was cut off" in client_for(security).get("/").text

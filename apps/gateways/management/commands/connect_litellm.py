@@ -4,12 +4,14 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandParser
 
+from apps.catalog.engine_keys import intact_versions
 from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
 from apps.gateways import delivery
 from apps.gateways.management.base import ServiceCommand
 from apps.gateways.models import KeyHold, LiteLLM, Unadopted
 from apps.gateways.services import gateways
+from apps.gateways.vault_paths import master_key_path
 from tenancy_gateway import environment
 
 PATIENCE_SECONDS = 60
@@ -36,8 +38,8 @@ class Command(ServiceCommand):
                 SYSTEM, name=name, proxies=[proxy], master_key=master_key, unadopted=Unadopted.REFUSE, **values
             )
             return
-        # Ports can differ from one start to the next.
-        if gateway.proxies != [proxy]:
+        # Ports can differ from one start to the next, and after a restore Vault may be empty.
+        if gateway.proxies != [proxy] or gateway.master_key_version not in intact_versions(master_key_path(name)):
             gateways.set_proxies(SYSTEM, gateway, proxies=[proxy], master_key=master_key)
         gateways.change_gateway(SYSTEM, gateway, end_grants=False, **values)
 

@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
+from apps.catalog.engine_keys import intact_versions
 from apps.catalog.models import Pool
 from apps.catalog.services import engines
 from apps.catalog.services.pools import change_pool, register_pool, retire_pool
@@ -404,3 +405,15 @@ def test_bad_input_is_refused_beside_its_field(db, operator, field, value):
     with pytest.raises(ValidationError) as raised:
         gateways.register_gateway(operator, **sound | {"master_key": "sk-master", "unadopted": "refuse", field: value})
     assert list(raised.value.message_dict) == [field]
+
+
+def test_a_master_key_that_is_replaced_is_destroyed(operator, vault, use_vault, monkeypatch):
+    use_vault(vault, "portal")
+    # No LiteLLM is behind the gateway.
+    monkeypatch.setattr(gateways, "_try_master_key", lambda *_: None)
+    gateway = make_litellm("rekeyed")
+
+    for master_key in ("sk-first", "sk-second"):
+        gateways.set_proxies(operator, gateway, proxies=gateway.proxies, master_key=master_key)
+
+    assert (list(intact_versions("gateways/rekeyed")), master_keys.read(gateway)) == ([2], "sk-second")
