@@ -1,5 +1,6 @@
 """Finds the installation that a command is meant for."""
 
+import json
 import os
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def select_installation() -> DataFolder | None:
 
 
 def select_django_settings(*, offline: bool = False) -> None:
-    if not offline:
-        select_installation()
+    if not offline and (folder := select_installation()) and folder.variables.exists():
+        # Or a command from a shell that lacks the mail server would tell nobody what it did.
+        own = {name.removesuffix("_FILE") for name, value in os.environ.items() if value}
+        given = json.loads(folder.variables.read_text())
+        os.environ.update({name: value for name, value in given.items() if name.removesuffix("_FILE") not in own})
     os.environ["DJANGO_SETTINGS_MODULE"] = f"tenancy_admin.settings.{'offline' if offline else 'installed'}"

@@ -53,6 +53,11 @@ class DataFolder:
         """A copy of what `installation` holds, which the gateway follows while it runs."""
         return self.run / "gateway-secret-id"
 
+    @property
+    def variables(self) -> Path:
+        """The settings that the services were given as variables, for commands that are run from another shell."""
+        return self.run / "variables.json"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder against a second copy. The system lets go of the lock even after SIGKILL."""
@@ -94,5 +99,5 @@ class DataFolder:
             raise StackError(f"{self.settings} is not a JSON object: {error}. Mend or delete it.") from error
 
     def update_settings(self, values: Mapping[str, object]) -> None:
-        """Settings that a person added to the file, such as the currency, stay."""
+        """Settings that a person added to the file, such as the mail server, stay."""
         write_private(self.settings, json.dumps({**self.read_settings(), **values}, indent=2) + "\n")

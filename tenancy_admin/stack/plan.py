@@ -1,11 +1,15 @@
 """Which processes make up an embedded installation, and how they find each other."""
 
+import json
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from tenancy_admin import safety
+from tenancy_admin.config import Config
+from tenancy_admin.settings.stored import Basis
 from tenancy_admin.stack import vault_access
 from tenancy_admin.stack.exposure import Exposure
+from tenancy_admin.stack.files import write_private
 from tenancy_admin.stack.folder import DataFolder
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.nginx import Nginx
@@ -14,10 +18,11 @@ from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.postgres import Postgres
 from tenancy_admin.stack.probes import http_problem
-from tenancy_admin.stack.programs import Program, Task
+from tenancy_admin.stack.programs import Program, Task, inherited_environment
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.service import Service
 from tenancy_admin.stack.vault import Vault
+from tenancy_gateway.environment import PREFIX
 
 PORTS = ("postgres", "redis", "vault", "portal", "gateway", "nginx", "engine-shared", "engine-dedicated")
 
@@ -149,4 +154,8 @@ def make_plan(folder: DataFolder, installation: Installation, exposure: Exposure
     plan.state.mkdir(mode=0o700, exist_ok=True)
     folder.update_settings(plan.settings())
     folder.hand_gateway(installation.approles["gateway"].secret_id)
+    # The database holds the currency and the time zone, which may change while this runs.
+    shared = {PREFIX + name.upper() for name in Config.__struct_fields__ if name not in Basis._fields}
+    given = {name: value for name, value in inherited_environment().items() if name.removesuffix("_FILE") in shared}
+    write_private(folder.variables, json.dumps(given))
     return plan

@@ -20,7 +20,7 @@ from tenancy_admin.stack.vault import Keyholder
 from tenancy_gateway import channel
 from tenancy_gateway.vault import fingerprint
 from tests.support.certificates import self_signed
-from tests.support.installation import Installation, survivors
+from tests.support.installation import FROM_CHECKOUT, Installation, clean_environment, survivors
 from tests.support.waiting import eventually
 
 SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer", "gateway", "nginx"}
@@ -28,7 +28,8 @@ SERVICES = {"postgres", "redis", "vault", "portal", "worker", "beat", "consumer"
 
 @pytest.fixture(scope="module")
 def installation(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("up")) as running:
+    variables = {"TENANCY_CURRENCY": "EUR", "TENANCY_BILLING_TIME_ZONE": "Asia/Tokyo", "TENANCY_CHECK_TRIALS": "7"}
+    with Installation(tmp_path_factory.mktemp("up"), variables=variables) as running:
         yield running
 
 
@@ -52,6 +53,13 @@ def test_a_new_installation_is_healthy_and_offers_a_link_for_its_first_administr
     assert requests.get(installation.setup_url).status_code == 200
     assert requests.get(f"http://127.0.0.1:{installation.port + 1}/v1/models").status_code == 401
     assert not (installation.data_dir / "demo.json").exists()
+
+
+def test_a_command_from_another_shell_has_the_settings_of_the_portal(installation):
+    show = "from django.conf import settings as s; print(s.CURRENCY, s.TIME_ZONE, s.CHECK_TRIALS)"
+    command = [*FROM_CHECKOUT, "--data-dir", installation.data_dir, "manage", "shell", "-v0", "-c", show]
+
+    assert subprocess.check_output(command, env=clean_environment(), text=True) == "EUR Asia/Tokyo 7\n"
 
 
 def test_everything_listens_on_loopback_and_no_secret_is_in_the_open(installation):
