@@ -13,6 +13,9 @@ from django.db.models import Func, QuerySet, Sum, TextField, Value
 from django.db.models.functions import MD5
 from django.utils import timezone
 
+from apps.audit.actions import Action
+from apps.audit.models import Entry
+from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, Rate
 from apps.catalog.prices import PriceList
 from apps.chargeback.allocation import Allocation, Period, Plan, PoolFacts, Use, allocate
@@ -20,6 +23,7 @@ from apps.chargeback.allocation.costing import daily
 from apps.chargeback.allocation.facts import PerToken
 from apps.chargeback.kinds import Idle, Method
 from apps.chargeback.models import BillingSettings, Month, PoolMethod
+from apps.common.validation import EARLIEST_DAY
 from apps.tenants.models import CostCentres, Grant
 from apps.usage import clock
 from apps.usage.models import DailyUsage
@@ -52,6 +56,7 @@ class Sources:
         self.rates = list(Rate.objects.select_related("pool", "model"))
         self.cost_centres = CostCentres()
         self.prices = cache(self._prices)
+        self.methods = cache(self._methods)
         self._price_list = PriceList(self.rates)
 
     def pool_name(self, slug: str) -> str:
@@ -77,7 +82,28 @@ class Sources:
         ]
 
     def method(self, pool: Pool, day: date) -> PoolMethod:
-        return next((each for each in pool.methods.all() if each.starts_on <= day), None) or PoolMethod.default(pool)
+        return next(each for each in self.methods(pool) if each.starts_on <= day or each.from_the_start)
+
+    def _methods(self, pool: Pool) -> list[PoolMethod]:
+        """The latest first. Before finance's first choice, the pool has the default of the boundary that it had."""
+        chosen = list(pool.methods.all())
+        changes = self._boundary_changes[str(pool.pk)]
+        boundaries = {EARLIEST_DAY: changes[0][1] if changes else pool.boundary} | {day: new for day, _, new in changes}
+        defaults: list[PoolMethod] = []
+        for day, boundary in boundaries.items():
+            method = Method.RATE_CARD if boundary == Boundary.SHARED_PROCESS else Method.DEDICATED
+            if (not chosen or day < chosen[-1].starts_on) and not (defaults and defaults[0].method == method):
+                defaults.insert(0, PoolMethod(pool=pool, starts_on=day, method=method))
+        return chosen + defaults
+
+    @cached_property
+    def _boundary_changes(self) -> dict[str, list[tuple[date, str, str]]]:
+        """By pool: the day, the old boundary and the new one. The earliest comes first."""
+        found = defaultdict(list)
+        entries = Entry.objects.filter(action=Action.POOL_CHANGED, details__changes__has_key="boundary")
+        for pool, time, details in entries.order_by("number").values_list("target_id", "time", "details"):
+            found[pool].append((clock.day_of(time), *details["changes"]["boundary"]))
+        return found
 
     def plan(self, pool: Pool, day: date) -> Plan:
         chosen = self.method(pool, day)

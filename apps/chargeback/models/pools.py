@@ -152,9 +152,3 @@ class PoolMethod(models.Model):
     @property
     def from_the_start(self) -> bool:
         return self.starts_on == EARLIEST_DAY
-
-    @classmethod
-    def default(cls, pool: Pool) -> "PoolMethod":
-        """For the days before finance has chosen."""
-        method = Method.RATE_CARD if pool.shared else Method.DEDICATED
-        return cls(pool=pool, starts_on=EARLIEST_DAY, method=method)

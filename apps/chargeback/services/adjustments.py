@@ -19,6 +19,8 @@ def adjust(
 ) -> Adjustment:
     """A negative amount is a credit. It lands on the tenant's statement for the next open month."""
     require(actor, Permission.MANAGE_BILLING)
+    if amount < 0:
+        tenant.require_outsider(actor, "credit it")
     reason = required(reason, "reason", "Say what it is for. The tenant reads this on its statement.")
     unit = unit_of(settings.CURRENCY)
     if not amount or amount % unit:

@@ -10,7 +10,7 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.chargeback.cautions import book_warnings, feed_warnings
 from apps.chargeback.drafting import draft
-from apps.chargeback.models import Line, Month, MonthState, PoolLine, PoolMethod, Statement
+from apps.chargeback.models import Line, Month, MonthState, PoolLine, Statement
 from apps.chargeback.months import objection_to_closing, objection_to_issuing
 from apps.chargeback.services.numbering import give_numbers
 from apps.chargeback.sources import Sources
@@ -53,7 +53,6 @@ def close(actor: Actor, day: date, *, accept_warnings: bool = False) -> Month:
         Statement.objects.bulk_create(book.statements)
         Line.objects.bulk_create(book.lines, batch_size=5000)
         PoolLine.objects.bulk_create(book.pool_lines)
-        _keep_default_methods(sources, month)
         figures: dict[str, Any] = {
             "pool_cost": book.pool_cost,
             "charged": book.charged,
@@ -61,12 +60,6 @@ def close(actor: Actor, day: date, *, accept_warnings: bool = False) -> Month:
         }
         record(actor, Action.MONTH_CLOSED, month, mode=month.mode, **figures, warnings=month.warnings)
     return month
-
-
-def _keep_default_methods(sources: Sources, month: Month) -> None:
-    """A default follows the pool's boundary, and a later change of that must not rewrite this month."""
-    methods = (sources.method(pool, month.billed_from or month.first_day) for pool in sources.pools.values())
-    PoolMethod.objects.bulk_create(method for method in methods if method.pk is None)
 
 
 @serial()

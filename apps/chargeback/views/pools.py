@@ -82,13 +82,11 @@ class PoolPage(OnePool, Page):
         return super().crumbs[:1]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        costs, methods = self.pool.costs.all(), list(self.pool.methods.select_related("tenant"))
-        if not (methods and methods[-1].from_the_start):
-            methods.append(PoolMethod.default(self.pool))
+        costs = self.pool.costs.all()
         return super().get_context_data(
             recurring=[cost for cost in costs if not cost.one_time],
             one_time=[cost for cost in costs if cost.one_time],
-            methods=methods,
+            methods=Sources().methods(self.pool),
             currency=settings.CURRENCY,
         )
 
@@ -131,7 +129,7 @@ class SetMethod(OnePool, FormPage):
     form_class = MethodForm
 
     def get_initial(self) -> dict[str, Any]:
-        latest = self.pool.methods.first() or PoolMethod.default(self.pool)
+        latest = Sources().methods(self.pool)[0]
         return model_to_dict(latest, PoolMethod.EDITABLE) | {"starts_on": clock.today().replace(day=1)}
 
     def perform(self, form: MethodForm) -> HttpResponse:

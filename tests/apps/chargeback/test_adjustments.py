@@ -182,3 +182,13 @@ def test_whatever_changes_and_whenever_each_tenant_ends_up_paying_what_the_facts
     assert set(owed.values()) == {0}
     assert sum(each.pool_cost for each in books) == cost
     assert sum(line.amount for each in books for line in each.lines if line.kind == "manual") == by_hand
+
+
+def test_finance_cannot_credit_a_tenant_that_it_belongs_to(pool, finance, api_for):
+    make_tenant("gamma", owner=finance)
+
+    def adjust_by(amount):
+        body = {"tenant": "gamma", "amount": amount, "reason": "An outage."}
+        return api_for(finance).post("/api/v1/billing/adjustments/", body).status_code
+
+    assert (adjust_by("-5"), adjust_by("5")) == (403, 201)

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from decimal import Decimal
+from importlib import import_module
 from threading import Barrier
 
 import pytest
+from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
@@ -11,6 +13,7 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
+from apps.catalog.services.pools import change_pool
 from apps.chargeback.analysis import pool_results
 from apps.chargeback.models import Epoch, Line, Month, PoolCost, Statement
 from apps.chargeback.outlook import outlook
@@ -181,11 +184,32 @@ def test_a_dedicated_pool_follows_its_grants_and_a_later_boundary_rewrites_nothi
     Grant.objects.filter(tenant__slug="beta").update(pool=own, live_at=clock.midnight(MARCH.replace(day=13)))
 
     march = settle(MARCH)
-    Pool.objects.update(boundary=Boundary.SHARED_PROCESS)
+    change_pool(SYSTEM, own, boundary=Boundary.SHARED_PROCESS)
 
     assert totals(march) == {"gamma": "1000.00", "beta": "1900.00"}
     assert [(line.label, line.amount) for line in pool_results(march)[0].pool_lines][1] == ("Idle capacity", 200)
     assert not any(line.is_adjustment for line in book(APRIL).lines)
+
+
+@pytest.mark.parametrize("as_stored_by_0_1_0", [False, True])
+def test_a_pool_that_becomes_shared_is_charged_by_its_rates_from_that_day(as_stored_by_0_1_0, pool):
+    own = make_pool("own", boundary=Boundary.OWN_GPU)
+    add_cost(own, "3000")
+    make_rate(own)
+    make_tenant("gamma", pool=own).grants.update(live_at=clock.midnight(MARCH))
+    settle(MARCH)
+    if as_stored_by_0_1_0:
+        own.methods.create(starts_on=date(2020, 1, 1), method="dedicated")
+        set_method(SYSTEM, pool, starts_on=date(2020, 1, 1), method="rate_card")
+        migration = import_module("apps.chargeback.migrations.0006_default_methods_follow_the_boundary")
+        migration.forget_defaults(apps, None)
+        assert pool.methods.exists()
+
+    change_pool(SYSTEM, own, boundary=Boundary.SHARED_PROCESS)
+    use("gamma", JUNE.replace(day=20), 7, pool="own")
+
+    assert [(line.kind, line.amount) for line in book(JUNE).lines] == [("dedicated", 1900), ("input", 7)]
+    assert totals(book(APRIL)) == {"gamma": "3000.00"}
 
 
 def test_an_approved_change_of_cost_centre_counts_from_its_day():
