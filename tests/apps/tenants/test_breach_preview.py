@@ -60,7 +60,8 @@ def test_an_edit_is_saved_only_once_its_breaches_are_acknowledged(
     saved = api.patch(url, change | {"acknowledgement": preview.json()["acknowledgement"]})
     assert saved.json().items() >= change.items()
     assert [(each["tenant"], each["rule"]) for each in api.get("/api/v1/breaches/").json()["results"]] == expected
-    assert [line.split(":")[0] for line in Entry.objects.first().details["affected"]] == [slug for slug, _ in expected]
+    edit = Entry.objects.filter(details__has_key="affected").first()
+    assert [line.split(":")[0] for line in edit.details["affected"]] == [slug for slug, _ in expected]
 
 
 def test_the_page_shows_who_is_affected_and_asks_again_if_the_list_changes(client_for, security, tenants):
