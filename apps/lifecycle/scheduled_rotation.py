@@ -16,7 +16,7 @@ from apps.salts.models import CacheScope, SaltState
 from apps.salts.queries import deadlines, salts_in_use
 from apps.tenants.models import Grant
 
-# A turn that was missed by more than this, while workers were down, is planned again for the next window.
+# A turn that was missed by more than this, while workers were down, is planned again.
 LATE = timedelta(hours=1)
 
 
@@ -31,7 +31,9 @@ def plan_rotations() -> None:
 
     for scope_id, deadline in sorted(deadlines(salts).items(), key=lambda item: item[1]):
         scope = scopes[scope_id]
-        if deadline > now + timing.LOOK_AHEAD or (scope.rotates_at and scope.rotates_at > now - LATE):
+        # A stricter class may have brought the deadline forward since it was planned.
+        is_planned = scope.rotates_at and now - LATE < scope.rotates_at <= max(deadline, now + timing.SOON)
+        if deadline > now + timing.LOOK_AHEAD or is_planned:
             continue
         taken = [other.rotates_at for other in scopes.values() if other.rotates_at and pools[other] & pools[scope]]
         scope.rotates_at = timing.plan(scope.window, now=now, deadline=deadline, taken=taken)

@@ -10,6 +10,7 @@ from apps.jobs.services import push_config
 from apps.salts import store
 from apps.salts.models import CacheScope, SaltState, SaltVersion
 from apps.salts.queries import salt_in_use
+from apps.salts.timing import SOON
 from apps.tenants.models import SharingGroup, Tenant
 
 
@@ -42,7 +43,7 @@ def set_window(actor: Actor, tenant: Tenant, *, window_day: int | None, window_h
     scope = salt.scope if salt else scope_for(tenant=tenant)
     if changes := save_changes(scope, {"window_day": window_day, "window_hour": window_hour}):
         # A rotation that was planned for the old window is planned again.
-        CacheScope.objects.filter(pk=scope.pk).update(rotates_at=None)
+        CacheScope.objects.filter(pk=scope.pk, rotates_at__gt=timezone.now() + SOON).update(rotates_at=None)
         record(actor, Action.ROTATION_WINDOW_SET, scope, tenant=tenant.slug, changes=changes)
     return scope
 

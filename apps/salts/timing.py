@@ -12,6 +12,8 @@ NOTICE = timedelta(days=2)
 SHORTEST_NOTICE = timedelta(hours=1)
 # Enough for a weekly window and the notice to fit before the deadline.
 LOOK_AHEAD = timedelta(days=10)
+# An overdue salt rotates within this time. A rotation that is this near is not planned again.
+SOON = SHORTEST_NOTICE + WINDOW
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,12 @@ class Window:
 def plan(window: Window, *, now: datetime, deadline: datetime, taken: Collection[datetime]) -> datetime:
     """The slot, as far as may be from those `taken` by tenants on the same pools, so that they go cold apart.
 
-    The deadline beats the notice, and the window beats the deadline: a missed one shows as overdue.
+    The deadline beats the notice and the window, or an owner could put it off for ever by moving the window.
     """
     slots = (
         list(window.slots(max(now + NOTICE, deadline - timedelta(days=7)), deadline))
         or list(window.slots(now + SHORTEST_NOTICE, deadline))
-        or list(window.slots(now + SHORTEST_NOTICE, now + timedelta(days=8)))[: WINDOW // SLOT]
+        or _last_slots(now + SHORTEST_NOTICE, deadline)
     )
 
     booked = sorted(taken)
@@ -50,3 +52,9 @@ def plan(window: Window, *, now: datetime, deadline: datetime, taken: Collection
         return first - last, min([timedelta(hours=1), *distances]), slot
 
     return max(slots, key=merit)
+
+
+def _last_slots(earliest: datetime, deadline: datetime) -> list[datetime]:
+    start = max(earliest, deadline - WINDOW)
+    slots = [start + n * SLOT for n in range(WINDOW // SLOT)]
+    return [slot for slot in slots if slot <= deadline] or slots

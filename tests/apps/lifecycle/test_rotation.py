@@ -206,6 +206,9 @@ def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(use_vault, vau
     scheduled_rotation.plan_rotations()
 
     assert len(states(tenant)) == 1
-    assert CacheScope.objects.get(tenant=tenant).rotates_at > timezone.now()
+    planned = CacheScope.objects.get(tenant=tenant).rotates_at
+    assert timezone.now() < planned < timezone.now() + timedelta(hours=5)
+    set_window(tenant.owners[0], tenant, window_day=3, window_hour=9)
+    assert CacheScope.objects.get(tenant=tenant).rotates_at == planned
     assert "The salt of Alpha is overdue" in client_for(security).get("/").text
     assert "Overdue" in client_for(security).get(reverse("tenant-isolation", args=["alpha"])).text

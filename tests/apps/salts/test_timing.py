@@ -2,6 +2,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,10 +19,11 @@ def test_it_takes_the_last_window_before_the_deadline():
     assert slot == datetime(2027, 3, 7, 4, 55, tzinfo=UTC)
 
 
-def test_an_overdue_salt_takes_the_next_window():
-    slot = plan(Window(hour=2, day=None, zone=UTC), now=NOW, deadline=NOW - timedelta(days=1), taken=[])
+@pytest.mark.parametrize(("hours_left", "minutes"), [(48, 48 * 60 - 5), (2, 120), (-24, 295)])
+def test_a_salt_does_not_wait_past_its_deadline_for_a_window(hours_left, minutes):
+    slot = plan(Window(hour=2, day=6, zone=UTC), now=NOW, deadline=NOW + timedelta(hours=hours_left), taken=[])
 
-    assert slot == datetime(2027, 3, 2, 5, 55, tzinfo=UTC)
+    assert slot == NOW + timedelta(minutes=minutes)
 
 
 def test_tenants_with_one_window_and_deadline_are_spread_evenly():
