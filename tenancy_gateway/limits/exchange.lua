@@ -3,6 +3,7 @@
 -- A subject is a tenant or a key. It has two packed values. Every call reads and writes the small one, its state:
 --   second, requests, tokens      the latest second, and what it holds
 --   past_requests, past_tokens    the sums of the history
+--   owed                          tokens used, less the limit's worth for each minute since
 --   open                          by replica, {open requests, when they lapse, should it die, the most they can cost}
 -- The history is the rest of the last minute, as one flat list, oldest first: second, requests, tokens, second...
 -- It is touched when the second changes, when an older estimate is given back, and to time a refusal.
@@ -60,6 +61,9 @@ local function load_state(subject, name)
   local state = packed and cmsgpack.unpack(packed)
     or {second = 0, requests = 0, tokens = 0, past_requests = 0, past_tokens = 0, open = {}}
   subject.state, subject.past_refunds = state, {}
+  -- Requests that are admitted together can use many minutes' worth, which the window alone would forget.
+  local cap, minutes = subject.caps.tokens, math.max(0, now - state.second) / WINDOW
+  state.owed = cap and math.max(0, (state.owed or 0) - cap * minutes) + subject.used_tokens or nil
   for second, tokens in pairs(subject.refunds) do
     if tonumber(second) == state.second then
       state.tokens = math.max(0, state.tokens - tokens)
@@ -99,10 +103,18 @@ local function load_spend(subject)
   end
 end
 
+-- Seconds until no more than this many tokens are owed.
+local function time_to_pay(subject, down_to)
+  local owed = subject.state.owed or 0
+  return owed > down_to and math.ceil((owed - down_to) * WINDOW / subject.caps.tokens) or 0
+end
+
 local function save_state(subject)
   local holds_any = subject.open > 0 or subject.reserved > 0
   subject.state.open[batch.replica] = holds_any and {subject.open, now + OPEN_SECONDS, subject.reserved} or nil
-  redis.call('SET', subject.state_name, cmsgpack.pack(subject.state), 'EX', KEEP_SECONDS)
+  local paid_in = time_to_pay(subject, 0)
+  local keep = paid_in > WINDOW and string.format('%.0f', paid_in) or KEEP_SECONDS
+  redis.call('SET', subject.state_name, cmsgpack.pack(subject.state), 'EX', keep)
 end
 
 -- Seconds until the count is below its limit again.
@@ -123,6 +135,7 @@ local function exceeded(subject)
     return 'requests', wait_for(subject, 'requests')
   end
   if caps.tokens and subject.tokens >= caps.tokens then return 'tokens', wait_for(subject, 'tokens') end
+  if caps.tokens and subject.state.owed > caps.tokens then return 'tokens', time_to_pay(subject, caps.tokens) end
   local open = subject.open + subject.open_elsewhere
   if caps.concurrent and open >= caps.concurrent then return 'concurrent', 1 end
 end

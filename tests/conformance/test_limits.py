@@ -96,6 +96,18 @@ def test_tokens_count_as_the_engine_reported_them(gateway, limited):
     assert error_code(gateway.chat(tenant.key)) == (429, "tokens_limit_exceeded")
 
 
+def test_tokens_beyond_the_limit_are_taken_from_the_following_minutes(rig, gateway, limited, upstream, month):
+    tenant = limited(tokens_per_minute=220)
+    # Three minutes' worth.
+    assert all(each.ok for each in send_together(rig, upstream, tenant.key, 6))
+    eventually(lambda: spend.read(rig.redis, tenant.slug, month) == 6)
+
+    age_the_minute(rig, tenant, 61)
+    assert error_code(gateway.chat(tenant.key)) == (429, "tokens_limit_exceeded")
+    age_the_minute(rig, tenant, 60)
+    assert gateway.chat(tenant.key).ok
+
+
 def test_an_open_request_holds_its_estimate(rig, limited, upstream):
     tenant = limited(tokens_per_minute=1000)
     upstream.respond = answer_when_let_go
