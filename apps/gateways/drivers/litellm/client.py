@@ -1,6 +1,7 @@
 """One proxy's management API. Every failure leaves as `Unavailable`, in words that hold no secret."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
@@ -18,6 +19,9 @@ T = TypeVar("T")
 # The most that LiteLLM allows.
 PAGE_SIZE = 100
 CONNECT_SECONDS, REPLY_SECONDS = 2, 10
+# LiteLLM may read from a replica of its database, which shows a write only some time later.
+LAG_SECONDS = 10.0
+LAG_ADVICE = "If it reads from a replica of its database, check how far behind that is."
 
 
 class TimedOut(Unavailable):
@@ -43,6 +47,15 @@ class Plugin(msgspec.Struct):
     gateway: str
     proxy: str
     problem: str
+
+
+def once_shown(read: Callable[[], T], is_shown: Callable[[T], object] = bool) -> T:
+    """Reads until a write shows, or it has had its time. Returns the last reading."""
+    deadline, pause = time.monotonic() + LAG_SECONDS, 0.05
+    while not is_shown(reading := read()) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(2 * pause, 0.5)
+    return reading
 
 
 @dataclass(frozen=True)
@@ -114,6 +127,11 @@ class Client:
     @sensitive_variables()
     def _decode(self, reply: requests.Response, path: str, shape: type[T]) -> T:
         # The body is never quoted: LiteLLM's errors can repeat the key that was sent.
+        if reply.status_code == 403 and b"Custom API key values are disabled" in reply.content:
+            raise Unavailable(
+                f"LiteLLM at {self.url} has disable_custom_api_keys on, so it takes none of the keys that are made "
+                "here for tenants and checks. Switch that off in its general_settings, or under UI Settings."
+            )
         if reply.status_code in (401, 403):
             raise Unavailable(
                 f"LiteLLM at {self.url} refuses the master key on {path}. Give the one that it runs with."

@@ -10,6 +10,7 @@ from apps.common.errors import Unavailable
 from apps.common.locks import lock
 from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm import sync
+from apps.gateways.drivers.litellm.client import LAG_ADVICE, once_shown
 from apps.gateways.drivers.litellm.proxies import survey
 from apps.gateways.drivers.litellm.state import TEAM_MODELS
 from apps.gateways.drivers.litellm.wanted import allowed_routes, wanted_state
@@ -46,9 +47,11 @@ class LiteLLMDriver(BuiltinDriver):
                 values = earlier.inheritance()
             client.post("/key/generate", {"key": secret, "key_alias": f"{key.tenant.slug}-{key.pk}", **values})
             # It answers 200 to much that it ignores.
-            made = client.key(key.digest)
+            made = once_shown(lambda: client.key(key.digest))
             reach = [name for name in ("team_id", "models", "allowed_routes") if name in values]
-            if not made or any(getattr(made, name) != values[name] for name in reach):
+            if not made:
+                raise Unavailable(f"LiteLLM at {client.url} accepted the key but does not show it. {LAG_ADVICE}")
+            if any(getattr(made, name) != values[name] for name in reach):
                 raise Unavailable(f"LiteLLM at {client.url} accepted the key but does not show it as it was sent.")
 
     @contextmanager
@@ -68,6 +71,9 @@ class LiteLLMDriver(BuiltinDriver):
         try:
             for secret in probe_keys:
                 proxies.any.post("/key/generate", {"key": secret, **values})
+            # Until then LiteLLM would refuse them, and the check would say nothing.
+            if not once_shown(lambda: all(proxies.any.key(key_digest(secret)) for secret in probe_keys)):
+                raise Unavailable(f"LiteLLM accepted a check's keys but does not show them. {LAG_ADVICE}")
             yield
         finally:
             # They expire by themselves, and a verdict must not be lost to a failed clean-up.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 from django.utils import timezone
@@ -11,7 +12,7 @@ from apps.audit.services import record
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
-from apps.gateways.drivers.litellm.client import Client
+from apps.gateways.drivers.litellm.client import LAG_ADVICE, Client, once_shown
 from apps.gateways.drivers.litellm.diff import Change, Difference, Operation, Standing, Wanted, compare
 from apps.gateways.drivers.litellm.proxies import Proxies, survey
 from apps.gateways.drivers.litellm.state import Actual
@@ -84,14 +85,20 @@ def _settle(gateway: LiteLLM, proxies: Proxies, tenants: Sequence[Tenant] | None
     if changes := _due(gateway, difference):
         # With nothing new on our side since all was last in order, a difference is someone's edit.
         drift = fingerprint(wanted if tenants is None else wanted_state(gateway)) == gateway.compared_digest
+        unfinished = []
         for change in changes:
-            if _apply(change, proxies):
+            if not _apply(change, proxies):
+                unfinished.append(change)
+            else:
                 record(SYSTEM, Action.DRIFT_REPAIRED if drift else Action.LITELLM_UPDATED, gateway, done=change.text)
-        actual = _read_again(client, actual, changes)
+        actual = once_shown(
+            partial(_read_again, client, actual, changes),
+            lambda now: all(change in unfinished for change in _due(gateway, compare(wanted, now))),
+        )
         difference = compare(wanted, actual)
         if left := _due(gateway, difference):
             proxies.require_sound()
-            raise Unavailable(f"LiteLLM accepted this change but does not show it: {left[0].text}")
+            raise Unavailable(f"LiteLLM accepted this change but does not show it: {left[0].text} {LAG_ADVICE}")
 
     settled = {digest for digest, key in wanted.keys.items() if key.standing is not Standing.PENDING}
     key_states.note_presence(gateway, present=settled & actual.keys.keys(), gone=settled - actual.keys.keys())
@@ -164,8 +171,8 @@ def remove_key(digest: str, proxies: Proxies) -> bool:
     """A proxy goes on serving a deleted key from its cache for a minute, but a block clears that cache at once."""
     for client in proxies.reachable:
         client.post("/key/block", {"key": digest}, may_be_gone=True)
-        if (key := client.key(digest)) and not key.blocked:
-            raise Unavailable(f"LiteLLM at {client.url} accepted the block of a key but does not show it.")
+        if (key := once_shown(partial(client.key, digest), lambda key: not key or key.blocked)) and not key.blocked:
+            raise Unavailable(f"LiteLLM at {client.url} accepted the block of a key but does not show it. {LAG_ADVICE}")
     # A deleted key cannot be blocked, so it stays until every proxy has been told.
     if len(proxies.reachable) < len(proxies.reports):
         return False
