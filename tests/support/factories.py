@@ -43,6 +43,7 @@ def engine_facts(models=("smol",), **facts):
         "prefix_caching": True,
         "token_details": True,
         "routes": ("POST /v1/completions",),
+        "needs_key": True,
     }
     return preflight.EngineFacts(models=served, **sound | facts)
 
