@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import statistics
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -41,7 +42,10 @@ SHORTEST_PROBE = 64
 SPARE_WORDS = 16
 # Older releases give no count on a miss, so it takes a few replies to know that there are none.
 UNCOUNTED_SENDS = 3
-TIMED_PROMPTS, TIMED_SENDS = 3, 8
+# With no counts: how many prompts are timed, and how often each is sent.
+FIRST_LOOK, CLOSER_LOOK = 3, 32
+TIMED_SENDS, LATE_SENDS = 10, 3
+NOISE_P = 0.001
 # A hit must take less than this share of a miss for times to tell them apart.
 CLEAR_HIT = 0.8
 
@@ -107,7 +111,7 @@ def _draws(replicas: int, chance: float = UNREACHED) -> int:
 
 
 # What measure_shape sends to a plain engine, by whether it has counts, and what `quick` spares.
-MEASURING_REQUESTS = {True: 4 + _draws(2), False: UNCOUNTED_SENDS + TIMED_PROMPTS * TIMED_SENDS}
+MEASURING_REQUESTS = {True: 4 + _draws(2), False: UNCOUNTED_SENDS + FIRST_LOOK * TIMED_SENDS}
 SPARED_IF_QUICK = _draws(2) - QUICK_HITS
 
 
@@ -249,13 +253,25 @@ class _Gauge:
         return _Found(misses, *last) if last else None
 
     def replicas_by_time(self, words: int) -> int:
-        prompts = [fresh_prompt(words) for _ in range(TIMED_PROMPTS)]
-        times = [[self.send(each).ms for _ in range(TIMED_SENDS)] for each in prompts]
-        # Noise only ever adds time, so the least of each is nearest to the truth.
-        miss, hit = min(each[0] for each in times), min(map(min, times))
-        if hit > CLEAR_HIT * miss:
+        """A first look rules a balancer out cheaply. Noise can pass for one, so a closer look must confirm it."""
+        if statistics.median(map(sum, self._slow(words, FIRST_LOOK))) <= 1:
             return 1
-        return min(sum(ms > (miss + hit) / 2 for ms in each) for each in times)
+        from scipy import stats
+
+        slow = self._slow(words, CLOSER_LOOK)
+        # With one cache a prompt's second request is no more often slow than its last few.
+        late = [each for sends in slow for each in sends[-LATE_SENDS:]]
+        second = sum(sends[1] for sends in slow)
+        if stats.fisher_exact([[second, len(slow) - second], [sum(late), late.count(False)]], "greater")[1] > NOISE_P:
+            return 1
+        return round(statistics.mean(map(sum, slow)))
+
+    def _slow(self, words: int, prompts: int) -> list[list[bool]]:
+        """For each send of each prompt, whether it took as long as a miss."""
+        times = [[self.send(each).ms for _ in range(TIMED_SENDS)] for each in map(fresh_prompt, [words] * prompts)]
+        miss = min(each[0] for each in times)
+        hit = statistics.median(ms for each in times for ms in each[-LATE_SENDS:])
+        return [[hit <= CLEAR_HIT * miss and ms > (miss + hit) / 2 for ms in each] for each in times]
 
 
 def _hit(answer: Answer, prompt: str) -> tuple[int, int] | None:

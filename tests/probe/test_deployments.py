@@ -98,6 +98,16 @@ LAYERS = {
 }
 LLAMA = LAYERS | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
 SLIDING = LLAMA | {"sliding_window": 128, "layer_types": ["sliding_attention", "full_attention"]}
+HYBRID = LAYERS | {
+    "model_type": "qwen3_next",
+    "architectures": ["Qwen3NextForCausalLM"],
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 64,
+    **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads", "num_experts"], 4),
+    **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 128),
+    **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 128),
+    "num_experts_per_tok": 2,
+}
 # What the endpoint check must measure of each.
 REAL_SHAPES = {
     "Plain": {"grain": 32, "sends": 1, "replicas": 1, "ranks": 1},
@@ -106,6 +116,7 @@ REAL_SHAPES = {
     "Data parallel": {"replicas": 1, "ranks": 2},
     "Outside cache": {"replicas": 1},
     "Sliding window": {"grain": 32, "sends": 2, "replicas": 1},
+    "Hybrid": {"grain": 544, "sends": 2, "replicas": 1},
     "Speculative": {"grain": 32, "short_words": 88, "sends": 1},
 }
 LOSSES = {
@@ -142,6 +153,8 @@ def tiny_engine(name, folder):
             flags = ["--kv-transfer-config", json.dumps(connector)]
         case "Sliding window":
             config = SLIDING
+        case "Hybrid":
+            config, flags = HYBRID, ["--dtype=bfloat16"]
         case "Speculative":
             draft = model(folder / "draft", LLAMA | {"num_hidden_layers": 1})
             flags = [

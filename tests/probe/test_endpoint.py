@@ -14,7 +14,7 @@ from tenancy_probe.pairs import Relation, check_pairs
 from tenancy_probe.preflight import inspect_engine
 from tenancy_probe.routes import CHAT, COMPLETIONS, EMBEDDINGS, RERANK, RESPONSES, ROUTES, TIMED_ROUTES
 from tenancy_probe.samples import Arm, Recorder
-from tenancy_probe.shape import CacheShape, pinned
+from tenancy_probe.shape import CacheShape, measure_shape, pinned
 from tenancy_probe.verdict import Doubt, Verdict
 from tests.probe.calls import get
 from tests.probe.worlds import Deployment, World, refusal
@@ -158,6 +158,15 @@ def test_a_replica_that_the_quick_look_did_not_meet_is_found_when_a_control_miss
     report = check(world)
 
     assert (report.verdict, report.shape.replicas) == (Verdict.PASS, 2)
+
+
+@pytest.mark.parametrize("blocks", [0, 1000], ids=["caching off", "caching on"])
+def test_noise_in_the_times_is_not_taken_for_replicas(blocks):
+    caller = World(blocks=blocks, jitter=20).caller("a")
+
+    shapes = [measure_shape(caller, model="smol", route=EMBEDDINGS, max_model_len=400) for _ in range(50)]
+
+    assert {shape.replicas for shape in shapes} == {1}
 
 
 def test_a_miss_that_no_replica_explains_is_not_run_again_until_it_passes():
