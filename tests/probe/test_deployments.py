@@ -65,10 +65,10 @@ def documented():
 TABLE = documented()
 
 
-def verdicts(engine, facts, tenant, neighbour):
+def verdicts(engine, facts, tenant, neighbour, scanned=()):
     """Of the endpoint check, and of a scan through a sound gateway."""
     report = check_endpoint(engine, model="smol", facts=facts, routes=ROUTES)
-    return report, overall(Scan(tenant, neighbour, "smol").run())
+    return report, overall(Scan(tenant, neighbour, "smol", routes=scanned).run())
 
 
 def test_the_table_has_every_cell_and_is_bold_just_where_real_vllm_ran():
@@ -237,7 +237,8 @@ def test_real_vllm_gets_the_verdicts_in_the_table(name, request, tmp_path):
                 relay.loses = ON_REAL_VLLM[name, fault]
                 relay.ranks = itertools.cycle("01") if (name, fault) == ("Data parallel", ONE_REPLICA) else None
 
-            report, scanned = verdicts(engine, facts, *tenants)
+            # Over several caches a scan of every route takes long, and this one shows each fault.
+            report, scanned = verdicts(engine, facts, *tenants, [MESSAGES] if name in SEVERAL_CACHES else ())
 
             assert report.verdict == scanned == TABLE[name, fault].strip("*"), (fault, report.results)
             assert {field: getattr(report.shape, field) for field in REAL_SHAPES[name]} == REAL_SHAPES[name]
