@@ -51,6 +51,8 @@ class PoolConfig(Struct, frozen=True):
     engine_version: str
     # The Vault version of the engine's own API key, if it has one.
     engine_key_version: int | None = None
+    # It is shared and behind LiteLLM, and an engine of it answers without a key. Tenants may not call it.
+    unguarded: bool = False
     extra_fields: tuple[str, ...] = ()
     rates: dict[str, Rate] = field(default_factory=dict)
     # Every model that it serves, so that errors can hide those that are not the caller's.

@@ -203,6 +203,24 @@ class Pool(models.Model):
             else ""
         )
 
+    def missing_key(self, engine: EngineFacts) -> Finding | None:
+        """Nothing but the engine can stop a LiteLLM that has started without the plug-in."""
+        # An engine that an earlier release read is taken to need the key that is stored, until it is read again.
+        needs_key = self.engine_key_version is not None if engine.needs_key is None else engine.needs_key
+        if needs_key or not self.shared or self.gateway is None or self.gateway.embedded:
+            return None
+        return Finding(
+            "no_engine_key",
+            True,
+            "The engine answers without an API key, so a LiteLLM that starts without the plug-in could serve it "
+            "with no salt. The pool is closed to tenants.",
+            "Start vLLM with an --api-key that LiteLLM does not have, and enter it under Endpoints and key.",
+        )
+
+    @property
+    def unguarded(self) -> bool:
+        return any(self.missing_key(endpoint.engine) for endpoint in self.endpoints.all())
+
     @property
     def job_subject(self) -> str:
         return f"pool {self.slug}"
@@ -266,6 +284,8 @@ class Endpoint(models.Model):
         found = findings(self.engine, shared=self.pool.shared)
         if refusal := self.pool.gateway_refusal(self.engine.version):
             found.insert(0, Finding("refused_by_gateway", True, refusal, "Upgrade vLLM, or use the built-in gateway."))
+        if missing := self.pool.missing_key(self.engine):
+            found.insert(0, missing)
         return found
 
 

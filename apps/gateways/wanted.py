@@ -66,6 +66,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
             engine_version=pool.engine_version,
             engine_key_version=pool.engine_key_version,
             models=tuple(sorted({model.name for each in pool.endpoints.all() for model in each.engine.models})),
+            unguarded=pool.unguarded,
             context=_context(pool),
             unlisted_fields=_unlisted_fields(pool),
             extra_fields=tuple(pool.extra_fields),
@@ -75,7 +76,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
                 if (rate := prices.rate(pool.slug, model.name, today))
             },
         )
-        for pool in Pool.objects.in_service().filter(gateway=gateway).with_engines()
+        for pool in Pool.objects.in_service().filter(gateway=gateway).select_related("gateway").with_engines()
     }
 
 

@@ -12,7 +12,8 @@ from aiohttp import web
 
 from tenancy_gateway import routes
 from tenancy_gateway.litellm import bundle, fidelity
-from tenancy_gateway.litellm.calls import TenantCall
+from tenancy_gateway.litellm.calls import TenantCall, UnadoptedCall
+from tenancy_gateway.litellm.exposure import Exposure
 from tenancy_gateway.litellm.visit import Visit
 from tenancy_gateway.refusal import denied
 from tenancy_gateway.replica import Replica
@@ -29,8 +30,9 @@ _SILENT.disabled = True
 
 
 class Door(Proxy):
-    def __init__(self, replica: Replica) -> None:
+    def __init__(self, replica: Replica, exposure: Exposure) -> None:
         super().__init__(replica, Engines())
+        self._exposure = exposure
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
         self._passes: dict[str, tuple[Visit, TenantCall]] = {}
@@ -89,6 +91,11 @@ class Door(Proxy):
             fidelity.restore(visit.route, parsing.parse(visit.raw), call.route, body)
         # The rules again, since LiteLLM and its other callbacks may have added anything.
         forward = call.prepare(body, max(size, len(visit.raw)))
+        is_exposed = forward.pool.unguarded or not self._exposure.found.keys().isdisjoint(forward.pool.endpoints)
+        # Teams that are not adopted were promised no isolation, and are served while the engines' keys are changed.
+        if is_exposed and not isinstance(call, UnadoptedCall):
+            message = "This model's pool is closed until its engines need a key that LiteLLM lacks. Tell an operator."
+            raise denied(403, "route_closed", message)
         if visit.model:
             forward.cleaned.dropped = visit.dropped
         return await self._forward(request, call, forward, visit.headers, visit.reply_headers)

@@ -45,7 +45,7 @@ class Plugin(CustomLogger):
 
 
 plugin = Plugin()
-_worker = Worker(version("litellm"), lambda snapshot: inspection.examine(plugin, snapshot))
+_worker = Worker(version("litellm"), lambda snapshot: inspection.examine(plugin, snapshot), inspection.deployments)
 # The app has started by the time it loads callbacks, so it is too late for `add_middleware`.
 _router = proxy_server.app.router
 _router.middleware_stack = Front(_router.middleware_stack, _worker, inspection.master_key)

@@ -8,7 +8,8 @@ from litellm.litellm_core_utils.credential_accessor import CredentialAccessor
 from litellm.proxy import proxy_server
 from litellm.proxy.pass_through_endpoints import pass_through_endpoints
 
-from tenancy_gateway.litellm import addresses, safety
+from tenancy_gateway.litellm import addresses, bundle, safety
+from tenancy_gateway.litellm.exposure import Deployment
 from tenancy_gateway.snapshot import Snapshot
 
 
@@ -18,14 +19,29 @@ def master_key() -> str | None:
 
 def address(options: dict[str, Any]) -> object:
     """Where an attempt with these options would go."""
-    # LiteLLM fills in a named credential only after the hook.
-    name = options.get("litellm_credential_name")
-    options = (CredentialAccessor.get_credential_values(name) if name else {}) | options
+    options = _with_credential(options)
     if named := options.get("base_url") or options.get("api_base"):
         return named
     if provider := addresses.self_hosting_provider(options).upper():
         return litellm.api_base or os.getenv(f"{provider}_BASE_URL") or os.getenv(f"{provider}_API_BASE")
     return None
+
+
+def deployments() -> list[Deployment]:
+    """LiteLLM's own that could lead to vLLM, each with the key that it would send."""
+    router, found = proxy_server.llm_router, []
+    for each in router.model_list if router else ():
+        options = _with_credential(each["litellm_params"])
+        if (provider := addresses.self_hosting_provider(options)) and address(options) != bundle.PLACEHOLDER:
+            key = options.get("api_key") or litellm.api_key or os.getenv(f"{provider.upper()}_API_KEY", "")
+            found.append(Deployment(each["model_name"], address(options), key))
+    return found
+
+
+def _with_credential(options: dict[str, Any]) -> dict[str, Any]:
+    # LiteLLM fills in a named credential only after the hook.
+    name = options.get("litellm_credential_name")
+    return (CredentialAccessor.get_credential_values(name) if name else {}) | options
 
 
 def examine(plugin: object, snapshot: Snapshot) -> safety.Finding:

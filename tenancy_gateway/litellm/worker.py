@@ -17,6 +17,7 @@ from tenancy_gateway import environment
 from tenancy_gateway.channel import Lease
 from tenancy_gateway.folder import FolderInUse
 from tenancy_gateway.litellm.door import Door
+from tenancy_gateway.litellm.exposure import Deployment, Exposure
 from tenancy_gateway.litellm.safety import Finding
 from tenancy_gateway.refusal import unavailable
 from tenancy_gateway.replica import Replica, Settings
@@ -30,14 +31,17 @@ MOST_TEAMS_COUNTED = 1000
 
 
 class Worker:
-    def __init__(self, litellm_version: str, examine: Callable[[Snapshot], Finding]) -> None:
+    def __init__(
+        self, litellm_version: str, examine: Callable[[Snapshot], Finding], deployments: Callable[[], list[Deployment]]
+    ) -> None:
         """Raises SettingError, which stops LiteLLM's start."""
         gateway, log_dir = environment.require("gateway"), Path(environment.require("log_dir"))
         if not re.fullmatch(r"[\w-]+", gateway):
             raise environment.SettingError("TENANCY_GATEWAY must be the gateway's name in the portal.")
         self.replica = _claim_replica(Settings.from_environment(gateway, log_dir, LEASE_SECONDS))
         self.replica.follower.annotate = self._annotate
-        self.door = Door(self.replica)
+        self.exposure = Exposure(self.replica, deployments)
+        self.door = Door(self.replica, self.exposure)
         self.proxy = _proxy_id(log_dir)
         self.litellm_version = litellm_version
         self._examine = examine
@@ -79,7 +83,7 @@ class Worker:
     async def _run(self) -> None:
         try:
             async with self.replica.running(), self.door.running():
-                await asyncio.Event().wait()
+                await self.exposure.run()
         except Exception:
             logger.exception("The Tenancy Admin plug-in has stopped, so its pools are closed.")
 
@@ -96,7 +100,7 @@ class Worker:
         return msgspec.structs.replace(
             lease,
             version=0 if is_closed else lease.version,
-            problem=self._finding.problem or lease.problem,
+            problem=self._finding.problem or lease.problem or self.exposure.problem,
             proxy=self.proxy,
             litellm_version=self.litellm_version,
             unadopted_calls=dict(self._unadopted_calls),

@@ -20,6 +20,8 @@ class Tap:
         self.meddle = lambda path, body: None
         # Paths that go to another server.
         self.detours = {}
+        # If there are any, it refuses other keys as vLLM does.
+        self.keys = set()
 
 
 @contextmanager
@@ -34,6 +36,10 @@ def tapped(target):
             if self.headers.get("Content-Type") == "application/json":
                 tap.meddle(self.path, body := json.loads(data))
                 data = json.dumps(body).encode()
+            key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+            if tap.keys and self.path.startswith("/v1/") and key not in tap.keys:
+                self.send_error(401)
+                return
             tap.seen.append((self.command, self.path))
             headers = {name: value for name, value in self.headers.items() if name.lower() in _PASSED}
             url = tap.detours.get(self.path, tap.target) + self.path

@@ -54,7 +54,8 @@ def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings
     readings = preflight(pool, urls, api_key)
     known = set(pool.endpoints.values_list("url", flat=True))
     for url, facts in readings.items():
-        blocking = [finding for finding in findings(facts, shared=pool.shared) if finding.blocking]
+        found = (pool.missing_key(facts), *findings(facts, shared=pool.shared))
+        blocking = [finding for finding in found if finding and finding.blocking]
         if blocking and url not in known:
             raise ValidationError({"urls": f"{url}: {blocking[0].message} {blocking[0].remedy}"})
         if url not in known and (refusal := pool.gateway_refusal(facts.version)):

@@ -65,7 +65,7 @@ class Detail(OneGateway, Page):
         return super().get_context_data(
             gateway=self.gateway,
             status=status,
-            unguarded=[pool for pool in self.gateway.pools.in_service().filter(engine_key_version=None) if pool.shared],
+            unguarded=[pool for pool in self.gateway.pools.in_service().with_engines() if pool.unguarded],
             working=busy.exists(),
             adoptions=self.gateway.adoptions.select_related("tenant"),
             unadopted_calls=[(names.get(team, team), count) for team, count in calls.most_common(50)],

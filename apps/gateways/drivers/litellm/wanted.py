@@ -34,8 +34,10 @@ def wanted_state(gateway: LiteLLM, tenants: Sequence[Tenant] | None = None) -> W
     unready = grants.verifying().filter(tenant__slug__in=adopted).exclude(tenant__in=done).values("tenant")
     opened = grants.exclude(live_at=None).exclude(tenant__in=unready)
     models: dict[str, set[str]] = defaultdict(set)
-    for slug, model, ended_at in opened.values_list("tenant__slug", "model__name", "ended_at"):
-        models[slug].update([] if ended_at else [model])
+    # LiteLLM itself then refuses these, with or without the plug-in.
+    closed = {pool.pk for pool in gateway.pools.in_service().with_engines() if pool.unguarded}
+    for slug, model, pool, ended_at in opened.values_list("tenant__slug", "model__name", "pool", "ended_at"):
+        models[slug].update([] if ended_at or pool in closed else [model])
     return Wanted(
         pool_models=tuple(pool_models(gateway).values_list("name", flat=True)),
         routes=tuple(allowed_routes(gateway)),

@@ -20,6 +20,7 @@ from tests.stack.test_nginx import nginx_before
 from tests.support.factories import data_class, make_tenant, run_jobs
 from tests.support.litellm import litellm_proxy
 from tests.support.servers import own_postgres, own_redis
+from tests.support.taps import tapped
 from tests.support.waiting import eventually
 
 NAME = "edge"
@@ -27,11 +28,15 @@ MASTER_KEY = f"sk-{secrets.token_hex(24)}"
 FOREIGN_MODEL = "gpt-4o"
 # Its answers are mocked. This keeps it from having a real provider's address, or a pool's.
 NOWHERE = "http://127.0.0.1:9"
+ENGINE_KEY = "only-in-vault"
 
 
 class Deployment:
     def __init__(self, folder, cleanup, vault, engine):
         self.folder, self.vault, self.engine = folder, vault, engine
+        # The engine's front door, whose keys a test can change.
+        self.tap = cleanup.enter_context(tapped(engine.url))
+        self.own_key = "litellms-own"
         self.postgres = cleanup.enter_context(own_postgres(folder))
         self.redis = cleanup.enter_context(own_redis(folder))
         self.proxies = [cleanup.enter_context(self.start(name)) for name in ("first", "second")]
@@ -39,19 +44,18 @@ class Deployment:
         nginx = cleanup.enter_context(nginx_before([self.proxies[0].url.removeprefix("http://")], folder))
         self.allowlist_url = f"http://{nginx.layout.internal_listen}/v1"
 
-    def start(self, name, *, plugin=True):
+    def start(self, name, *, plugin=True, **settings):
         """As someone would run it before they knew us, with the fragment added."""
         folder, model = self.folder / name, self.engine.model
         folder.mkdir()
         config = bundle.config_fragment() if plugin else {"model_list": []}
         foreign = {"model": "openai/gpt-4o", "api_key": "unused", "api_base": NOWHERE, "mock_response": "Hi"}
+        own = {"model": f"hosted_vllm/{model}", "api_base": f"{self.tap.url}/v1", "api_key": self.own_key}
         config["model_list"] += [
             {"model_name": FOREIGN_MODEL, "litellm_params": foreign},
-            {
-                "model_name": model,
-                "litellm_params": {"model": f"hosted_vllm/{model}", "api_base": f"{self.engine.url}/v1"},
-            },
+            {"model_name": model, "litellm_params": own},
         ]
+        config["general_settings"] = settings
         if plugin:
             bundle.write_plugin(folder)
         role_id, secret_id = self.vault.approle("gateway")
@@ -70,6 +74,8 @@ class Edge:
 
     def __init__(self, deployment, operator):
         self.deployment, self.proxies, self.engine = deployment, deployment.proxies, deployment.engine
+        self.tap = deployment.tap
+        self.tap.keys = {ENGINE_KEY}
         self.client = Client(self.proxies[0].url, MASTER_KEY)
         self.gateway = register_gateway(
             operator,
@@ -81,7 +87,12 @@ class Edge:
             unadopted="salt",
         )
         self.pool = register_pool(
-            operator, name="Shared", boundary=Boundary.SHARED_PROCESS, urls=[self.engine.url], gateway=self.gateway
+            operator,
+            name="Shared",
+            boundary=Boundary.SHARED_PROCESS,
+            urls=[self.tap.url],
+            api_key=ENGINE_KEY,
+            gateway=self.gateway,
         )
         self.pool.served_models.update(cleared_for=data_class("restricted"))
         eventually(self._is_in_step)
@@ -117,13 +128,13 @@ class Edge:
         assert reply.ok, reply.text
         return reply.json()
 
-    def call(self, key, prompt="Hello", *, proxy=0, model=None):
+    def call(self, key, prompt="Hello", *, proxy=0, url=None, model=None):
         # As the system message, or every call would begin with the template's own, and find that in the cache.
         messages = [{"role": "system", "content": prompt}, {"role": "user", "content": "Hello"}]
         body = {"model": model or self.engine.model, "messages": messages, "max_tokens": 1}
         with local_session() as session:
             headers = {"Authorization": f"Bearer {key}"}
-            return session.post(self.proxies[proxy].url + routes.CHAT, json=body, headers=headers, timeout=60)
+            return session.post((url or self.proxies[proxy].url) + routes.CHAT, json=body, headers=headers, timeout=60)
 
     def statuses(self, key):
         return [self.call(key, proxy=index).status_code for index in range(len(self.proxies))]
