@@ -64,8 +64,14 @@ def begin_anew(actor: Actor, backup_made_at: datetime, settings_left_out: Sequen
     config_epoch = int(time.time())
     Gateway.objects.update(wanted_version=Greatest(F("wanted_version"), config_epoch), published_version=0)
     # The first entry, since its number is the one that jumps past the original's.
-    details = {"backup_made_at": backup_made_at, "config_epoch": config_epoch, "settings_left_out": settings_left_out}
-    record(actor, Action.RESTORED, hold, **details)
+    record(
+        actor,
+        Action.RESTORED,
+        hold,
+        backup_made_at=backup_made_at,
+        config_epoch=config_epoch,
+        settings_left_out=settings_left_out,
+    )
     start_epoch(actor)
     # The original has most likely sent them, and no message goes out twice.
     Email.objects.filter(state=EmailState.WAITING).update(state=EmailState.UNCONFIRMED)
@@ -166,8 +172,15 @@ def release(
         )
         ReleaseLink.objects.all().delete()
         KeyHold.objects.filter(confirmed_at=None).update(confirmed_at=timezone.now())
-        choices = {"revoked": sorted(revoke), "deactivated": sorted(deactivate), "suspended": sorted(suspend)}
-        record(actor, Action.KEYS_CONFIRMED, hold, served=Key.objects.active().count(), **choices)
+        record(
+            actor,
+            Action.KEYS_CONFIRMED,
+            hold,
+            served=Key.objects.active().count(),
+            revoked=sorted(revoke),
+            deactivated=sorted(deactivate),
+            suspended=sorted(suspend),
+        )
         if missing:
             operators, subject = User.objects.holding(Permission.MANAGE_POOLS), "Credentials to enter after the restore"
             notify(operators, subject, body="\n".join(missing), link=reverse("pools"))
