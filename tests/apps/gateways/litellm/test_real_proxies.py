@@ -5,6 +5,7 @@ import json
 import secrets
 from datetime import timedelta
 
+import msgspec
 import pytest
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
@@ -13,11 +14,13 @@ from django.utils import timezone
 
 from apps.approvals.models import AccessRequest
 from apps.audit.models import Entry
+from apps.catalog.services.engines import read_again
 from apps.common.errors import Unavailable
 from apps.gateways.drivers.litellm import client
 from apps.gateways.drivers.litellm.state import NO_MODELS
 from apps.gateways.models import Key, LiteLLM
 from apps.gateways.services import gateways, keys
+from apps.gateways.status import gateway_status
 from apps.jobs.models import Job
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Tenant
@@ -26,6 +29,7 @@ from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import key_digest
 from tests.support.factories import approve, data_class, run_jobs
 from tests.support.platform import fresh_prompt
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.real_engine, pytest.mark.timeout(600)]
 
@@ -165,9 +169,24 @@ def test_while_a_proxy_is_down_a_revoked_key_is_blocked_but_not_called_confirmed
     assert edge.client.key(new.key.digest) is None
 
 
-def test_no_tenant_goes_live_while_one_proxy_runs_without_the_plugin(edge, operator, client_for):
+def test_a_proxy_without_the_plugin_serves_no_tenant_and_lets_none_go_live(edge, operator, client_for):
     proxies, master_key = edge.gateway.proxies, edge.client.master_key
-    with edge.deployment.start("bare", plugin=False) as bare:
+    key, keys_taken = edge.key(edge.provision()).secret, edge.tap.keys
+    with edge.deployment.start("bare", plugin=False, disable_custom_api_keys=True) as bare:
+        # An engine that has lost its key closes the pool, with the plug-in or without.
+        edge.tap.keys = set()
+        read_again(edge.pool)
+        edge.push()
+        assert [edge.call(key, url=url).status_code for url in (bare.url, *proxies)] == [403] * 3
+        edge.tap.keys = keys_taken
+        read_again(edge.pool)
+        edge.push()
+        eventually(lambda: edge.call(key).ok)
+        # LiteLLM would let this one through to its own deployment, and the engine refuses it.
+        assert edge.call(edge.key(edge.provision()).secret, url=bare.url).status_code == 401
+
+        with pytest.raises(Unavailable, match="has disable_custom_api_keys on"):
+            client.Client(bare.url, master_key).post("/key/generate", {"key": f"sk-{secrets.token_hex(16)}"})
         gateways.set_proxies(operator, edge.gateway, proxies=[*proxies, bare.url], master_key=master_key)
 
         tenant = edge.provision()
@@ -179,6 +198,45 @@ def test_no_tenant_goes_live_while_one_proxy_runs_without_the_plugin(edge, opera
     assert tenant.grants.live().exists()
 
 
+def test_a_pool_that_takes_litellms_own_key_is_closed_to_tenants_until_it_does_not(edge):
+    key = edge.key(edge.provision()).secret
+    edge.tap.keys.add(edge.deployment.own_key)
+    # A new snapshot makes the plug-in try at once.
+    edge.key(Tenant.objects.get())
+
+    eventually(lambda: edge.statuses(key) == [403, 403])
+    assert "takes the API key of LiteLLM's deployment" in eventually(lambda: gateway_status("edge").problem)
+
+    edge.tap.keys.remove(edge.deployment.own_key)
+    eventually(lambda: edge.statuses(key) == [200, 200])
+
+
+def test_a_read_replica_that_lags_voids_no_key_and_fails_no_push(edge, monkeypatch):
+    real_get, real_post, replica, stale_reads = client.Client.get, client.Client.post, {}, []
+
+    def post(self, *arguments, **options):
+        real_post(self, *arguments, **options)
+        stale_reads[:] = range(3)
+
+    def get(self, path, shape, **query):
+        asked = path, str(query)
+        if not stale_reads or not path.endswith("/list"):
+            replica[asked] = real_get(self, path, shape, **query)
+            return replica[asked]
+        stale_reads.pop()
+        return replica.get(asked) or msgspec.convert({"keys": [], "teams": [], "total_pages": 0}, shape)
+
+    monkeypatch.setattr(client.Client, "post", post)
+    monkeypatch.setattr(client.Client, "get", get)
+
+    tenant = edge.provision()
+    new = edge.key(tenant)
+
+    assert (new.key.state, edge.statuses(new.secret)) == ("active", [200, 200])
+    keys.revoke_key(tenant.owners[0], new.key)
+    assert keys.apply_now(new.key)
+
+
 def run(command, *arguments):
     output = io.StringIO()
     call_command(command, *arguments, stdout=output)
@@ -186,6 +244,7 @@ def run(command, *arguments):
 
 
 def test_adoption_from_observing_to_salted_and_back(edge, operator, security, owner, client_for):
+    edge.tap.keys.add(edge.deployment.own_key)
     gateways.change_gateway(operator, edge.gateway, observe_only=True)
     edge.push()
     tag, model = secrets.token_hex(3), edge.engine.model
@@ -232,6 +291,10 @@ def test_adoption_from_observing_to_salted_and_back(edge, operator, security, ow
     assert "only observes" in Job.objects.get(kind="provision").error
 
     gateways.change_gateway(operator, edge.gateway, observe_only=False)
+    edge.push()
+    assert edge.call(first).ok
+    edge.tap.keys.remove(edge.deployment.own_key)
+    eventually(lambda: not gateway_status("edge").problem.startswith("The pool"))
     decide(requests[f"Key loose-{tag}"])
     run_jobs()
 
@@ -257,6 +320,7 @@ def test_adoption_from_observing_to_salted_and_back(edge, operator, security, ow
     with pytest.raises(ValidationError, match="ends every live grant"):
         gateways.change_gateway(operator, edge.gateway, observe_only=True)
     gateways.change_gateway(operator, edge.gateway, observe_only=True, end_grants=True)
+    edge.tap.keys.add(edge.deployment.own_key)
     edge.push()
     assert shares_cache(first, rival)
     assert not tenant.grants.live().exists()
