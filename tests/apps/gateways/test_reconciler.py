@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import msgspec
@@ -89,7 +90,9 @@ def test_a_wiped_redis_gets_its_config_and_budgets_back_and_no_revoked_key(make_
         assert "budget" in platform.call(kept, replica=fresh).json()["error"]["code"]
 
 
-def test_a_top_up_and_a_corrected_rate_each_let_a_stopped_tenant_go_on(platform, api_for, finance):
+def test_a_top_up_and_a_corrected_rate_each_let_a_stopped_tenant_go_on(platform, api_for, finance, monkeypatch):
+    # The test stores the records itself, so nothing empties the stream.
+    monkeypatch.setattr("apps.gateways.budgets.LONGEST_BACKLOG", timedelta(days=1))
     make_rate(platform.pool, ("0", "0", "999999"))
     key = platform.key(platform.provision(monthly_budget=Decimal("0.50")))
 
