@@ -102,7 +102,8 @@ class Sources:
         found = defaultdict(list)
         entries = Entry.objects.filter(action=Action.POOL_CHANGED, details__changes__has_key="boundary")
         for pool, time, details in entries.order_by("number").values_list("target_id", "time", "details"):
-            found[pool].append((clock.day_of(time), *details["changes"]["boundary"]))
+            old, new = details["changes"]["boundary"]
+            found[pool].append((clock.day_of(time), old, new))
         return found
 
     def plan(self, pool: Pool, day: date) -> Plan:
