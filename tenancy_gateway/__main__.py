@@ -54,7 +54,7 @@ async def _serve(settings: Settings, host: str, port: int, drain_seconds: float)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
-    engines = Engines()
+    engines = Engines(replica.admissions)
     server = web.Server(
         Proxy(replica, engines).handle,
         # A caller that leaves cancels its handler, and that closes the call to the engine.

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from tenancy_gateway import routes
-from tenancy_gateway.refusal import denied, unknown_key
+from tenancy_gateway.refusal import denied, isolation_failed, unknown_key
 from tenancy_gateway.snapshot import KeyConfig, PoolConfig, Snapshot, TenantConfig
 
 
@@ -60,6 +60,11 @@ def check_route(pool: PoolConfig, path: str) -> None:
             f"{path} is closed for this model: its pool is shared, and the engine cannot keep tenants' "
             "caches apart on this route. Ask for a dedicated pool.",
         )
+
+
+def check_isolation(pool: PoolConfig, key: KeyConfig) -> None:
+    if pool.closed_to and not key.probe and not pool.closed_to.isdisjoint(("", key.tenant)):
+        raise isolation_failed("This tenant's way through the gateway to this model's pool failed an isolation check.")
 
 
 def _granted_pool(caller: Caller, model: str, now: datetime) -> str | None:

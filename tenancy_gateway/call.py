@@ -53,6 +53,8 @@ class Call:
         self.refusal: Refusal | None = None
         self.estimate = 0
         self._possible_cost = 0
+        # Where it was last sent.
+        self.endpoint = ""
         self.finished = False
         # From its admission on, a call counts here and no other replica may have it.
         self.is_committed = False
@@ -84,7 +86,7 @@ class Call:
 
     def watched(self) -> Watch:
         """Applies `check_again` for as long as a block waits."""
-        return Watch(self._replica.follower.open_calls, self.check_again)
+        return Watch(self._replica.follower.open_calls, self)
 
     def models(self) -> list[str]:
         return access.models(self.caller, self.time)
@@ -161,6 +163,7 @@ class Call:
             outcome=outcome,
             duration_ms=self._elapsed_ms(),
             cause=cause,
+            endpoint=self.endpoint,
             input_tokens=used.input,
             cached_tokens=used.cached,
             output_tokens=used.output,
@@ -187,6 +190,7 @@ class Call:
 
     def _check_route(self, pool: PoolConfig) -> None:
         access.check_route(pool, self.route)
+        access.check_isolation(pool, self.caller.key)
 
     def _salt(self, end_user: str) -> str:
         reference = self.caller.tenant.salt

@@ -9,6 +9,21 @@ from redis import Redis
 from tenancy_gateway.snapshot import Snapshot
 
 
+class EndpointReport(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one replica knows of one endpoint."""
+
+    # The names of the engine's processes that it has met there. A restart gives a new one.
+    processes: tuple[str, ...] = ()
+    # It holds calls back, since one of them has not been checked.
+    unchecked: bool = False
+    # Why the engine is down, or empty.
+    no_answer: str = ""
+    # Why the replica's own check was inconclusive, or empty.
+    doubt: str = ""
+    # It has calls open there.
+    in_use: bool = False
+
+
 class Lease(msgspec.Struct, frozen=True):
     """What one replica serves. It stops serving before its lease lapses in Redis."""
 
@@ -26,6 +41,10 @@ class Lease(msgspec.Struct, frozen=True):
     renewed_at: datetime
     # It refuses a snapshot below this version. After a restore from backup, publish above it.
     floor: int = 0
+    # By endpoint id.
+    endpoints: dict[str, EndpointReport] = msgspec.field(default_factory=dict)
+    # Each group of tenants for which it holds one and the same salt. None if it has not compared them.
+    equal_salts: list[list[str]] | None = None
     # The rest comes from the LiteLLM plug-in only. Each worker holds a lease, and a proxy's workers share this id.
     proxy: str = ""
     litellm_version: str = ""
@@ -43,6 +62,10 @@ class Names:
         self.changed = f"{prefix}:changed"
         self.leases = f"{prefix}:leases"
         self.lease_ends = f"{prefix}:lease-ends"
+        # By endpoint id, why it failed a check. Whoever finds a leak writes it here first.
+        self.fails = f"{prefix}:fails"
+        # With an endpoint's id added, the processes that have passed a replica's own check.
+        self.passes = f"{prefix}:passes"
 
 
 # Anything but a whole number that Lua holds exactly counts as no version, so a publish repairs it.

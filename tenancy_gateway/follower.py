@@ -13,10 +13,12 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from tenancy_gateway import channel
+from tenancy_gateway.admission import Admissions
 from tenancy_gateway.folder import Folder
 from tenancy_gateway.open_calls import OpenCalls
 from tenancy_gateway.secret_cache import SecretCache
 from tenancy_gateway.snapshot import Snapshot
+from tenancy_gateway.usage_log import UsageLog
 from tenancy_gateway.vault import Vault
 from tenancy_gateway.waiting import wait_for_event
 
@@ -29,7 +31,9 @@ LEAST_GAP_SECONDS = 0.02
 
 
 class Follower:
-    def __init__(self, redis: Redis, vault: Vault, folder: Folder, gateway: str, lease_seconds: float) -> None:
+    def __init__(
+        self, redis: Redis, vault: Vault, folder: Folder, log: UsageLog, gateway: str, lease_seconds: float
+    ) -> None:
         self._redis: Any = redis
         self._folder = folder
         self._names = channel.Names(gateway)
@@ -47,6 +51,7 @@ class Follower:
         # Runs before each renewal, so that what it reads is there once a snapshot counts as applied.
         self.survey: Callable[[Redis, Snapshot], Awaitable[None]] | None = None
         self.secrets = SecretCache(vault, on_change=self._wake.set)
+        self.admissions = Admissions(redis, gateway, self.secrets, log, on_change=self._wake.set)
 
     def current(self) -> Snapshot | None:
         """The snapshot to serve, or None while there is none or the lease has lapsed."""
@@ -134,6 +139,7 @@ class Follower:
         self._snapshot, self._floor = snapshot, snapshot.version
         # While the lease was lapsed, a rotation may have been declared done without this replica.
         self.secrets.want(snapshot, keep_old_salts=self.current() is not None)
+        self.admissions.follow(snapshot)
         # Before the lease names this version, so that "applied" covers the calls that were open.
         self.open_calls.check()
         logger.info("Applied snapshot %d.", snapshot.version)
@@ -159,6 +165,8 @@ class Follower:
             problem=self.problem or self.secrets.problem,
             renewed_at=datetime.now(UTC),
             floor=self._floor,
+            endpoints=self.admissions.reports(in_use=self.open_calls.endpoints()),
+            equal_salts=self.secrets.equal_salts(served) if served else [],
         )
         published = await self._renew_lease(
             keys=[self._names.leases, self._names.lease_ends, self._names.snapshot],

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from tenancy_gateway.refusal import Refusal
 
@@ -14,9 +14,18 @@ class Interrupted(Refusal):
     """The call was ended after the engine may have begun on it."""
 
 
+class OpenCall(Protocol):
+    endpoint: str
+
+    def check_again(self) -> None: ...
+
+
 class OpenCalls:
     def __init__(self) -> None:
         self.watches: dict[asyncio.Task[Any], Watch] = {}
+
+    def endpoints(self) -> set[str]:
+        return {watch.call.endpoint for watch in self.watches.values()}
 
     def check(self) -> None:
         for watch in list(self.watches.values()):
@@ -30,18 +39,18 @@ class OpenCalls:
 
 
 class Watch:
-    """Whatever its block awaits raises Interrupted once `verify` refuses. One inside another takes over for good."""
+    """Whatever its block awaits raises Interrupted once the call is refused. One inside another takes over."""
 
-    __slots__ = ("_refusal", "_task", "_verify", "_watches")
+    __slots__ = ("_refusal", "_task", "_watches", "call")
 
-    def __init__(self, calls: OpenCalls, verify: Callable[[], None]) -> None:
+    def __init__(self, calls: OpenCalls, call: OpenCall) -> None:
         self._watches = calls.watches
-        self._verify = verify
+        self.call = call
         self._task = cast(asyncio.Task[Any], asyncio.current_task())
         self._refusal: Refusal | None = None
 
     def __enter__(self) -> None:
-        self._verify()
+        self.call.check_again()
         self._watches[self._task] = self
 
     def __exit__(
@@ -54,7 +63,7 @@ class Watch:
 
     def check(self) -> None:
         try:
-            self._verify()
+            self.call.check_again()
         except Refusal as refusal:
             self._refusal = refusal
             del self._watches[self._task]

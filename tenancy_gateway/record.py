@@ -46,3 +46,5 @@ class UsageRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The caller sent a `cache_salt` of its own, which is a sign of probing.
     sent_salt: bool = False
     probe: bool = False
+    # The URL of the engine that it was last sent to.
+    endpoint: str = ""

@@ -58,6 +58,12 @@ def unavailable(code: str, message: str) -> Refusal:
     return Refusal(503, Outcome.UNAVAILABLE, code, f"{message} Try again shortly.", headers={"Retry-After": "1"})
 
 
+def isolation_failed(cause: str) -> Refusal:
+    """With no Retry-After: it lasts until a person has acted."""
+    message = f"{cause} No prompt is sent to it until a new check passes. The tenant's page in the portal says more."
+    return Refusal(503, Outcome.UNAVAILABLE, "isolation_failed", message)
+
+
 def unknown_key() -> Refusal:
     return denied(401, "invalid_api_key", "This API key is not known, or has been revoked.")
 

@@ -59,17 +59,19 @@ class Replica:
         self._redis = Redis.from_pool(connections)
         self.gateway = settings.gateway
         self.name = folder.replica
+        self.log = UsageLog(folder.path)
         self.follower = Follower(
             self._redis,
             vault.Vault(settings.vault, settings.redis_url),
             folder,
+            self.log,
             settings.gateway,
             settings.lease_seconds,
         )
         self.secrets = self.follower.secrets
+        self.admissions = self.follower.admissions
         self.limiter = Limiter(settings.redis_url, self.name)
         self.follower.survey = self.limiter.survey
-        self.log = UsageLog(folder.path)
         self._shipper = Shipper(self._redis, self.log)
 
     @property
@@ -89,6 +91,8 @@ class Replica:
             self.follower.listen,
             self.follower.end_calls_on_lapse,
             self.secrets.run,
+            self.admissions.run,
+            self.admissions.share_fails,
             self.limiter.run,
             self.limiter.beat,
             self.limiter.watch,

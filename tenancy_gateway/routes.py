@@ -25,6 +25,8 @@ SALTED_FROM = {
     EMBEDDINGS: Version("0.16.0"),
     RERANK: Version("0.20.0"),
 }
+# Earlier releases repeat the salt in their errors, and lose it on tool turns.
+SHARED_POOL_FLOOR = Version("0.30.0")
 # These take no salt in any release.
 AUDIO = (TRANSCRIPTIONS, TRANSLATIONS)
 
@@ -41,6 +43,13 @@ def open_paths(pool: PoolConfig) -> list[str]:
 
 def is_open(pool: PoolConfig, path: str) -> bool:
     return not pool.shared or path == MODELS or path in _salted_paths(pool.engine_version)
+
+
+def is_too_old(engine_version: str) -> bool:
+    try:
+        return Version(engine_version) < SHARED_POOL_FLOOR
+    except InvalidVersion:
+        return False
 
 
 @lru_cache(maxsize=256)

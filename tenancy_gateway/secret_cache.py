@@ -91,6 +91,14 @@ class SecretCache:
         self._has_snapshot = True
         self._wake.set()
 
+    def equal_salts(self, snapshot: Snapshot) -> list[list[str]]:
+        """Compared here, so that a check can tell that all differ without a salt, or a digest of one, leaving."""
+        holders: dict[str, list[str]] = {}
+        for name, tenant in snapshot.tenants.items():
+            if tenant.salt and (secret := self.salts.held.get(tenant.salt.scope)):
+                holders.setdefault(secret.value, []).append(name)
+        return [names for names in holders.values() if len(names) > 1]
+
     async def run(self) -> None:
         while True:
             self._wake.clear()

@@ -44,6 +44,29 @@ class Rate(Struct, frozen=True):
     output: Decimal
 
 
+class EndpointState(StrEnum):
+    WAITING = "waiting"
+    SERVING = "serving"
+    DRAINING = "draining"
+    DOWN = "down"
+    FAILED = "failed"
+
+
+class EndpointConfig(Struct, frozen=True):
+    """The portal's word on one endpoint. A replica holds it back further while its engine is down or unchecked."""
+
+    # It changes when a failed endpoint is brought back, which voids the fail that replicas remember.
+    id: str
+    state: EndpointState
+    # The names of the engine's processes that the portal's latest pass, or security's acceptance, speaks for.
+    processes: tuple[str, ...] = ()
+    # The engine's settings, if security accepted that no check can prove it. They hold across a restart.
+    accepted: str = ""
+    # How long a probe must be to fill an outside cache, and how often it must be sent to be found.
+    probe_words: int = 1064
+    probe_sends: int = 1
+
+
 class PoolConfig(Struct, frozen=True):
     endpoints: tuple[str, ...]
     shared: bool
@@ -53,6 +76,10 @@ class PoolConfig(Struct, frozen=True):
     engine_key_version: int | None = None
     # It is shared and behind LiteLLM, and an engine of it answers without a key. Tenants may not call it.
     unguarded: bool = False
+    # By URL. An endpoint with no entry is not watched.
+    admissions: dict[str, EndpointConfig] = field(default_factory=dict)
+    # Tenants whose calls failed an isolation check through no fault of an engine. An empty name means all.
+    closed_to: frozenset[str] = frozenset()
     extra_fields: tuple[str, ...] = ()
     rates: dict[str, Rate] = field(default_factory=dict)
     # Every model that it serves, so that errors can hide those that are not the caller's.

@@ -32,6 +32,7 @@ class Record(models.Model):
     salt_version = models.IntegerField(null=True)
     sent_salt = models.BooleanField()
     probe = models.BooleanField()
+    endpoint = models.TextField(db_default="")
 
     class Meta:
         indexes = [models.Index(name="usage_record_of_tenant", fields=["tenant", "time"])]

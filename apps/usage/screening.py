@@ -24,6 +24,7 @@ _GREATEST = {
 }
 # Four of these and the start of `cause` share an index entry, which holds about 2,700 bytes.
 _LONGEST = {"tenant": 100, "key": 100, "model": 200, "pool": 100, "gateway": 200, "route": 200, "cause": 200}
+_LONGEST["endpoint"] = 300
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 _names = attrgetter(*_LONGEST)

@@ -31,7 +31,7 @@ _SILENT.disabled = True
 
 class Door(Proxy):
     def __init__(self, replica: Replica, exposure: Exposure) -> None:
-        super().__init__(replica, Engines())
+        super().__init__(replica, Engines(replica.admissions))
         self._exposure = exposure
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"

@@ -9,6 +9,8 @@ from functools import lru_cache
 import aiohttp
 from yarl import URL
 
+from tenancy_gateway.admission import Admissions
+from tenancy_gateway.call import Call
 from tenancy_gateway.refusal import Refusal, unavailable
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,8 @@ def preferred_order(endpoints: Sequence[str], affinity: str) -> list[str]:
 
 
 class Engines:
-    def __init__(self) -> None:
+    def __init__(self, admissions: Admissions) -> None:
+        self._admissions = admissions
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             # No limit on the answer: a long one takes minutes, and the caller ends it by leaving.
@@ -44,12 +47,7 @@ class Engines:
         self._avoid_until: dict[str, float] = {}
 
     async def send(
-        self,
-        endpoints: Sequence[str],
-        affinity: str,
-        path: str,
-        headers: dict[str, str],
-        body: bytes,
+        self, call: Call, endpoints: Sequence[str], affinity: str, headers: dict[str, str], body: bytes
     ) -> aiohttp.ClientResponse:
         """Fails over until an engine starts to answer. The caller must release the response."""
         if len(endpoints) > 1:
@@ -58,9 +56,13 @@ class Engines:
             endpoints.sort(key=lambda endpoint: self._avoid_until.get(endpoint, 0) > now)
         was_sent = False
         for endpoint in endpoints:
+            # Asked again at the last moment, since an earlier try may have taken seconds.
+            if not call.caller.key.probe and not self._admissions.may_serve(endpoint):
+                continue
+            call.endpoint = endpoint
             try:
                 response = await self._session.post(
-                    _url(endpoint, path), data=body, headers=headers, allow_redirects=False
+                    _url(endpoint, call.route), data=body, headers=headers, allow_redirects=False
                 )
             except aiohttp.ClientError as error:
                 was_sent |= not isinstance(error, _NOT_CONNECTED)
@@ -71,6 +73,8 @@ class Engines:
             was_sent = True
             response.release()
             self._avoid(endpoint, f"status {response.status}")
+        if not was_sent:
+            call.endpoint = ""
         refusal = unavailable("engine_unavailable", "No engine of this model's pool is answering.")
         raise Unanswered.like(refusal) if was_sent else refusal
 
@@ -78,6 +82,7 @@ class Engines:
         await self._session.close()
 
     def _avoid(self, endpoint: str, reason: str) -> None:
+        self._admissions.suspect(endpoint)
         now = time.monotonic()
         if self._avoid_until.get(endpoint, 0) <= now:
             logger.warning("The engine at %s failed (%s).", URL(endpoint).host_port_subcomponent, reason)

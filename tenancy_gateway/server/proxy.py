@@ -12,6 +12,7 @@ from aiohttp import web
 
 from tenancy_gateway import routes, tokens
 from tenancy_gateway.call import Call, Forward
+from tenancy_gateway.engine_check import RANK_HEADER
 from tenancy_gateway.open_calls import Interrupted
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.refusal import Refusal, bad_request, denied
@@ -99,8 +100,12 @@ class Proxy:
         self, request: web.BaseRequest, call: Call, forward: Forward, sent: Mapping[str, str], headers: dict[str, str]
     ) -> web.StreamResponse:
         """`sent` are the caller's headers, and `headers` those of the reply."""
-        endpoints = _endpoints(sent, call, forward)
         passed, dropped = header_rules.split(sent, forward.pool)
+        if call.caller.key.probe:
+            endpoints = self._for_a_probe(sent, forward.pool.endpoints)
+            passed |= {RANK_HEADER: rank} if (rank := sent.get(RANK_HEADER, "")).isdecimal() else {}
+        else:
+            endpoints = await self._replica.admissions.serving(forward.pool.endpoints)
         if dropped := forward.cleaned.dropped + dropped:
             headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
         headers |= await call.admit()
@@ -134,19 +139,17 @@ class Proxy:
             headers["Authorization"] = f"Bearer {forward.engine_key}"
         # One salt is one cache, so it is the salt that should keep to an endpoint.
         affinity = forward.salt or call.caller.key.tenant
-        return await self._engines.send(endpoints, affinity, call.route, headers, data)
+        return await self._engines.send(call, endpoints, affinity, headers, data)
 
-
-def _endpoints(sent: Mapping[str, str], call: Call, forward: Forward) -> Sequence[str]:
-    """The pool's endpoints, or the one that a check has pinned."""
-    endpoints = forward.pool.endpoints
-    pin = sent.get(header_rules.PINNED_ENDPOINT) if call.caller.key.probe else None
-    if pin is None:
-        return endpoints
-    if pin not in map(str, range(len(endpoints))):
-        message = f"{header_rules.PINNED_ENDPOINT} must be a number from 0 to {len(endpoints) - 1}."
-        raise bad_request("invalid_endpoint", message)
-    return [endpoints[int(pin)]]
+    def _for_a_probe(self, sent: Mapping[str, str], endpoints: Sequence[str]) -> Sequence[str]:
+        """A probe holds no tenant's prompt, so it may reach an endpoint in any state."""
+        pin = sent.get(header_rules.PINNED_ENDPOINT)
+        if pin is None:
+            return list(filter(self._replica.admissions.may_serve, endpoints)) or endpoints
+        if pin not in map(str, range(len(endpoints))):
+            message = f"{header_rules.PINNED_ENDPOINT} must be a number from 0 to {len(endpoints) - 1}."
+            raise bad_request("invalid_endpoint", message)
+        return [endpoints[int(pin)]]
 
 
 def model_list(names: list[str]) -> bytes:

@@ -1,0 +1,257 @@
+"""What a gateway finds out about an engine by itself: which process answers, and whether it honours salts.
+
+It is the part of the portal's check that must work while the portal is down. It needs no tenant and no real salt.
+"""
+
+import asyncio
+import hashlib
+import math
+import random
+import re
+import secrets
+import string
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import orjson
+from msgspec import Struct
+
+from tenancy_gateway import routes, tokens
+from tenancy_gateway.snapshot import EndpointConfig
+from tenancy_gateway.tokens import Tokens
+
+READ_SECONDS = 10
+PROBE_SECONDS = 60
+# Metrics are the largest reply: about 80 KB for each engine process.
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+# Context left free for a chat template, a request's own ending and the one output token.
+TEMPLATE_ALLOWANCE = 96
+MOST_WORDS = 32_768
+# Two random prompts start with this many letters in common about once in 2**37 times.
+BEYOND_CHANCE = 8
+# The accepted chance that a prompt has not reached the replica which a random balancer picks next.
+UNREACHED = 0.001
+RANK_HEADER = "X-data-parallel-rank"
+SALT_PREFIX = "check-"
+# vLLM counts a request a moment after it has answered it.
+COUNTER_READS, COUNTER_GAP_SECONDS = 5, 0.05
+# No such path, or a model of another kind.
+_NOT_SERVED = (400, 404, 405, 501)
+_STARTED, _CACHE_CONFIG = "process_start_time_seconds", "vllm:cache_config_info"
+
+
+class NoAnswer(Exception):
+    """The engine is down or busy, which says nothing about its cache."""
+
+
+class Unproven(Exception):
+    """The check could not have seen a leak."""
+
+
+class Leak(Exception):
+    """The engine must not serve tenants."""
+
+
+class Process(Struct, frozen=True):
+    """The server that answered one reading."""
+
+    # Empty where vLLM runs several API servers, since it then gives no start time.
+    started: str
+    # Its cache config, with a line for each data-parallel rank.
+    cache: tuple[str, ...]
+    version: str
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256(repr((self.started or self.version, self.cache)).encode()).hexdigest()[:16]
+
+    @property
+    def block_size(self) -> int | None:
+        return max(map(int, self._labels("block_size", r"[1-9]\d{0,8}")), default=None)
+
+    @property
+    def settings(self) -> str:
+        switches = self._labels("enable_prefix_caching", "True|False")
+        return settings_of(self.version, self.block_size, "True" in switches if switches else None)
+
+    @property
+    def ranks(self) -> list[str]:
+        return sorted(set(self._labels("engine", r"\d{1,4}")))
+
+    def _labels(self, name: str, value: str) -> list[str]:
+        return re.findall(rf'[{{,]{name}="({value})"', "".join(self.cache))
+
+
+def settings_of(version: str, block_size: int | None, prefix_caching: bool | None) -> str:
+    """What security's acceptance of an endpoint is tied to."""
+    return f"vLLM {version}, block size {block_size}, prefix caching {prefix_caching}"
+
+
+class EngineClient:
+    def __init__(self, session: aiohttp.ClientSession, url: str, key: Callable[[], str]) -> None:
+        self._session, self._url, self._key = session, url.rstrip("/").removesuffix("/v1"), key
+
+    async def ask(
+        self, path: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None
+    ) -> tuple[int, bytes]:
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        if key := self._key():
+            headers["Authorization"] = f"Bearer {key}"
+        method, seconds = ("POST", PROBE_SECONDS) if body else ("GET", READ_SECONDS)
+        options: dict[str, Any] = {"data": body and orjson.dumps(body), "headers": headers, "allow_redirects": False}
+        data = bytearray()
+        try:
+            async with asyncio.timeout(seconds), self._session.request(method, self._url + path, **options) as reply:
+                while len(data) <= MAX_REPLY_BYTES and (chunk := await reply.content.readany()):
+                    data += chunk
+        except TimeoutError:
+            raise NoAnswer(f"It did not answer {path} within {seconds} s.") from None
+        except aiohttp.ClientError:
+            raise NoAnswer(f"The connection failed on {path}.") from None
+        if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
+            raise NoAnswer(f"It answered {path} with HTTP {reply.status}.")
+        return reply.status, bytes(data)
+
+    async def process(self, *, whole: bool = True) -> Process:
+        """Unless it must be `whole`, the version is read only where the name needs it."""
+        lines = await self.metrics(_STARTED, _CACHE_CONFIG)
+        started = next((line for line in lines if line.startswith(_STARTED)), "")
+        about = _document((await self.ask("/version"))[1]) if whole or not started else {}
+        return Process(started, tuple(sorted(set(lines) - {started})), str(about.get("version", ""))[:100])
+
+    async def metrics(self, *prefixes: str) -> list[str]:
+        status, data = await self.ask("/metrics")
+        lines = data.decode(errors="replace").splitlines() if status == 200 else []
+        return [line for line in lines if line.startswith(prefixes)]
+
+    async def contexts(self) -> dict[str, int | None]:
+        """The context length of each model that it serves."""
+        status, data = await self.ask(routes.MODELS)
+        match _document(data):
+            case {"data": [_, *_] as cards} if status == 200 and all(isinstance(card, dict) for card in cards):
+                lengths = {str(card.get("id")): card.get("max_model_len") for card in cards}
+                return {model: length if isinstance(length, int) else None for model, length in lengths.items()}
+        raise Unproven(f"It answered {routes.MODELS} with HTTP {status} and no model. Check the pool's engine key.")
+
+
+class EngineCheck:
+    """On each route of each model, a prompt is sent under one throwaway salt, and tried under others."""
+
+    def __init__(
+        self,
+        engine: EngineClient,
+        config: EndpointConfig,
+        processes: list[Process],
+        log: Callable[[str, str, Tokens], None],
+    ) -> None:
+        self._engine, self._log = engine, log
+        ranks = max((process.ranks for process in processes), key=len)
+        self._ranks = [{RANK_HEADER: rank} for rank in ranks] if len(ranks) > 1 else [{}]
+        block = max(process.block_size or 1 for process in processes)
+        self._words = min(max(config.probe_words, 2 * block + BEYOND_CHANCE), MOST_WORDS)
+        spread = math.ceil(math.log(UNREACHED, 1 - 1 / len(processes))) if len(processes) > 1 else 1
+        # At least twice, since a sliding window may keep nothing of the first.
+        self._sends = max(config.probe_sends, spread, 2)
+        # Behind a balancer, the tries must reach every replica too.
+        self._tries = self._sends if self._sends > 2 else 1
+
+    async def run(self, paths: list[str]) -> None:
+        """Returns on a pass. A doubt ends nothing, since a later route may still show a leak."""
+        doubts = []
+        for model, context in (await self._engine.contexts()).items():
+            words = min(self._words, context - TEMPLATE_ALLOWANCE) if context else self._words
+            served = False
+            for path, rank in ((path, rank) for path in paths for rank in self._ranks):
+                try:
+                    served |= await self._round(model, path, _letters(words), rank)
+                except Unproven as doubt:
+                    doubts.append(f"{doubt} That was for {model} on {path}.")
+            if not served:
+                doubts.append(f"It serves {model} on no route that takes a salt.")
+        if doubts:
+            raise Unproven(doubts[0])
+
+    async def _round(self, model: str, path: str, prompt: str, rank: dict[str, str]) -> bool:
+        """False if the model is not served on this route."""
+        salt, by_counters = _throwaway_salt(), False
+
+        async def finds(salt: str) -> bool:
+            used = await self._send(model, path, prompt, salt, rank, by_counters=by_counters)
+            if used is None or used.input is None or used.cached is None:
+                raise Unproven("Neither its replies nor its counters said how many tokens were cached.")
+            # What is not a letter of the prompt may be a chat template, which anyone finds in their own cache.
+            return used.cached >= max(used.input - prompt.count(" "), 0) + BEYOND_CHANCE
+
+        # A few letters tell a route that is not served from a long probe that is refused.
+        if (trial := await self._send(model, path, _letters(BEYOND_CHANCE), salt, rank)) is None:
+            return False
+        by_counters = trial.cached is None
+        if await finds(salt):
+            raise Unproven("It reported a prompt that had never been sent as cached.")
+        for _ in range(self._sends - 1):
+            await self._send(model, path, prompt, salt, rank)
+        for _ in range(self._tries):
+            if await finds(_throwaway_salt()):
+                raise Leak(f"On {path}, a prompt sent to {model} under one salt was found in the cache under another.")
+        if not await finds(salt):
+            raise Unproven("A prompt that was repeated under its own salt missed the cache.")
+        return True
+
+    async def _send(
+        self, model: str, path: str, prompt: str, salt: str, rank: dict[str, str], *, by_counters: bool = False
+    ) -> Tokens | None:
+        """None if the route is not served."""
+        before = await self._counters() if by_counters else None
+        # An ending of its own, so that no response cache answers it.
+        body = {"model": model, "cache_salt": salt, **_body(path, f"{prompt} {_letters(4)}")}
+        status, data = await self._engine.ask(path, body, rank)
+        if status in _NOT_SERVED:
+            return None
+        if status != 200:
+            raise Unproven(f"It refused a probe with HTTP {status}.")
+        used = tokens.read(path, _document(data).get("usage"))
+        self._log(model, path, used)
+        for _ in range(COUNTER_READS if before else 0):
+            queried, hit = (now - then for now, then in zip(await self._counters(), before or (), strict=True))
+            # The counters are server-wide, so they speak of this request only if they moved by exactly its size.
+            if queried:
+                return Tokens(used.input, hit) if queried == used.input else used
+            await asyncio.sleep(COUNTER_GAP_SECONDS)
+        return used
+
+    async def _counters(self) -> tuple[int, int]:
+        queries = "vllm:prefix_cache_queries_total"
+        lines = await self._engine.metrics(queries, "vllm:prefix_cache_hits_total", "vllm:external_prefix_cache_hits_t")
+        counts = [(line, re.search(r" (\d{1,20}(\.\d+)?(e\+\d\d)?)$", line)) for line in lines]
+        total = sum(round(float(count[1])) for _, count in counts if count)
+        queried = sum(round(float(count[1])) for line, count in counts if count and line.startswith(queries))
+        return queried, total - queried
+
+
+def _body(path: str, prompt: str) -> dict[str, Any]:
+    chat = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 1}
+    bodies: dict[str, dict[str, Any]] = {
+        routes.COMPLETIONS: {"prompt": prompt, "max_tokens": 1},
+        routes.RESPONSES: {"input": prompt, "max_output_tokens": 1},
+        routes.EMBEDDINGS: {"input": prompt},
+        routes.RERANK: {"query": prompt, "documents": ["word"]},
+    }
+    return bodies.get(path, chat)
+
+
+def _letters(count: int) -> str:
+    """A letter after a space is one token in any vocabulary."""
+    return " ".join(random.SystemRandom().choices(string.ascii_lowercase, k=max(count, 1)))
+
+
+def _throwaway_salt() -> str:
+    return SALT_PREFIX + secrets.token_hex(16)
+
+
+def _document(data: bytes) -> dict[str, Any]:
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return {}
+    return document if isinstance(document, dict) else {}
