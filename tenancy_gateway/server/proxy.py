@@ -146,8 +146,10 @@ class Proxy:
         pin = sent.get(header_rules.PINNED_ENDPOINT)
         if pin is None:
             return list(filter(self._replica.admissions.may_serve, endpoints)) or endpoints
+        if pin in endpoints:
+            return [pin]
         if pin not in map(str, range(len(endpoints))):
-            message = f"{header_rules.PINNED_ENDPOINT} must be a number from 0 to {len(endpoints) - 1}."
+            message = f"{header_rules.PINNED_ENDPOINT} must be an endpoint's URL, or from 0 to {len(endpoints) - 1}."
             raise bad_request("invalid_endpoint", message)
         return [endpoints[int(pin)]]
 
