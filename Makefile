@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Container images often set this. An installation is a dozen processes, and each would compile all the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lock env browser bench-gateway bench-usage soak
+.PHONY: demo test lint lock env browser bench-checks bench-gateway bench-usage soak
 
 demo: env
 	exec $(BIN)/tenancy-admin up --demo $(ARGS)
@@ -21,6 +21,9 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tenancy_admin.settings.offline
+
+bench-checks: env
+	$(BIN)/python -m benchmarks.checks $(ARGS)
 
 bench-gateway: env
 	$(BIN)/python -m benchmarks.gateway $(ARGS)

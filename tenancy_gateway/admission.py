@@ -7,7 +7,6 @@ restart behind a proxy. A process that nobody has checked takes no call until th
 
 import asyncio
 import logging
-import random
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -42,6 +41,8 @@ FAILS_EVERY_SECONDS = 0.2
 # How long a call waits for a check, when its pool has no other endpoint.
 HOLD_SECONDS = 30
 LONGEST_RETRY_SECONDS = 300
+# After this long another replica checks too, in case the first has died.
+TURN_SECONDS = 20
 PASS_KEPT_SECONDS = 24 * 3600
 # Behind a balancer, reading stops after this many readings for each process found have shown no other.
 READINGS_A_PROCESS = 8
@@ -286,17 +287,26 @@ class Monitor:
         return bool(self._unchecked()) and has_key and is_idle and time.monotonic() >= self._retry_at
 
     async def _check(self, engine: EngineClient) -> None:
-        owner, processes = self._owner, dict(self._processes)
-        key = f"{owner.names.passes}:{self.config.id}"
+        redis, processes = self._owner.redis, dict(self._processes)
+        passes = f"{self._owner.names.passes}:{self.config.id}"
+        turn = f"{passes}:{min(processes)}"
+        # One replica checks for all. With Redis away, each does it for itself.
         with suppress(RedisError):
-            self._passed |= {name.decode() for name in await owner.redis.smembers(key)}
-        if self._unchecked() and await self._passes(engine, list(processes.values())):
-            self._passed |= processes.keys()
+            while self.state is EndpointState.WAITING and self._unchecked():
+                self._passed |= {name.decode() for name in await redis.smembers(passes)}
+                if self._unchecked() and await redis.set(turn, 1, nx=True, ex=TURN_SECONDS):
+                    break
+                await asyncio.sleep(LEAST_GAP_SECONDS)
+        if self._unchecked() and self.config.id not in self._owner.fails:
+            if has_passed := await self._passes(engine, list(processes.values())):
+                self._passed |= processes.keys()
             with suppress(RedisError):
-                await owner.redis.pipeline().sadd(key, *processes).expire(key, PASS_KEPT_SECONDS).execute()
+                if has_passed:
+                    await redis.pipeline().sadd(passes, *processes).expire(passes, PASS_KEPT_SECONDS).execute()
+                await redis.delete(turn)
         if not self._unchecked():
             self._doubt = ""
-        owner.on_change()
+        self._owner.on_change()
 
     async def _passes(self, engine: EngineClient, processes: list[Process]) -> bool:
         where = URL(self.url).host_port_subcomponent
@@ -313,8 +323,7 @@ class Monitor:
             if isinstance(doubt, Unproven) and {each.settings for each in processes} == {self.config.accepted}:
                 return True
             logger.warning("The engine at %s waits for a conclusive check. %s", where, doubt)
-            # At random, since replicas that check at the same moment spoil each other's counters.
-            self._doubt, self._retry_at = str(doubt), time.monotonic() + random.uniform(0, self._retry_seconds)
+            self._doubt, self._retry_at = str(doubt), time.monotonic() + self._retry_seconds
             self._retry_seconds = min(2 * self._retry_seconds, LONGEST_RETRY_SECONDS)
             return False
         return True

@@ -11,6 +11,7 @@ import re
 import secrets
 import string
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -31,13 +32,15 @@ MOST_WORDS = 32_768
 # Two random prompts start with this many letters in common about once in 2**37 times.
 BEYOND_CHANCE = 8
 # The accepted chance that a prompt has not reached the replica which a random balancer picks next.
-UNREACHED = 0.001
+UNREACHED = 0.0001
 RANK_HEADER = "X-data-parallel-rank"
 SALT_PREFIX = "check-"
 # vLLM counts a request a moment after it has answered it.
 COUNTER_READS, COUNTER_GAP_SECONDS = 5, 0.05
 # No such path, or a model of another kind.
 _NOT_SERVED = (400, 404, 405, 501)
+# On the others vLLM ignores the header that pins a rank.
+_RANKED = (routes.CHAT, routes.COMPLETIONS, routes.MESSAGES)
 _STARTED, _CACHE_CONFIG = "process_start_time_seconds", "vllm:cache_config_info"
 
 
@@ -95,7 +98,7 @@ class EngineClient:
     async def ask(
         self, path: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None
     ) -> tuple[int, bytes]:
-        headers = {"Content-Type": "application/json", **(headers or {})}
+        headers = ({"Content-Type": "application/json"} if body else {}) | (headers or {})
         if key := self._key():
             headers["Authorization"] = f"Bearer {key}"
         method, seconds = ("POST", PROBE_SECONDS) if body else ("GET", READ_SECONDS)
@@ -146,60 +149,77 @@ class EngineCheck:
         log: Callable[[str, str, Tokens], None],
     ) -> None:
         self._engine, self._log = engine, log
-        ranks = max((process.ranks for process in processes), key=len)
-        self._ranks = [{RANK_HEADER: rank} for rank in ranks] if len(ranks) > 1 else [{}]
+        self._ranks = max((process.ranks for process in processes), key=len)
+        self._replicas = max(len(processes), config.replicas)
         block = max(process.block_size or 1 for process in processes)
         self._words = min(max(config.probe_words, 2 * block + BEYOND_CHANCE), MOST_WORDS)
-        spread = math.ceil(math.log(UNREACHED, 1 - 1 / len(processes))) if len(processes) > 1 else 1
-        # At least twice, since a sliding window may keep nothing of the first.
-        self._sends = max(config.probe_sends, spread, 2)
-        # Behind a balancer, the tries must reach every replica too.
-        self._tries = self._sends if self._sends > 2 else 1
 
     async def run(self, paths: list[str]) -> None:
         """Returns on a pass. A doubt ends nothing, since a later route may still show a leak."""
         doubts = []
         for model, context in (await self._engine.contexts()).items():
             words = min(self._words, context - TEMPLATE_ALLOWANCE) if context else self._words
-            served = False
-            for path, rank in ((path, rank) for path in paths for rank in self._ranks):
+            # A few letters tell a route that is not served from a long probe that is refused.
+            trials = {path: await self._send(model, path, _letters(BEYOND_CHANCE), _throwaway_salt()) for path in paths}
+            counted = {path: used.cached is not None for path, used in trials.items() if used}
+            if not counted:
+                doubts.append(f"It serves {model} on no route that takes a salt.")
+            for path in counted:
                 try:
-                    served |= await self._round(model, path, _letters(words), rank)
+                    for rank in self._pins(path):
+                        await self._check_route(model, path, rank, words, counted)
                 except Unproven as doubt:
                     doubts.append(f"{doubt} That was for {model} on {path}.")
-            if not served:
-                doubts.append(f"It serves {model} on no route that takes a salt.")
         if doubts:
             raise Unproven(doubts[0])
 
-    async def _round(self, model: str, path: str, prompt: str, rank: dict[str, str]) -> bool:
-        """False if the model is not served on this route."""
-        salt, by_counters = _throwaway_salt(), False
+    def _pins(self, path: str) -> list[dict[str, str]]:
+        return [{RANK_HEADER: rank} for rank in self._ranks] if len(self._ranks) > 1 and path in _RANKED else [{}]
 
+    async def _check_route(
+        self, model: str, path: str, rank: dict[str, str], words: int, counted: dict[str, bool]
+    ) -> None:
+        # Embeddings and rerank report no count, but may write to the same cache as completions.
+        if not counted[path] and counted.get(routes.COMPLETIONS):
+            with suppress(Unproven):
+                return await self._round(model, path, routes.COMPLETIONS, _letters(words), rank, by_counters=False)
+        return await self._round(model, path, path, _letters(words), rank, by_counters=not counted[path])
+
+    async def _round(
+        self, model: str, path: str, read_on: str, prompt: str, rank: dict[str, str], *, by_counters: bool
+    ) -> None:
         async def finds(salt: str) -> bool:
-            used = await self._send(model, path, prompt, salt, rank, by_counters=by_counters)
+            used = await self._send(model, read_on, prompt, salt, rank, by_counters=by_counters)
             if used is None or used.input is None or used.cached is None:
                 raise Unproven("Neither its replies nor its counters said how many tokens were cached.")
             # What is not a letter of the prompt may be a chat template, which anyone finds in their own cache.
             return used.cached >= max(used.input - prompt.count(" "), 0) + BEYOND_CHANCE
 
-        # A few letters tell a route that is not served from a long probe that is refused.
-        if (trial := await self._send(model, path, _letters(BEYOND_CHANCE), salt, rank)) is None:
-            return False
-        by_counters = trial.cached is None
-        if await finds(salt):
-            raise Unproven("It reported a prompt that had never been sent as cached.")
-        for _ in range(self._sends - 1):
+        salt, caches = _throwaway_salt(), self._replicas * (1 if rank else max(len(self._ranks), 1))
+        # Behind a balancer, the prompt and the tries must reach every cache.
+        tries = math.ceil(math.log(UNREACHED, 1 - 1 / caches)) if caches > 1 else 1
+        if read_on != path:
             await self._send(model, path, prompt, salt, rank)
-        for _ in range(self._tries):
+        elif await finds(salt):
+            raise Unproven("It reported a prompt that had never been sent as cached.")
+        # At least once more, since a sliding window may keep nothing of the first.
+        for _ in range(tries):
+            await self._send(model, path, prompt, salt, rank)
+        for _ in range(tries):
             if await finds(_throwaway_salt()):
                 raise Leak(f"On {path}, a prompt sent to {model} under one salt was found in the cache under another.")
         if not await finds(salt):
             raise Unproven("A prompt that was repeated under its own salt missed the cache.")
-        return True
 
     async def _send(
-        self, model: str, path: str, prompt: str, salt: str, rank: dict[str, str], *, by_counters: bool = False
+        self,
+        model: str,
+        path: str,
+        prompt: str,
+        salt: str,
+        rank: dict[str, str] | None = None,
+        *,
+        by_counters: bool = False,
     ) -> Tokens | None:
         """None if the route is not served."""
         before = await self._counters() if by_counters else None

@@ -62,9 +62,9 @@ class EndpointConfig(Struct, frozen=True):
     processes: tuple[str, ...] = ()
     # The engine's settings, if security accepted that no check can prove it. They hold across a restart.
     accepted: str = ""
-    # How long a probe must be to fill an outside cache, and how often it must be sent to be found.
+    # How long a probe must be to fill an outside cache, and how many caches stand behind the address.
     probe_words: int = 1064
-    probe_sends: int = 1
+    replicas: int = 1
 
 
 class PoolConfig(Struct, frozen=True):

@@ -1,7 +1,9 @@
 import re
+import uuid
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from django.contrib.postgres.fields import ArrayField
@@ -15,7 +17,7 @@ from packaging.version import InvalidVersion, Version
 from apps.catalog.boundaries import Boundary
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.rules.fields import can_allow
-from tenancy_gateway.snapshot import PoolConfig
+from tenancy_gateway.snapshot import EndpointConfig, EndpointState, PoolConfig
 from tenancy_probe.preflight import EngineFacts, Finding, findings
 
 # Slugs end up in URLs, Vault paths and Redis keys.
@@ -147,6 +149,17 @@ class PoolQuerySet(models.QuerySet["Pool"]):
     def with_engines(self) -> "PoolQuerySet":
         return self.prefetch_related("endpoints", "served_models")
 
+    def with_states(self) -> "PoolQuerySet":
+        """Also loads `listed_endpoints` and `open_faults`."""
+        return self.with_engines().prefetch_related(*states())
+
+
+def states() -> list[models.Prefetch]:
+    return [
+        models.Prefetch("endpoints", Endpoint.with_draining.all(), "listed_endpoints"),
+        models.Prefetch("faults", Fault.objects.open(), "open_faults"),
+    ]
+
 
 class Pool(models.Model):
     """Replicas of one vLLM deployment. With any boundary but a shared process it takes a single tenant."""
@@ -176,6 +189,11 @@ class Pool(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("pool", args=[self.slug])
+
+    def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
+        super().refresh_from_db(*args, **kwargs)
+        for name in ("listed_endpoints", "open_faults"):
+            self.__dict__.pop(name, None)
 
     def clean(self) -> None:
         if faults := [fault for name in self.extra_fields if (fault := self._fault_of_field(name))]:
@@ -226,6 +244,10 @@ class Pool(models.Model):
         return f"pool {self.slug}"
 
     @property
+    def endpoints_subject(self) -> str:
+        return f"endpoints of {self.slug}"
+
+    @property
     def shared(self) -> bool:
         return self.boundary == Boundary.SHARED_PROCESS
 
@@ -233,24 +255,42 @@ class Pool(models.Model):
     def boundary_meaning(self) -> str:
         return Boundary(self.boundary).meaning
 
+    @cached_property
+    def listed_endpoints(self) -> list["Endpoint"]:
+        """With those that were removed and are still draining."""
+        return list(Endpoint.with_draining.filter(pool=self))
+
+    @cached_property
+    def open_faults(self) -> list["Fault"]:
+        return list(self.faults.open())
+
+    @property
+    def usable_endpoints(self) -> list["Endpoint"]:
+        """What is wrong with a failed endpoint holds back nobody, while there is another."""
+        endpoints = list(self.endpoints.all())
+        return [each for each in endpoints if each.state != EndpointState.FAILED] or endpoints
+
     @property
     def engine_version(self) -> str:
         """The oldest among the endpoints."""
-        return min((endpoint.engine.version for endpoint in self.endpoints.all()), key=_age, default="")
+        return min((endpoint.engine.version for endpoint in self.usable_endpoints), key=_age, default="")
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for endpoint in self.endpoints.all() for finding in endpoint.findings]
+        return [finding for endpoint in self.usable_endpoints for finding in endpoint.findings]
 
     @property
     def readiness(self) -> str:
         if self.retired_at:
             return "retired"
-        if any(endpoint.error for endpoint in self.endpoints.all()):
+        if self.open_faults:
+            return "failed"
+        endpoints = self.endpoints.all()
+        if any(endpoint.error or endpoint.state == EndpointState.DOWN for endpoint in endpoints):
             return "unreachable"
         if any(finding.blocking for finding in self.findings):
             return "not permitted"
-        return "needs attention" if self.findings else "ready"
+        return "needs attention" if self.findings or any(each.awaits_acceptance for each in endpoints) else "ready"
 
 
 def _age(version: str) -> Version:
@@ -260,7 +300,37 @@ def _age(version: str) -> Version:
         return Version("0")
 
 
+class EndpointCheck(msgspec.Struct, frozen=True):
+    """What the latest run found out about one endpoint."""
+
+    run: int = 0
+    verdict: str = ""
+    # Why it was no pass.
+    reason: str = ""
+    # The only doubt was that the engine does not cache.
+    caching_off: bool = False
+    # The engine's processes that gateways had met there when the run began, and its settings.
+    processes: tuple[str, ...] = ()
+    settings: str = ""
+    # The caches behind the address that cannot be told apart, and the data-parallel ranks that can.
+    replicas: int = 1
+    ranks: int = 1
+    # The tokens in which hits grow, which on a hybrid model is not the block size.
+    grain: int | None = None
+    # Long enough to fill an outside cache.
+    probe_words: int | None = None
+
+
+class EndpointManager(models.Manager["Endpoint"]):
+    def get_queryset(self) -> models.QuerySet["Endpoint"]:
+        return super().get_queryset().exclude(state=EndpointState.DRAINING)
+
+
 class Endpoint(models.Model):
+    """One engine's address. The services of the checks admit it, and keep its state."""
+
+    NOT_CHECKED = "It has not been checked yet."
+
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="endpoints")
     # One process in two pools would be shared while each pool claimed otherwise.
     url = models.CharField("URL", max_length=300, unique=True)
@@ -269,8 +339,31 @@ class Endpoint(models.Model):
     read_at = models.DateTimeField(default=timezone.now)
     error = models.TextField(blank=True)
 
+    state = models.CharField(
+        max_length=10, choices=[(each.value, each.title()) for each in EndpointState], default="waiting"
+    )
+    state_since = models.DateTimeField(default=timezone.now)
+    state_reason = models.TextField(default=NOT_CHECKED)
+    # Its latest pass or acceptance. None until it has one, and from a fail on.
+    admitted_at = models.DateTimeField(null=True, blank=True)
+    # These three go to the gateways, in an `EndpointConfig`.
+    admission_id = models.UUIDField(default=uuid.uuid4)
+    admitted_processes = ArrayField(models.TextField(), default=list, blank=True)
+    accepted_settings = models.TextField(blank=True)
+    checked = models.JSONField(default=dict, blank=True)
+
+    objects = EndpointManager()
+    with_draining = models.Manager["Endpoint"]()
+
     class Meta:
         ordering = ["pk"]
+        constraints = [
+            models.CheckConstraint(
+                name="only_an_admitted_endpoint_serves",
+                condition=~models.Q(state="serving", admitted_at=None)
+                & (~models.Q(state="failed") | models.Q(admitted_at=None)),
+            )
+        ]
 
     def __str__(self) -> str:
         return self.url
@@ -280,6 +373,38 @@ class Endpoint(models.Model):
         return msgspec.convert(self.facts, EngineFacts)
 
     @property
+    def last_check(self) -> EndpointCheck:
+        return msgspec.convert(self.checked, EndpointCheck)
+
+    @property
+    def is_unproven(self) -> bool:
+        """Its latest check was inconclusive, and no earlier pass or acceptance speaks for the same process."""
+        check = self.last_check
+        is_covered = self.admitted_at and set(check.processes) <= set(self.admitted_processes)
+        return check.verdict == "inconclusive" and not is_covered
+
+    @property
+    def awaits_acceptance(self) -> bool:
+        return self.state == EndpointState.WAITING and self.is_unproven
+
+    @property
+    def config(self) -> EndpointConfig:
+        """Whether an admitted engine is down or has restarted, each gateway replica sees for itself."""
+        state, check = EndpointState(self.state), self.last_check
+        if state not in (EndpointState.FAILED, EndpointState.DRAINING):
+            state = EndpointState.SERVING if self.admitted_at else EndpointState.WAITING
+        sizes = {"probe_words": check.probe_words, "replicas": check.replicas} if check.probe_words else {}
+        processes = tuple(self.admitted_processes)
+        return EndpointConfig(self.admission_id.hex, state, processes, self.accepted_settings, **sizes)
+
+    def move_to(self, state: EndpointState, reason: str) -> None:
+        """Saves it, with whatever else has been set."""
+        if state != self.state:
+            self.state_since = timezone.now()
+        self.state, self.state_reason = state, reason
+        self.save()
+
+    @property
     def findings(self) -> list[Finding]:
         found = findings(self.engine, shared=self.pool.shared)
         if refusal := self.pool.gateway_refusal(self.engine.version):
@@ -287,6 +412,88 @@ class Endpoint(models.Model):
         if missing := self.pool.missing_key(self.engine):
             found.insert(0, missing)
         return found
+
+
+class Part(models.TextChoices):
+    """What a check found at fault."""
+
+    ENGINE = "engine", "the engine"
+    GATEWAY = "gateway", "the gateway"
+    SALT = "salt", "a salt in Vault"
+    NETWORK = "network", "the network"
+
+    def blame(self, endpoint: str) -> str:
+        return f"At fault: {self.label} at {endpoint}." if self == Part.ENGINE else f"At fault: {self.label}."
+
+
+class FaultQuerySet(models.QuerySet["Fault"]):
+    def open(self) -> "FaultQuerySet":
+        return self.filter(cleared_at=None)
+
+    def closing(self, pool: int | models.OuterRef, tenant: str | models.OuterRef) -> "FaultQuerySet":
+        """Those for which this tenant's calls to this pool are refused."""
+        return self.open().filter(models.Q(tenant="") | models.Q(tenant=tenant), pool=pool, stops_calls=True)
+
+
+class Fault(models.Model):
+    """A failed check, from the moment that it is seen until a pass clears it."""
+
+    pool = models.ForeignKey(Pool, models.PROTECT, related_name="faults")
+    part = models.CharField(max_length=10, choices=Part)
+    # The URL of the engine at fault, and the slug of the one tenant concerned. Either may be empty.
+    endpoint = models.CharField(max_length=300, blank=True)
+    tenant = models.CharField(max_length=50, blank=True)
+    # The gateway refuses the calls concerned. An engine's fault takes its endpoint out of service instead.
+    stops_calls = models.BooleanField()
+    area = models.CharField(max_length=20)
+    # These may name tenants, so they are for staff.
+    reason = models.TextField()
+    remedy = models.TextField()
+    # The last pass before it. None where it was found before it could touch any call.
+    exposed_since = models.DateTimeField(null=True, blank=True)
+    found_at = models.DateTimeField(default=timezone.now)
+    # The run's number. None for a gateway's own check, and while the run goes on.
+    run = models.PositiveBigIntegerField(null=True, blank=True)
+    told = models.BooleanField(default=False)
+    cleared_at = models.DateTimeField(null=True, blank=True)
+    # The run that passed. An endpoint that was only removed has none, so its fail still stands if it comes back.
+    cleared_by = models.PositiveBigIntegerField(null=True, blank=True)
+
+    objects = FaultQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                name="one_open_fault",
+                fields=["pool", "part", "endpoint", "tenant"],
+                condition=models.Q(cleared_at=None),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Fault {self.pk} of {self.pool}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("fault", args=[self.pool.slug, self.pk])
+
+    @property
+    def blame(self) -> str:
+        return Part(self.part).blame(self.endpoint) + (f" It concerns {self.tenant}." if self.tenant else "")
+
+    @property
+    def consequence(self) -> str:
+        if self.part == Part.ENGINE:
+            return "That endpoint is out of service until it passes a check that somebody asks for."
+        if self.stops_calls:
+            return "The calls concerned are refused with a 503 until they pass a check that somebody asks for."
+        return "Calls go on, since stopping them would not mend it."
+
+    @property
+    def summary_for_owners(self) -> str:
+        """It names no neighbour and no address."""
+        part = "one of its engines" if self.part == Part.ENGINE else self.get_part_display()
+        return f"An isolation check of the pool {self.pool} failed, and {part} is at fault. {self.consequence}"
 
 
 class Rate(models.Model):

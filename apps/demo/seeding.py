@@ -23,7 +23,7 @@ from apps.demo.organisation import Fate, Team
 from apps.gateways.models import LiteLLM
 from apps.gateways.services.keys import create_key
 from apps.jobs.kinds import JobKind
-from apps.jobs.models import Job, JobState
+from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.services import retry, wait_for
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Tenant, TenantState
@@ -162,6 +162,13 @@ def wait_until_live(say: Callable[[str], None]) -> None:
         if wait_for(job, PROVISION_SECONDS).state != JobState.DONE:
             raise SeedError(f"{job.tenant} did not go live. {job.error or 'Its job is still running.'}")
         say(f"Checked and live: {job.tenant} ({number} of {len(jobs)})")
+
+
+def wait_for_endpoints() -> None:
+    """An engine on a new port is a new endpoint, which serves only once it has passed."""
+    subjects = [pool.endpoints_subject for pool in Pool.objects.filter(endpoints__admitted_at=None)]
+    for job in Job.objects.filter(subject__in=subjects, state__in=UNFINISHED):
+        wait_for(job, PROVISION_SECONDS)
 
 
 def add_history() -> None:

@@ -61,7 +61,9 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
     prices, today = PriceList.load(), timezone.localdate()
     return {
         pool.slug: config.PoolConfig(
-            endpoints=tuple(endpoint.url for endpoint in pool.endpoints.all()),
+            endpoints=tuple(endpoint.url for endpoint in pool.listed_endpoints),
+            admissions={endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
+            closed_to=frozenset(fault.tenant for fault in pool.open_faults if fault.stops_calls),
             shared=pool.shared,
             engine_version=pool.engine_version,
             engine_key_version=pool.engine_key_version,
@@ -76,7 +78,7 @@ def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
                 if (rate := prices.rate(pool.slug, model.name, today))
             },
         )
-        for pool in Pool.objects.in_service().filter(gateway=gateway).select_related("gateway").with_engines()
+        for pool in Pool.objects.in_service().filter(gateway=gateway).select_related("gateway").with_states()
     }
 
 

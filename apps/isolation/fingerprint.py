@@ -1,6 +1,7 @@
 """What a run's verdict depends on. When any part changes, the verdict is about a system that no longer exists.
 
-A new tenant or a rotated salt changes none of it: each has a run of its own, and must not set off one for all.
+A new tenant, a rotated salt or one more endpoint like the others changes none of it. Each has a run of its own, and
+must not set off one for all.
 """
 
 import hashlib
@@ -50,14 +51,13 @@ def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
 def _engine(pool: Pool) -> str:
     endpoints = list(pool.endpoints.all())
     versions = " and ".join(sorted({endpoint.engine.version for endpoint in endpoints}))
-    count = f"{len(endpoints)} replica{'' if len(endpoints) == 1 else 's'}"
-    return f"vLLM {versions}, {count}, {_digest(*map(_settings, endpoints))}"
+    return f"vLLM {versions}, {_digest(sorted(set(map(_settings, endpoints))))}"
 
 
-def _settings(endpoint: Endpoint) -> tuple[object, ...]:
+def _settings(endpoint: Endpoint) -> str:
     facts = endpoint.engine
     models = sorted(model.name for model in facts.models)
-    return endpoint.url, facts.version, facts.block_size, facts.prefix_caching, models, sorted(facts.routes)
+    return repr((facts.version, facts.block_size, facts.prefix_caching, models, sorted(facts.routes)))
 
 
 def _proxy(pool: Pool) -> str:

@@ -17,3 +17,5 @@ class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
     matrix: Matrix | None = None
     timings: list[Timing] = []
     leak_rate_bound: float | None = None
+    # Of the engine alone, with throwaway salts.
+    direct: bool = False

@@ -5,8 +5,11 @@ from enum import StrEnum
 
 import msgspec
 
+from apps.catalog.models import Part
+from tenancy_probe.matrix import GROUPS
 from tenancy_probe.verdict import CheckResult, Verdict
 
+OWN_SALTS = "A salt of its own"
 WORST_FIRST = (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS)
 
 
@@ -16,6 +19,15 @@ class Area(StrEnum):
     EXPOSURE = "Exposure"
     ENGINE = "Engine"
     SURROUNDINGS = "Surroundings"
+
+
+class Bearing(StrEnum):
+    """Which grants a result is a verdict on. An endpoint that is out of service bears on none that can do without."""
+
+    ALL = "all"
+    LIVE = "live"
+    WAITING = "waiting"
+    NONE = "none"
 
 
 class Result(CheckResult, frozen=True, kw_only=True):
@@ -28,6 +40,9 @@ class Result(CheckResult, frozen=True, kw_only=True):
     tenants: tuple[str, ...] = ()
     # Inconclusive for no other reason than that the engine does not cache.
     caching_off: bool = False
+    # What was measured, and so what is at fault in a fail. Runs of the first release do not say.
+    part: Part | None = None
+    bearing: Bearing = Bearing.ALL
 
     @property
     def title(self) -> str:
@@ -37,8 +52,20 @@ class Result(CheckResult, frozen=True, kw_only=True):
     def place(self) -> str:
         return ", ".join(filter(None, [self.model, self.route, self.endpoint]))
 
-    def concerns(self, tenant: str, model: str) -> bool:
-        return self.model in ("", model) and (not self.tenants or tenant in self.tenants)
+    @property
+    def fails_an_engine(self) -> bool:
+        return self.verdict is Verdict.FAIL and self.part == Part.ENGINE
+
+    @property
+    def stops_calls(self) -> bool:
+        """For a fail. A group that does not share leaks nothing, and neither does a salt that Vault has moved past."""
+        return self.name == OWN_SALTS or (self.part == Part.GATEWAY and self.name != GROUPS)
+
+    def concerns(self, tenant: str, model: str, *, live: bool) -> bool:
+        """An engine that leaks for one model is trusted with none."""
+        bears = self.bearing in (Bearing.ALL, Bearing.LIVE if live else Bearing.WAITING)
+        is_its_model = self.model in ("", model) or self.fails_an_engine
+        return bears and is_its_model and (not self.tenants or tenant in self.tenants)
 
 
 def placed(area: Area, results: Iterable[CheckResult], **where: object) -> list[Result]:
@@ -73,6 +100,11 @@ class Summary(msgspec.Struct, frozen=True):
         if len(self.results) == 1:
             return f"Measured for {place}." if place else ""
         return f"The same verdict in {self.alike} of {len(self.results)} measurements; this is {place or 'the first'}."
+
+    @property
+    def blame(self) -> str:
+        lead = self.lead
+        return lead.part.blame(lead.endpoint) if lead.part and lead.verdict is Verdict.FAIL else ""
 
 
 def summarise(results: Iterable[Result]) -> list[Summary]:

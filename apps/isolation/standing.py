@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Max, Min, Q, QuerySet
 from django.utils import timezone
 
-from apps.catalog.models import Pool
+from apps.catalog.models import Pool, states
 from apps.isolation.fingerprint import PARTS, changed_parts, fingerprints
 from apps.isolation.models import CheckRun, Schedule
 from apps.isolation.results import WORST_FIRST, worst
@@ -30,7 +30,7 @@ class Proof:
 
     @property
     def verdict(self) -> Verdict | None:
-        return worst(self.grants)
+        return Verdict.FAIL if self.pool.open_faults else worst(self.grants)
 
     @property
     def tally(self) -> str:
@@ -50,9 +50,8 @@ class Proof:
 
 
 def proofs(pools: QuerySet[Pool] | None = None) -> list[Proof]:
-    pools = (
-        (Pool.objects.in_service() if pools is None else pools).select_related("gateway").prefetch_related("endpoints")
-    )
+    pools = Pool.objects.in_service() if pools is None else pools
+    pools = pools.select_related("gateway").prefetch_related("endpoints", *states())
     found, now = {pool.pk: Proof(pool) for pool in pools}, fingerprints(pools)
     oldest_allowed = timezone.now() - Schedule.load().max_age
     live = Q(grant__live_at__isnull=False)

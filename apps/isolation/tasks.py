@@ -1,4 +1,4 @@
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -8,9 +8,10 @@ from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.isolation.checking.duration import expected_duration
 from apps.isolation.models import CheckRun, Depth, Schedule
+from apps.isolation.services.admission import follow_gateways
 from apps.isolation.services.renewing import SCHEDULED, renew_stale_proofs
 from apps.isolation.services.requesting import FROM_COMMAND_LINE, ON_REQUEST
-from apps.isolation.services.running import PoolBusy, run_checks
+from apps.isolation.services.running import PoolBusy, run_admission, run_checks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step, define, schedule
@@ -20,29 +21,28 @@ from apps.tenants.models import Grant
 MOST_ATTEMPTS = 10
 
 
-def check_grants(grants: Iterable[Grant], occasion: str, depth: Depth = Depth.GATE) -> str:
-    """One run on each pool that they are on."""
-    by_pool = defaultdict(list)
-    for grant in grants:
-        by_pool[grant.pool].append(grant)
-    runs = [run_checks(pool, occasion, depth, grants=some) for pool, some in by_pool.items()]
-    judged = [grant for some in by_pool.values() for grant in some]
-    return _tally(CheckRun.objects.filter(run__in=[run for run in runs if run], grant__in=judged))
-
-
 def check_tenant(job: Job) -> str:
-    return check_grants(Grant.objects.live().filter(tenant__slug=job.tenant), ON_REQUEST, Depth.STANDARD)
+    grants = Grant.objects.live().filter(tenant__slug=job.tenant)
+    for pool in Pool.objects.filter(pk__in=grants.values("pool")):
+        run_checks(pool, ON_REQUEST, Depth.STANDARD, grants=list(grants.filter(pool=pool)), on_request=True)
+    return tally(CheckRun.objects.standing().filter(grant__in=grants))
+
+
+def admit_endpoints(job: Job) -> str:
+    pool = Pool.objects.get(pk=job.arguments["pool"])
+    run = None if pool.retired_at else run_admission(pool)
+    return f"{run}: {run.verdict}." if run else "No endpoint that is up waits for a check."
 
 
 def check_pool(job: Job) -> str:
     pool, depth = Pool.objects.get(pk=job.arguments["pool"]), Depth(job.arguments.get("depth", Depth.STANDARD))
-    occasion = job.arguments.get("occasion", "Its endpoints changed")
+    occasion = job.arguments["occasion"]
     if occasion == SCHEDULED and not Schedule.load().has_room(timezone.now(), expected_duration(pool, depth)):
         return "The window closed before the run could start. It waits for the next."
     grants, only = pool.grants.current(), job.arguments.get("only")
     try:
         some = list(grants.filter(tenant__slug=only)) if only else None
-        run = run_checks(pool, occasion, depth, grants=some) if grants.exists() else None
+        run = run_checks(pool, occasion, depth, grants=some, on_request=occasion in (ON_REQUEST, FROM_COMMAND_LINE))
     except PoolBusy:
         raise
     except Unavailable as error:
@@ -53,18 +53,19 @@ def check_pool(job: Job) -> str:
             raise JobFailed(f"The run could not finish. {error}") from None
         raise
     if run is None:
-        return _tally([])
+        return tally([])
     Job.objects.filter(pk=job.pk).update(arguments=job.arguments | {"run": run.pk})
-    return _tally(run.checks.all())
+    return tally(run.checks.all())
 
 
-def _tally(checks: Iterable[CheckRun]) -> str:
+def tally(checks: Iterable[CheckRun]) -> str:
     if not (verdicts := Counter(check.verdict for check in checks)):
         return "There was no grant to check."
     return "Verdicts: " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) + "."
 
 
 define(JobKind.CHECK_TENANT, Step("Check its isolation on each of its pools", check_tenant))
-for kind in (JobKind.CHECK_POOL, JobKind.RECHECK_POOL):
-    define(kind, Step("Check engines, exposure, access and every tenant's cache", check_pool))
+define(JobKind.CHECK_POOL, Step("Check engines, exposure, access and every tenant's cache", check_pool))
+define(JobKind.RECHECK_POOL, Step("Check that each new engine honours salts", admit_endpoints))
+schedule("follow endpoints", timedelta(seconds=2), follow_gateways)
 schedule("renew stale proofs", timedelta(minutes=1), renew_stale_proofs)

@@ -9,7 +9,7 @@ class JobKind(models.TextChoices):
     REPRICE = "reprice", "Reprice budgets"
     READ_ENGINES = "read_engines", "Read engines"
     PROVISION = "provision", "Provision"
-    RECHECK_POOL = "recheck_pool", "Check a pool again"
+    RECHECK_POOL = "recheck_pool", "Admit endpoints"
     CHECK_TENANT = "check_tenant", "Check isolation"
     ROTATE_SALT = "rotate_salt", "Rotate salt"
     SYNC_SHARING = "sync_sharing", "Apply cache sharing"

@@ -38,12 +38,16 @@ class Schedule:
 
 
 STEPS: dict[str, tuple[Step, ...]] = {}
+ON_RETRY: dict[str, Callable[["Job"], object]] = {}
 SCHEDULES: dict[str, Schedule] = {}
 PAUSES: list[Callable[[], object]] = []
 
 
-def define(kind: JobKind, *steps: Step) -> None:
+def define(kind: JobKind, *steps: Step, on_retry: Callable[["Job"], object] | None = None) -> None:
+    """`on_retry` runs when a person presses Retry, in that transaction."""
     STEPS[kind] = steps
+    if on_retry:
+        ON_RETRY[kind] = on_retry
 
 
 def schedule(name: str, every: timedelta, run: Callable[[], object]) -> None:

@@ -15,6 +15,7 @@ from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.jobs.broker import app
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
+from apps.jobs.registry import ON_RETRY
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +42,22 @@ def push_config() -> Job:
 @serial()
 def retry(actor: Actor, job: Job) -> None:
     require(actor, Permission.RETRY_JOBS)
+    if not resume(job):
+        raise ValidationError("This job is running or done, so there is nothing to retry.")
+    record(actor, Action.JOB_RETRIED, job, tenant=job.tenant, after=job.error)
+    if on_retry := ON_RETRY.get(job.kind):
+        on_retry(job)
+
+
+@serial()
+def resume(job: Job) -> bool:
+    """Gives a job that has stopped another turn, since what it waited for has come. That is nobody's Retry."""
     stopped = Job.objects.filter(pk=job.pk, state__in=[JobState.FAILED, JobState.RETRYING])
     if not stopped.update(state=JobState.WAITING, attempts=0, finished_at=None):
-        raise ValidationError("This job is running or done, so there is nothing to retry.")
+        return False
     job.refresh_from_db()
-    record(actor, Action.JOB_RETRIED, job, tenant=job.tenant, after=job.error)
     _send_on_commit(job)
+    return True
 
 
 def wait_for(job: Job, seconds: float) -> Job:

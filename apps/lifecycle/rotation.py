@@ -1,19 +1,22 @@
 """Replacing a salt while its tenants go on calling."""
 
 from django.core.exceptions import ValidationError
+from django.db.models import Max, QuerySet
 
 from apps.accounts.services.notifications import notify
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.gateways import tasks as gateway
-from apps.isolation.tasks import check_grants
+from apps.isolation.models import CheckRun, Depth
+from apps.isolation.services.running import run_checks, turn_on
+from apps.isolation.tasks import tally
 from apps.jobs.kinds import JobKind
-from apps.jobs.models import Job
+from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import Step
 from apps.jobs.services import enqueue
 from apps.salts import services as salts
-from apps.salts.models import CacheScope, SaltVersion
+from apps.salts.models import CacheScope, SaltState, SaltVersion
 from apps.salts.queries import salt_in_use, salts_in_use
 from apps.tenants.models import Grant, Tenant
 
@@ -56,8 +59,14 @@ def _salt(job: Job) -> SaltVersion:
     return SaltVersion.objects.get(pk=job.arguments["salt"])
 
 
+def _in_rotation() -> QuerySet[SaltVersion]:
+    """The first job to reach a step takes these along, so rotations that are asked for together share their work."""
+    jobs = Job.objects.filter(kind=JobKind.ROTATE_SALT, state__in=UNFINISHED)
+    return SaltVersion.objects.filter(pk__in=[each["salt"] for each in jobs.values_list("arguments", flat=True)])
+
+
 def write(job: Job) -> str:
-    salt = salts.write_salt(_salt(job))
+    salt = salts.write_salt(_salt(job), along=list(_in_rotation().filter(state=SaltState.PENDING)))
     return f"Version {salt.number}." if salt.number else "The scope has ended, so nothing was written."
 
 
@@ -72,7 +81,26 @@ def serve(job: Job) -> str:
 
 
 def check(job: Job) -> str:
-    return check_grants(Grant.objects.live().filter(tenant__in=_salt(job).scope.tenants()), "After a rotation")
+    salt = _salt(job)
+    own = Grant.objects.live().filter(tenant__in=salt.scope.tenants())
+    for pool in Pool.objects.filter(pk__in=_unchecked(own).values("pool")):
+        with turn_on(pool):
+            # The run that held the pool may have taken these along.
+            if _unchecked(own.filter(pool=pool)).exists():
+                run_checks(pool, "After a rotation", Depth.GATE, grants=list(_unchecked(pool.grants.live())))
+    return tally(CheckRun.objects.standing().filter(grant__in=own))
+
+
+def _unchecked(grants: QuerySet[Grant]) -> QuerySet[Grant]:
+    """Those whose salt is being rotated, and that no run has judged since it was written."""
+    rotating = set(_in_rotation().values_list("pk", flat=True))
+    written = {slug: salt.written_at for slug, salt in salts_in_use().items() if salt.pk in rotating}
+    rows = (
+        grants.filter(tenant__slug__in=written)
+        .values_list("pk", "tenant__slug")
+        .annotate(Max("checks__run__started_at"))
+    )
+    return grants.filter(pk__in=[pk for pk, slug, checked in rows if not checked or checked < written[slug]])
 
 
 def destroy_old(job: Job) -> str:

@@ -1,10 +1,11 @@
 from datetime import timedelta
 
+from apps.isolation.services.gate import ask_again
 from apps.jobs.kinds import JobKind
 from apps.jobs.registry import define, schedule
 from apps.lifecycle import expiry, offboarding, provisioning, rotation, scheduled_rotation, sharing
 
-define(JobKind.PROVISION, *provisioning.STEPS)
+define(JobKind.PROVISION, *provisioning.STEPS, on_retry=lambda job: ask_again(job.tenant))
 define(JobKind.ROTATE_SALT, *rotation.STEPS)
 define(JobKind.SYNC_SHARING, *sharing.STEPS)
 define(JobKind.OFFBOARD, *offboarding.STEPS)

@@ -19,6 +19,7 @@ QUIET = {
     AlertKind.OBJECTIVE: timedelta(hours=1),
     AlertKind.SLOWDOWN: timedelta(hours=1),
     AlertKind.FEED: timedelta(minutes=10),
+    AlertKind.ENDPOINT: timedelta(minutes=2),
     AlertKind.BYPASS: timedelta(hours=1),
     AlertKind.PROBING: timedelta(hours=1),
 }
@@ -28,6 +29,7 @@ TOLD = {
     AlertKind.OBJECTIVE: Permission.MANAGE_POOLS,
     AlertKind.SLOWDOWN: Permission.MANAGE_POOLS,
     AlertKind.FEED: Permission.MANAGE_POOLS,
+    AlertKind.ENDPOINT: Permission.MANAGE_POOLS,
     AlertKind.BYPASS: Permission.ACKNOWLEDGE_ALERTS,
     AlertKind.PROBING: Permission.CONTROL_TENANTS,
 }

@@ -77,6 +77,8 @@ class SaltVersion(models.Model):
     requested_by = models.TextField()
     reason = models.TextField(max_length=2000)
     ticket = models.CharField(max_length=100, blank=True)
+    # Those made before it was written, which it serves too. Each has the three fields above.
+    further_requests = models.JSONField(default=list, blank=True)
     requested_at = models.DateTimeField(default=timezone.now)
     written_at = models.DateTimeField(null=True)
     destroyed_at = models.DateTimeField(null=True)

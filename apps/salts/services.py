@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -12,6 +14,8 @@ from apps.salts.models import CacheScope, SaltState, SaltVersion
 from apps.salts.queries import salt_in_use
 from apps.salts.timing import SOON
 from apps.tenants.models import SharingGroup, Tenant
+
+WRITING = "writing salts"
 
 
 @serial()
@@ -30,6 +34,9 @@ def request_salt(actor: Actor, scope: CacheScope, reason: str, ticket: str = "")
     asked = SaltVersion(scope=scope, requested_by=str(actor), reason=reason, ticket=ticket)
     asked.clean_fields(exclude=["number", "written_at", "destroyed_at"])
     salt = scope.versions.filter(state=SaltState.PENDING).first() or asked
+    request = {"requested_by": asked.requested_by, "reason": reason, "ticket": ticket}
+    if request not in [{name: getattr(salt, name) for name in request}, *salt.further_requests]:
+        salt.further_requests.append(request)
     salt.save()
     record(actor, Action.SALT_REQUESTED, salt, tenant=scope.tenant_slug, reason=reason, ticket=ticket)
     return salt
@@ -57,12 +64,16 @@ def ensure_salt(scope: CacheScope) -> SaltVersion:
     return write_salt(salt)
 
 
-def write_salt(salt: SaltVersion) -> SaltVersion:
-    """Makes a pending salt the one that gateways should serve. Safe to repeat after a crash."""
-    with lock(f"salt {salt.scope_id}"):
-        salt.refresh_from_db()
-        if salt.state == SaltState.PENDING:
-            _put_in_use(salt, store.write(salt.scope_id, salt.pk))
+def write_salt(salt: SaltVersion, along: Sequence[SaltVersion] = ()) -> SaltVersion:
+    """Makes pending salts the ones that gateways should serve, in one config. Safe to repeat after a crash."""
+    with lock(WRITING):
+        pending = SaltVersion.objects.filter(pk__in=[salt.pk, *(each.pk for each in along)], state=SaltState.PENDING)
+        numbers = {each.pk: store.write(each.scope_id, each.pk) for each in pending}
+        with serial():
+            # Read again, for any request that was added meanwhile.
+            for each in pending.filter(pk__in=numbers).select_related("scope__tenant"):
+                _put_in_use(each, numbers[each.pk])
+    salt.refresh_from_db()
     return salt
 
 
@@ -86,7 +97,7 @@ def destroy_older(salt: SaltVersion) -> None:
 
 def destroy_scope(scope: CacheScope) -> None:
     """Call it once no replica serves the scope."""
-    with lock(f"salt {scope.pk}"):
+    with lock(WRITING):
         store.destroy(scope.pk)
         _mark_destroyed(scope.versions.all())
 

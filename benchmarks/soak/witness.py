@@ -32,7 +32,7 @@ def main(file: Path, flags: list[str]) -> None:
         body = await request.read()
         mark = _MARK.search(body)
         # Workers also call the engine directly, to read its facts. Only the gateway calls with aiohttp.
-        if mark or "aiohttp" in request.headers.get("User-Agent", ""):
+        if mark or (body and "aiohttp" in request.headers.get("User-Agent", "")):
             salt = msgspec.json.decode(body).get("cache_salt") or ""
             log.write(msgspec.json.encode(Sighting(mark[0].decode() if mark else "", str(salt))) + b"\n")
         return await handler(request)

@@ -3,6 +3,8 @@
 from datetime import date
 from decimal import Decimal
 
+from django.utils import timezone
+
 from apps.accounts.models import User
 from apps.accounts.roles import Role
 from apps.accounts.services.people import add_person
@@ -58,8 +60,14 @@ def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, mod
     """No engine is behind it. Its models are cleared for every class."""
     pool = Pool.objects.create(slug=slug, name=slug.title(), boundary=boundary, tee=tee, gateway=gateway)
     engines.store(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
+    admit_unchecked(pool)
     pool.served_models.update(cleared_for=data_class("restricted"))
     return pool
+
+
+def admit_unchecked(pool):
+    pool.endpoints.update(state="serving", state_reason="It passed its check.", admitted_at=timezone.now())
+    Job.objects.filter(subject=pool.endpoints_subject).delete()
 
 
 def make_rate(pool, prices=("1", "0.1", "4"), *, starts_on=date(2020, 1, 1), model=None, own_rates=""):

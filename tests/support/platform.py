@@ -16,11 +16,13 @@ from apps.gateways.models import BUILTIN
 from apps.gateways.services.keys import apply_now, create_key
 from apps.salts.services import ensure_salt, scope_for
 from tenancy_gateway import routes
+from tenancy_gateway.channel import EndpointReport
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
 from tests.gateway.rig import Rig, local_session
 from tests.support.engines import simulated_engine
-from tests.support.factories import data_class, make_tenant, make_user, run_jobs
+from tests.support.factories import admit_unchecked, data_class, make_tenant, make_user, run_jobs
 from tests.support.taps import tapped
+from tests.support.waiting import eventually
 
 
 def fresh_prompt():
@@ -50,13 +52,23 @@ class Platform:
     def start_engine(self, *flags, **options):
         return self.cleanup.enter_context(simulated_engine("--delay-per-token-ms=0", *flags, **options))
 
-    def add_pool(self, slug, *urls, api_key=""):
+    def add_pool(self, slug, *urls, api_key="", admitted=True):
+        """If `admitted`, only the gateway has checked its endpoints, which is quicker."""
         operator = make_user("operator@example.com", Role.OPERATOR)
         pool = register_pool(
             operator, slug=slug, name=slug.title(), boundary=Boundary.SHARED_PROCESS, urls=urls, api_key=api_key
         )
         pool.served_models.update(cleared_for=data_class("restricted"))
+        if admitted:
+            admit_unchecked(pool)
+            reconciler.push()
+            eventually(lambda: all(each.processes and not each.unchecked for each in self.reports(pool)))
         return pool
+
+    def reports(self, pool):
+        """What each gateway replica says of each of the pool's endpoints."""
+        ids = [each.hex for each in pool.endpoints.values_list("admission_id", flat=True)]
+        return [lease.endpoints.get(each, EndpointReport()) for lease in self.rig.leases() for each in ids]
 
     def add_tapped_pool(self, slug):
         """The pool, and the tap before its engine."""

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler
 from tests.gateway.rig import local_session
 from tests.stack.upstream import serving
 
-_PASSED = ("authorization", "content-type", "x-tenancy-endpoint")
+_PASSED = ("authorization", "content-type", "x-tenancy-endpoint", "x-data-parallel-rank")
 
 
 class Tap:

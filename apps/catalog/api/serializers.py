@@ -3,8 +3,9 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.catalog.api.base import named
-from apps.catalog.models import Accelerator, DataClass, Pool, ServedModel
+from apps.catalog.models import Accelerator, DataClass, Fault, Pool, ServedModel
 from apps.common.permissions import Permission
+from tenancy_gateway.snapshot import EndpointState
 
 
 class DataClassSerializer(serializers.ModelSerializer):
@@ -32,13 +33,29 @@ class EngineFindingSerializer(serializers.Serializer):
 
 class EngineSerializer(serializers.Serializer):
     url = serializers.CharField()
+    state = serializers.ChoiceField([state.value for state in EndpointState])
+    state_since = serializers.DateTimeField()
+    state_reason = serializers.CharField()
+    replicas = serializers.IntegerField(
+        source="last_check.replicas", help_text="Behind this address, as measured. They cannot be held back singly."
+    )
     version = serializers.CharField(source="engine.version")
     block_size = serializers.IntegerField(source="engine.block_size", allow_null=True)
+    grain = serializers.IntegerField(source="last_check.grain", allow_null=True, help_text="In tokens, as measured.")
     prefix_caching = serializers.BooleanField(source="engine.prefix_caching", allow_null=True)
     token_details = serializers.BooleanField(source="engine.token_details", allow_null=True)
     read_at = serializers.DateTimeField()
     error = serializers.CharField()
     findings = EngineFindingSerializer(many=True)
+
+
+class FaultSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Fault
+        fields = [
+            *("id", "part", "endpoint", "tenant", "stops_calls", "reason", "remedy"),
+            *("exposed_since", "found_at", "run", "cleared_at", "cleared_by"),
+        ]
 
 
 class PoolTermsSerializer(serializers.ModelSerializer):
@@ -56,18 +73,19 @@ class PoolSerializer(PoolTermsSerializer):
     readiness = serializers.CharField()
     engine_version = serializers.CharField()
     models = named(ServedModel.objects.all(), source="served_models", many=True)
-    endpoints = EngineSerializer(many=True, required=False, help_text="Left out for finance.")
+    endpoints = EngineSerializer(source="listed_endpoints", many=True, required=False, help_text="Not for finance.")
+    faults = FaultSerializer(source="open_faults", many=True, required=False, help_text="Not for finance.")
 
     class Meta(PoolTermsSerializer.Meta):
         fields = [
             *("slug", *PoolTermsSerializer.Meta.fields),
-            *("readiness", "engine_version", "models", "endpoints", "engine_key_version"),
+            *("readiness", "engine_version", "models", "endpoints", "faults", "engine_key_version"),
         ]
 
     def to_representation(self, pool: Pool) -> dict[str, Any]:
         shown = super().to_representation(pool)
         if not self.context["request"].user.can(Permission.VIEW_INFRASTRUCTURE):
-            del shown["endpoints"], shown["engine_key_version"]
+            del shown["endpoints"], shown["faults"], shown["engine_key_version"]
         return shown
 
 

@@ -18,6 +18,7 @@ from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, push_config
+from tenancy_gateway.snapshot import EndpointState
 from tenancy_probe.preflight import EngineError, EngineFacts, findings, inspect_engine, normalise_url
 
 MAX_ENDPOINTS = 32
@@ -49,7 +50,7 @@ def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
 
 @sensitive_variables("api_key")
 def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
-    """The preflight for a pool that exists. An unsafe newcomer is refused, since it would take traffic at once."""
+    """The preflight for a pool that exists. A newcomer that could never pass is refused at once."""
     require_in_service(pool)
     readings = preflight(pool, urls, api_key)
     known = set(pool.endpoints.values_list("url", flat=True))
@@ -86,8 +87,6 @@ def save_endpoints(
     changes = {name: [before[name], now] for name, now in _outline(pool).items() if now != before[name]}
     if changes or affected:
         record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
-    if "endpoints" in changes:
-        enqueue(JobKind.RECHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk)
     if key_version != pool.engine_key_version:
         pool.engine_key_version = key_version
         pool.save(update_fields=["engine_key_version"])
@@ -102,29 +101,48 @@ def request_reading(actor: Actor, pool: Pool) -> Job:
     return enqueue(JobKind.READ_ENGINES, pool.job_subject, actor=actor, pool=pool.pk)
 
 
-@sensitive_variables("api_key")
 def read_again(pool: Pool) -> None:
-    """An endpoint that does not answer keeps its last facts, and shows the cause."""
-    api_key = engine_keys.read(pool)
-    errors = []
-    for endpoint in pool.endpoints.all():
+    if errors := read_endpoints(pool, list(pool.endpoints.all())):
+        raise Unavailable(" ".join(errors.values()))
+
+
+@sensitive_variables("api_key")
+def read_endpoints(pool: Pool, endpoints: Sequence[Endpoint]) -> dict[str, str]:
+    """Returns the cause for each URL that did not answer. Such an endpoint keeps its last facts."""
+    api_key, errors = engine_keys.read(pool), {}
+    for endpoint in endpoints:
         try:
             _update(endpoint, inspect_engine(endpoint.url, api_key))
         except EngineError as error:
-            errors.append(str(error))
+            errors[endpoint.url] = str(error)
             Endpoint.objects.filter(pk=endpoint.pk).update(error=str(error))
-    if errors:
-        raise Unavailable(" ".join(errors))
+    return errors
 
 
 @serial()
 def store(pool: Pool, readings: Readings) -> None:
-    """Makes these the pool's endpoints."""
+    """Makes these the pool's endpoints. A new one takes no call until it has passed a check."""
     _check_unclaimed(pool, list(readings))
-    pool.endpoints.exclude(url__in=readings).delete()
-    for url, facts in readings.items():
-        pool.endpoints.update_or_create(url=url, defaults=_as_read(facts))
+    remove_endpoints(pool, keep=list(readings))
+    Endpoint.with_draining.filter(url__in=readings, state=EndpointState.DRAINING).delete()
+    created = [pool.endpoints.update_or_create(url=url, defaults=_as_read(facts))[1] for url, facts in readings.items()]
     _sync_models(pool)
+    if any(created):
+        check_endpoints(pool)
+
+
+def remove_endpoints(pool: Pool, keep: Sequence[str] = ()) -> None:
+    """A step of other services. One that may have calls open drains first."""
+    removed = pool.endpoints.exclude(url__in=keep)
+    pool.faults.open().filter(endpoint__in=removed.values("url")).update(cleared_at=timezone.now())
+    removed.filter(admitted_at=None).delete()
+    for endpoint in removed:
+        endpoint.move_to(EndpointState.DRAINING, "It was removed from the pool, and is finishing its open calls.")
+
+
+def check_endpoints(pool: Pool) -> Job:
+    """Those that are new, or whose engine is."""
+    return enqueue(JobKind.RECHECK_POOL, pool.endpoints_subject, pool=pool.pk)
 
 
 @serial()

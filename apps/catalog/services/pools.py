@@ -13,7 +13,7 @@ from apps.audit.services import record
 from apps.catalog import engine_keys
 from apps.catalog.boundaries import Boundary
 from apps.catalog.hardware import Claim, conflicts
-from apps.catalog.models import Accelerator, Pool
+from apps.catalog.models import Accelerator, Endpoint, Pool
 from apps.catalog.services import engines
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
@@ -107,7 +107,8 @@ def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
         raise ValidationError(f"{pool} still has {count:,} tenant{pluralize(count)}. Move or offboard them first.")
     endpoints, accelerators = pool.endpoints.all(), pool.accelerators.all()
     record(actor, Action.POOL_RETIRED, pool, reason=reason, endpoints=endpoints, accelerators=accelerators)
-    endpoints.delete()
+    engines.remove_endpoints(pool)
+    Endpoint.with_draining.filter(pool=pool).delete()
     pool.served_models.clear()
     pool.accelerators.clear()
     pool.retired_at, pool.engine_key_version = timezone.now(), None

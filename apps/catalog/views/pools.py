@@ -23,7 +23,7 @@ from apps.jobs.models import UNFINISHED, Job
 
 class PoolTable(tables.Table):
     name = tables.Column("Pool", linkify=True)
-    readiness = BadgeColumn("Preflight", orderable=False)
+    readiness = BadgeColumn("State", orderable=False)
     boundary = tables.Column()
     served_models = NamesColumn("Models")
     engine_version = tables.Column("vLLM", orderable=False)
@@ -49,7 +49,7 @@ class PoolList(ListPage):
 
     def get_queryset(self) -> QuerySet[Pool]:
         return (
-            Pool.objects.with_engines()
+            Pool.objects.with_states()
             .annotate(
                 tenants=Count("grants__tenant", filter=Q(grants__ended_at=None), distinct=True),
                 rate_count=Count("rates", distinct=True),
@@ -77,7 +77,7 @@ class RegisterPool(FormPage):
 class OnePool(Titled):
     @cached_property
     def pool(self) -> Pool:
-        return get_object_or_404(Pool.objects.with_engines(), slug=self.kwargs["slug"])
+        return get_object_or_404(Pool.objects.with_states(), slug=self.kwargs["slug"])
 
     @property
     def crumbs(self) -> list[Crumb]:
@@ -97,6 +97,7 @@ class PoolDetail(OnePool, Page):
         return super().crumbs[:1]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        subjects = [self.pool.job_subject, self.pool.endpoints_subject]
         return super().get_context_data(
             pool=self.pool,
             models=self.pool.served_models.select_related("cleared_for"),
@@ -106,7 +107,7 @@ class PoolDetail(OnePool, Page):
             .order_by("tenant__name")
             .values("tenant__slug", "tenant__name")
             .distinct(),
-            working=Job.objects.filter(subject=self.pool.job_subject, state__in=UNFINISHED).exists(),
+            working=Job.objects.filter(subject__in=subjects, state__in=UNFINISHED).exists(),
         )
 
 

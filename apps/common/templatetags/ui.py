@@ -14,8 +14,8 @@ register = template.Library()
 
 # A word has one colour everywhere. Words that are not here are grey.
 _TONES = {
-    "good": {"live", "done", "pass", "approved", "active", "applied", "ready", "permitted", "in use"},
-    "busy": {"provisioning", "verifying", "running", "waiting", "submitted", "pending"},
+    "good": {"live", "done", "pass", "approved", "active", "applied", "ready", "permitted", "in use", "serving"},
+    "busy": {"provisioning", "verifying", "running", "waiting", "submitted", "pending", "draining"},
     "warn": {
         "retrying",
         "inconclusive",
@@ -26,7 +26,19 @@ _TONES = {
         "needs attention",
         "needs reissue",
     },
-    "bad": {"failed", "fail", "denied", "not permitted", "breach", "unreachable", "expired", "lapsed", "stopped"},
+    "bad": {
+        "failed",
+        "fail",
+        "denied",
+        "not permitted",
+        "breach",
+        "unreachable",
+        "expired",
+        "lapsed",
+        "stopped",
+        "down",
+        "blocked",
+    },
 }
 
 

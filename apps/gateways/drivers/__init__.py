@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Protocol
@@ -24,6 +24,14 @@ class Driver(Protocol):
 
     def replicas(self) -> list[Lease]:
         """Who serves what."""
+
+    def fails(self) -> dict[str, str]:
+        """By endpoint id, why it failed a check."""
+
+    def fail(self, endpoint_id: str, reason: str) -> None:
+        """Every replica takes the endpoint out of service, without waiting for a snapshot."""
+
+    def forget_fails(self, endpoint_ids: Collection[str]) -> None: ...
 
     def settle(self, tenants: Sequence[Tenant] | None) -> None:
         """Brings what the gateway keeps beside the snapshot into line, for these tenants or for all."""

@@ -1,7 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import cast
 
 import msgspec
 
@@ -33,6 +34,20 @@ class BuiltinDriver:
     def replicas(self) -> list[channel.Lease]:
         with redis() as client:
             return channel.leases(client, self.name)
+
+    def fails(self) -> dict[str, str]:
+        with redis() as client:
+            stored = cast(dict[bytes, bytes], client.hgetall(channel.Names(self.name).fails))
+        return {endpoint_id.decode(): reason.decode() for endpoint_id, reason in stored.items()}
+
+    def fail(self, endpoint_id: str, reason: str) -> None:
+        with redis() as client:
+            client.hsetnx(channel.Names(self.name).fails, endpoint_id, reason)
+
+    def forget_fails(self, endpoint_ids: Collection[str]) -> None:
+        if endpoint_ids:
+            with redis() as client:
+                client.hdel(channel.Names(self.name).fails, *endpoint_ids)
 
     def settle(self, tenants: Sequence[Tenant] | None) -> None:
         """The snapshot is all that it has."""

@@ -7,12 +7,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.catalog.models import Pool
+from apps.catalog.api.serializers import FaultSerializer
+from apps.catalog.models import Fault, Pool
 from apps.common.api import Endpoint, ReasonSerializer
 from apps.common.permissions import Permission, require
 from apps.isolation import export
 from apps.isolation.api.serializers import (
     CheckScheduleSerializer,
+    FaultDetailSerializer,
     ProofDetailSerializer,
     ProofSerializer,
     RunDetailSerializer,
@@ -56,18 +58,32 @@ class Proofs(Endpoint, viewsets.GenericViewSet):
         return self.retrieve(request, slug)
 
 
-class Runs(Endpoint, viewsets.ReadOnlyModelViewSet):
+class OfOnePool(Endpoint, viewsets.ReadOnlyModelViewSet):
     permission = Permission.VIEW_ISOLATION
-    queryset = PoolRun.objects.without_samples()
-    serializer_class = RunSerializer
     lookup_value_converter = "int"
 
     @property
     def pool(self) -> Pool:
         return get_object_or_404(Pool, slug=self.kwargs["slug"])
 
-    def get_queryset(self) -> QuerySet[PoolRun]:
+    def get_queryset(self) -> QuerySet:
         return super().get_queryset().filter(pool=None if self.describing else self.pool)
+
+
+class Faults(OfOnePool):
+    """Failed checks, open or cleared. One by itself has the calls that it may have touched."""
+
+    queryset = Fault.objects.all()
+    serializer_class = FaultSerializer
+
+    @extend_schema(responses=FaultDetailSerializer)
+    def retrieve(self, request: Request, *args: str, **kwargs: str) -> Response:
+        return Response(FaultDetailSerializer(self.get_object()).data)
+
+
+class Runs(OfOnePool):
+    queryset = PoolRun.objects.without_samples()
+    serializer_class = RunSerializer
 
     @extend_schema(responses=RunDetailSerializer)
     def retrieve(self, request: Request, *args: str, **kwargs: str) -> Response:
@@ -84,6 +100,14 @@ class Runs(Endpoint, viewsets.ReadOnlyModelViewSet):
     def samples(self, request: Request, slug: str, pk: int) -> Response:
         """The whole run with every raw sample, as the evidence pack holds it."""
         return Response(export.document(self.get_object()))
+
+    @extend_schema(request=ReasonSerializer)
+    @action(methods=["post"], detail=True, permission=Permission.REVIEW_REQUESTS)
+    def accept(self, request: Request, slug: str, pk: int) -> Response:
+        """Let the endpoints serve that wait on this run's inconclusive result."""
+        run = self.get_object()
+        accepting.accept_endpoints(self.user, run, **self.parse(ReasonSerializer))
+        return Response(RunSerializer(run).data)
 
     @extend_schema(request=None)
     @action(methods=["post"], detail=True, permission=Permission.SET_POLICY)

@@ -4,12 +4,15 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, FloatField, IntegerField, ListField
 
+from apps.catalog.api.serializers import FaultSerializer
+from apps.catalog.models import Fault
 from apps.isolation.checking.duration import estimates
 from apps.isolation.models import PoolAcceptance, PoolRun, Schedule
 from apps.isolation.reading import times
 from apps.isolation.reading.comparison import compare
 from apps.isolation.reading.grid import grid_of
 from apps.isolation.services.accepting import acceptance_of
+from apps.isolation.services.containment import exposure
 from apps.isolation.standing import Proof
 
 
@@ -23,6 +26,24 @@ class ResultSerializer(serializers.Serializer):
     endpoint = CharField()
     route = CharField()
     tenants = ListField(child=CharField(), help_text="Empty for every tenant.")
+    part = CharField(allow_null=True, help_text="What was measured, and so what is at fault in a fail.")
+
+
+class ExposedSerializer(serializers.Serializer):
+    tenant = CharField()
+    calls = IntegerField()
+    last_call_at = serializers.DateTimeField()
+
+
+class FaultDetailSerializer(FaultSerializer):
+    exposure = serializers.SerializerMethodField()
+
+    class Meta(FaultSerializer.Meta):
+        fields = [*FaultSerializer.Meta.fields, "exposure"]
+
+    @extend_schema_field(ExposedSerializer(many=True))
+    def get_exposure(self, fault: Fault) -> Any:
+        return ExposedSerializer(exposure(fault), many=True).data
 
 
 class ArmSerializer(serializers.Serializer):

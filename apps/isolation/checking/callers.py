@@ -1,21 +1,27 @@
-"""The callers of a cache check: a probe key in each party's own cache scope."""
+"""The callers of a cache check: a probe key in each party's own cache scope, and the worker itself."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from uuid import uuid4
 
+from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.gateways.services.probes import probe_keys
 from apps.isolation.checking.plan import Party, Plan
 from apps.salts.models import CANARY
 from apps.tenants.models import CacheMode
+from tenancy_gateway.record import Outcome, UsageRecord
 from tenancy_gateway.routes import MESSAGES
 from tenancy_gateway.rules.headers import PINNED_ENDPOINT
 from tenancy_probe.caller import Answer, Caller
+from tenancy_probe.shape import RANK_HEADER
 
 CANARY_NAME = "the canary"
+# In the usage log, in place of a gateway's name.
+WORKER = "_worker"
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,34 @@ class TenantCaller(Caller):
         return answer
 
 
+@dataclass(frozen=True)
+class EngineCaller(Caller):
+    """It goes round the gateway, so it makes the records of its own requests."""
+
+    pool: str = ""
+    log: list[UsageRecord] = field(default_factory=list, repr=False)
+
+    def send(self, route: str, model: str, prompt: str, fields: Mapping[str, object]) -> Answer:
+        began, answer = timezone.now(), super().send(route, model, prompt, fields)
+        if not answer.refusal:
+            record = UsageRecord(
+                id=uuid4(),
+                time=began,
+                gateway=WORKER,
+                route=route,
+                status=answer.status,
+                outcome=Outcome.OK,
+                duration_ms=answer.ms,
+                model=model,
+                pool=self.pool,
+                input_tokens=answer.counts.prompt_tokens,
+                probe=True,
+                endpoint=self.base_url.removesuffix("/v1"),
+            )
+            self.log.append(record)
+        return answer
+
+
 def seats_of(parties: Sequence[Party], judged: Sequence[Party]) -> list[Seat]:
     seconds = [Seat(party, is_second=True) for party in judged if party.cache_mode != CacheMode.TENANT]
     return [*map(Seat, parties), *seconds]
@@ -63,7 +97,7 @@ def seats_of(parties: Sequence[Party], judged: Sequence[Party]) -> list[Seat]:
 @contextmanager
 @sensitive_variables()
 def callers_for(plan: Plan, model: str, lifetime: timedelta) -> Iterator[dict[Seat, Caller]]:
-    seats = seats_of(list(plan.parties.values()), plan.judged(model))
+    seats = seats_of(plan.seated, plan.judged(model))
     holders = list(dict.fromkeys(seat.key_holder for seat in seats))
     with probe_keys([seat.party.name for seat in holders], plan.pool, model, lifetime=lifetime) as secrets:
         keys = dict(zip(holders, secrets, strict=True))
@@ -79,5 +113,6 @@ def callers_for(plan: Plan, model: str, lifetime: timedelta) -> Iterator[dict[Se
         }
 
 
-def pinned(callers: Mapping[Seat, Caller], replica: int) -> dict[Seat, Caller]:
-    return {seat: replace(caller, headers={PINNED_ENDPOINT: str(replica)}) for seat, caller in callers.items()}
+def pinned(callers: Mapping[Seat, Caller], url: str, rank: int | None) -> dict[Seat, Caller]:
+    headers = {PINNED_ENDPOINT: url} | ({} if rank is None else {RANK_HEADER: str(rank)})
+    return {seat: replace(caller, headers=headers) for seat, caller in callers.items()}

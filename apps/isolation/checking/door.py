@@ -5,6 +5,7 @@ from functools import partial
 
 from django.views.decorators.debug import sensitive_variables
 
+from apps.catalog.models import Part
 from apps.gateways.services.probes import probe_keys, revoke_probe_key
 from apps.isolation.checking.plan import Plan
 from apps.isolation.results import Area, Result, placed
@@ -18,16 +19,17 @@ from tenancy_probe.caller import Caller
 def check_door(plan: Plan) -> Iterator[Result]:
     """Each result comes as it is found, so that an outage later on cannot wipe out a fail."""
     pool, model = plan.pool, plan.models[0]
-    engine_routes = {route for endpoint in plan.endpoints for route in endpoint.engine.routes}
+    endpoints = pool.endpoints.all()
+    engine_routes = {route for endpoint in endpoints for route in endpoint.engine.routes}
     with probe_keys([CANARY], pool, model, requests_per_minute=access.REQUESTS_PER_MINUTE) as (key,):
         caller = Caller("canary", plan.url, key)
         exposed = exposure.check_exposure(
             caller,
-            engine_routes if all(endpoint.engine.routes for endpoint in plan.endpoints) else (),
+            engine_routes if all(endpoint.engine.routes for endpoint in endpoints) else (),
             allowed={f"{method} {path}" for method, path in routes.ALLOWED},
             behind_litellm=plan.behind_litellm,
         )
-        yield from placed(Area.EXPOSURE, [exposed])
+        yield from placed(Area.EXPOSURE, [exposed], part=Part.GATEWAY)
         refused = access.check_access(
             caller,
             model=model,
@@ -37,4 +39,4 @@ def check_door(plan: Plan) -> Iterator[Result]:
             behind_litellm=plan.behind_litellm,
             revoke=partial(revoke_probe_key, key, pool),
         )
-        yield from placed(Area.ACCESS, refused)
+        yield from placed(Area.ACCESS, refused, part=Part.GATEWAY)

@@ -9,7 +9,7 @@ from django.conf import settings
 from apps.catalog.models import Endpoint
 from apps.isolation.checking.callers import Seat, seats_of
 from apps.isolation.checking.plan import Party, Plan
-from apps.isolation.checking.stages import Arms, Crossing, Pairs, Sampled, Stage, UnseenPairs
+from apps.isolation.checking.stages import Arms, Crossing, Pairs, Sampled, Stage
 from apps.isolation.models import Depth
 from apps.salts.models import CANARY
 from tenancy_gateway.routes import is_open
@@ -21,6 +21,10 @@ from tenancy_probe.timing import DEFAULT_SAMPLES
 OWN_SALT_ARMS = (Arm.OTHER_TENANT, Arm.LOST_SALT)
 # Enough to reach the threshold where a hit is plainly faster. The counts decide the rest.
 SECOND_OPINION_SAMPLES = 12
+# For an engine through which a tenant's prompt has leaked, before the gateway is blamed.
+SECOND_LOOK_TRIALS = 20
+# So many seats make as many tries in one trial as a few do in several, and the oldest entries are control enough.
+MANY_SEATS = 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,17 @@ def effort_of(depth: Depth) -> Effort:
     return Effort(trials, trials, None if depth == Depth.GATE else DEFAULT_SAMPLES)
 
 
+def engine_effort(depth: Depth) -> tuple[int, int | None]:
+    """The trials and timing samples of an engine's own check."""
+    effort = effort_of(depth)
+    return effort.trials, effort.timing_samples if depth == Depth.THOROUGH else None
+
+
+def wants_second_opinions(plan: Plan) -> bool:
+    """By timing, on the engines that the tenants were not checked through. A thorough run has timed them all."""
+    return plan.depth == Depth.STANDARD and plan.whole_pool
+
+
 def possible_routes(plan: Plan, endpoint: Endpoint) -> list[str]:
     """Open to tenants, salted by this engine's release, and listed by it if it lists any."""
     facts, open_paths = endpoint.engine, plan.open_paths
@@ -48,39 +63,38 @@ def possible_routes(plan: Plan, endpoint: Endpoint) -> list[str]:
     return [route for route in salted if route in open_paths and (not facts.routes or f"POST {route}" in facts.routes)]
 
 
-def stages_for(plan: Plan, endpoint: Endpoint, model: str, routes: Sequence[str]) -> Iterator[Stage]:
-    effort, judged, counts = effort_of(plan.depth), plan.judged(model), endpoint.engine.token_details is not False
+def stages_for(plan: Plan, model: str, routes: Sequence[str], *, counts: bool) -> Iterator[Stage]:
+    effort, judged = effort_of(plan.depth), plan.judged(model)
     canary, lead = Seat(plan.parties[CANARY]), Seat(judged[0])
     few = _one_of_each_mode(judged) if plan.depth == Depth.GATE else judged
     rest = [party for party in judged if party not in few]
 
     def pairs(route: str, parties: Sequence[Party], among: Sequence[Party]) -> Pairs:
-        return Pairs(route, seats_of(among, parties), effort.pair_trials)
+        seats = seats_of(among, parties)
+        if len(seats) > MANY_SEATS and plan.depth != Depth.THOROUGH:
+            return Pairs(route, seats, trials=1, repeat_all=route == routes[0])
+        return Pairs(route, seats, effort.pair_trials, repeat_all=True)
 
     def timed(route: str, parties: Sequence[Party]) -> list[Arms]:
-        samples = effort.timing_samples
-        return [Arms(route, Seat(party), canary, OWN_SALT_ARMS, 1, samples, counts=False) for party in parties]
+        return [Arms(route, Seat(party), canary, OWN_SALT_ARMS, 1, effort.timing_samples) for party in parties]
 
-    for index, route in enumerate(routes):
-        first = index == 0
-        if route in COUNTED_ROUTES:
+    for route in routes:
+        first = route == routes[0]
+        if route in COUNTED_ROUTES and counts:
             if first or plan.depth != Depth.GATE:
-                yield pairs(route, judged, list(plan.parties.values()))
+                yield pairs(route, judged, plan.seated)
             else:
                 # Two tenants with one salt show on any route, so a short run meets the neighbours on one.
                 everyone = [pairs(route, judged, [canary.party, *judged])] if rest else []
                 yield Sampled([pairs(route, few, [canary.party, *few])], everyone)
-            arms, samples = _arms(plan.depth, first), _samples(plan.depth, first, counts)
-            yield Arms(route, canary, lead, arms, effort.trials, samples, counts)
-            if first and not counts:
-                yield from timed(route, judged)
-        elif COMPLETIONS in routes:
+            arms, samples = _arms(plan.depth, first), _samples(plan.depth, first)
+            yield Arms(route, canary, lead, arms, effort.trials, samples, long=first)
+        elif COMPLETIONS in routes and counts:
             yield Sampled([*map(Crossing, timed(route, few))], [*map(Crossing, timed(route, rest))])
         else:
-            yield Arms(route, canary, lead, CLIENT_SALT_ARMS, 1, effort.timing_samples, counts=False)
-            yield from timed(route, judged)
-            if first and len({party.scope for party in plan.parties.values()} - {canary.scope}) > 1:
-                yield UnseenPairs(route)
+            # Timing is dear, so each tenant is timed on one route, and one of each cache mode on the others.
+            yield Arms(route, canary, lead, CLIENT_SALT_ARMS, 1, effort.timing_samples)
+            yield from timed(route, judged if first else _one_of_each_mode(judged))
 
 
 def _one_of_each_mode(parties: Sequence[Party]) -> list[Party]:
@@ -95,7 +109,7 @@ def _arms(depth: Depth, first: bool) -> tuple[Arm, ...]:
     return tuple(Arm) if first or depth == Depth.THOROUGH else CLIENT_SALT_ARMS
 
 
-def _samples(depth: Depth, first: bool, counts: bool) -> int | None:
+def _samples(depth: Depth, first: bool) -> int | None:
     if depth != Depth.THOROUGH and not first:
         return 0
-    return SECOND_OPINION_SAMPLES if depth == Depth.STANDARD and counts else effort_of(depth).timing_samples
+    return SECOND_OPINION_SAMPLES if depth == Depth.STANDARD else effort_of(depth).timing_samples

@@ -1,97 +1,315 @@
-"""Runs every check of a plan, one request at a time."""
+"""Runs every check of a plan, one request at a time.
+
+Two things are proved apart, so that their costs add and a fail names its part. Each engine honours salts: that is
+asked of the engine itself. The gateway gives each tenant its own: that is asked through one engine that does.
+"""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import msgspec
 from django.views.decorators.debug import sensitive_variables
 
 from apps.catalog import engine_keys
+from apps.catalog.models import Endpoint, EndpointCheck, Fault, Part
 from apps.common.errors import Unavailable
 from apps.gateways.models import PROBE_LIFETIME
-from apps.isolation.checking.bench import Bench
-from apps.isolation.checking.callers import callers_for, pinned
+from apps.isolation.checking.bench import Bench, cache_result
+from apps.isolation.checking.callers import EngineCaller, callers_for, pinned
 from apps.isolation.checking.door import check_door
 from apps.isolation.checking.duration import estimate
-from apps.isolation.checking.effort import possible_routes, stages_for
-from apps.isolation.checking.engines import check_fitness, check_salt_versions
+from apps.isolation.checking.effort import (
+    SECOND_LOOK_TRIALS,
+    SECOND_OPINION_SAMPLES,
+    engine_effort,
+    possible_routes,
+    stages_for,
+    wants_second_opinions,
+)
+from apps.isolation.checking.engines import check_fitness, check_salts
 from apps.isolation.checking.plan import Plan
 from apps.isolation.measurements import Measurement
-from apps.isolation.results import Area, Result, placed
+from apps.isolation.results import Area, Bearing, Result, placed
+from apps.isolation.services import containment
 from apps.isolation.surroundings.evidence import results_for
 from apps.tenants.models import Tenant
+from apps.usage.services import ingest
+from tenancy_gateway.engine_check import settings_of
+from tenancy_gateway.record import UsageRecord
+from tenancy_gateway.snapshot import EndpointState
+from tenancy_probe import shape as shapes
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
 from tenancy_probe.doubts import CONTROLS
-from tenancy_probe.served import served_routes
+from tenancy_probe.endpoint import EndpointReport, check_endpoint
+from tenancy_probe.routes import COMPLETIONS
+from tenancy_probe.timing import Outcome
 from tenancy_probe.verdict import CheckResult, Verdict, overall
 
 # Probe keys must outlast a pool that is this many times slower than it was.
 SLOWDOWN = 5
+IN_SERVICE = "In service"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    results: list[Result]
+    measurements: list[Measurement]
+    requests: int
+    # Each as the run found it, with what the run found out.
+    endpoints: dict[Endpoint, EndpointCheck]
+    # Those that are not an engine's. They are contained already.
+    faults: list[Fault]
+
+
+def measure(plan: Plan, processes: Mapping[str, Collection[str]], progress: Progress | None = None) -> Evidence:
+    """`processes` are those that gateways have met at each URL. A fail is contained before anything more is sent."""
+    run = _Measuring(plan, progress)
+    try:
+        run.check_all()
+    except (ProbeUnavailable, Unavailable) as error:
+        # A retry must not get the chance to wipe out a fail that has been seen.
+        if overall(run.all_results()) is not Verdict.FAIL:
+            raise Unavailable(f"The check was cut short. {_without_names(str(error), plan)}") from None
+        reason, remedy = f"The run was cut short. {error}", "Run the check again when everything answers."
+        run.results.append(Result(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy, area=Area.CACHE, part=Part.GATEWAY))
+    finally:
+        # So that the logs account for all of the engines' work.
+        ingest(run.direct_calls)
+    checks = {endpoint: run.check_of(endpoint, processes.get(endpoint.url, ())) for endpoint in run.of_engines}
+    return Evidence(run.all_results(), run.measurements, run.requests, checks, run.faults)
 
 
 @dataclass
-class Evidence:
-    results: list[Result] = field(default_factory=list)
-    measurements: list[Measurement] = field(default_factory=list)
+class _Measuring:
+    plan: Plan
+    progress: Progress | None
     requests: int = 0
+    # What is not about one engine.
+    results: list[Result] = field(default_factory=list)
+    of_engines: dict[Endpoint, list[Result]] = field(default_factory=dict)
+    # By model.
+    reports: defaultdict[Endpoint, dict[str, EndpointReport]] = field(default_factory=lambda: defaultdict(dict))
+    unreachable: dict[str, str] = field(default_factory=dict)
+    # The endpoint through which the tenants are checked.
+    basis: Endpoint | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    direct_calls: list[UsageRecord] = field(default_factory=list)
+    engine_key: str | None = field(default=None, repr=False)
 
+    def check_all(self) -> None:
+        plan = self.plan
+        self.engine_key, self.unreachable = engine_keys.read(plan.pool), dict(plan.unreachable)
+        for endpoint in plan.endpoints:
+            try:
+                self._check_engine(endpoint)
+            except ProbeUnavailable as error:
+                self.unreachable[endpoint.url] = str(error)
+                del self.of_engines[endpoint]
+        # An endpoint that is down holds up nothing that another can show.
+        if self.unreachable and not (self._best() if plan.grants else self.of_engines):
+            raise Unavailable(" ".join(self.unreachable.values()))
+        if not plan.grants:
+            return
+        self._add(_surroundings(plan))
+        self._add(check_salts(plan))
+        self._add(check_door(plan))
+        while (basis := self._best()) and not self._check_tenants(basis):
+            pass
+        for endpoint in self.of_engines if wants_second_opinions(plan) else ():
+            for model, report in self.reports[endpoint].items() if endpoint != basis else ():
+                if report.shape.counts and self._verdict(endpoint) is Verdict.PASS:
+                    self._ask_engine(endpoint, model, report.routes[:1], 1, SECOND_OPINION_SAMPLES)
 
-def measure(plan: Plan, progress: Progress | None = None) -> Evidence:
-    evidence = Evidence()
+    def all_results(self) -> list[Result]:
+        results = [
+            msgspec.structs.replace(result, bearing=self._bearing(endpoint, result.verdict))
+            for endpoint, found in self.of_engines.items()
+            for result in found
+        ]
+        return [*results, *self._left_out(), *self.results]
 
-    def count() -> None:
-        evidence.requests += 1
-        if progress:
-            progress()
+    def check_of(self, endpoint: Endpoint, processes: Collection[str]) -> EndpointCheck:
+        verdict, facts = self._verdict(endpoint), endpoint.engine
+        worst = [each for each in self.of_engines[endpoint] if each.verdict is verdict is not Verdict.PASS]
+        measured = [report.shape for report in self.reports[endpoint].values()] or [shapes.CacheShape()]
+        return EndpointCheck(
+            verdict=verdict.value,
+            reason=next((f"{each.reason} {each.remedy}".strip() for each in worst), ""),
+            caching_off=bool(worst) and all(each.caching_off for each in worst),
+            processes=tuple(sorted(processes)),
+            settings=settings_of(facts.version, facts.block_size, facts.prefix_caching),
+            replicas=max(shape.replicas for shape in measured),
+            ranks=max(shape.ranks for shape in measured),
+            grain=measured[0].grain,
+            probe_words=max(shape.long_words for shape in measured),
+        )
 
-    try:
-        evidence.results += check_fitness(plan)
-        evidence.results += _surroundings(plan)
-        evidence.results += check_salt_versions(plan)
-        for result in check_door(plan):
-            evidence.results.append(result)
+    def _check_engine(self, endpoint: Endpoint) -> None:
+        self.of_engines[endpoint] = []
+        self._add_of_engine(endpoint, check_fitness(endpoint))
+        for model in endpoint.engine.models:
+            if self._verdict(endpoint) is not Verdict.FAIL:
+                routes, effort = possible_routes(self.plan, endpoint), engine_effort(self.plan.depth)
+                self.reports[endpoint][model.name] = self._ask_engine(endpoint, model.name, routes, *effort)
+
+    def _ask_engine(
+        self, endpoint: Endpoint, model: str, routes: Sequence[str], trials: int, timing_samples: int | None
+    ) -> EndpointReport:
+        report = check_endpoint(
+            self._engine(endpoint),
+            model=model,
+            facts=endpoint.engine,
+            routes=routes,
+            trials=trials,
+            timing_samples=timing_samples,
+            progress=self._count,
+        )
+        for route, each in report.reports.items():
+            self._add_of_engine(
+                endpoint, [cache_result(found, endpoint, model, route, part=Part.ENGINE) for found in each.results]
+            )
+            timings = [timing for timing in each.timings if timing.times.baseline]
+            self.measurements.append(
+                Measurement(endpoint.url, model, route, each.samples, None, timings, each.leak_rate_bound, direct=True)
+            )
+        return report
+
+    def _add_of_engine(self, endpoint: Endpoint, results: list[Result]) -> None:
+        self.of_engines[endpoint] += results
+        if fail := next((result for result in results if result.verdict is Verdict.FAIL), None):
+            containment.fail_endpoint(endpoint, fail, was_serving=_was_serving(endpoint))
+
+    @sensitive_variables()
+    def _check_tenants(self, basis: Endpoint) -> bool:
+        """False, with nothing kept against the gateway, if a leak turns out to be this engine's after all."""
+        plan, self.basis = self.plan, basis
+        results, faults, has_looked = len(self.results), len(self.faults), False
         for model in plan.models:
-            _check_caches(plan, model, evidence, count)
-    except (ProbeUnavailable, Unavailable) as error:
-        # A retry must not get the chance to wipe out a fail that has been seen.
-        if overall(evidence.results) is not Verdict.FAIL:
-            raise Unavailable(f"The check was cut short. {_without_names(str(error), plan)}") from None
-        reason, remedy = f"The run was cut short. {error}", "Run the check again when everything answers."
-        evidence.results.append(Result(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy, area=Area.CACHE))
-    return evidence
-
-
-@sensitive_variables()
-def _check_caches(plan: Plan, model: str, evidence: Evidence, count: Callable[[], None]) -> None:
-    engine_key = engine_keys.read(plan.pool)
-    with callers_for(plan, model, max(PROBE_LIFETIME, SLOWDOWN * estimate(plan).duration)) as callers:
-        for replica, endpoint in enumerate(plan.endpoints):
-            engine = Caller("the engine", f"{endpoint.url}/v1", engine_key)
-            seated = pinned(callers, replica)
-            bench = Bench(endpoint, model, seated, engine, evidence.results, evidence.measurements, count)
-            # Asked of the engine itself, so that a gateway cannot keep a route out of the check.
-            routes = served_routes(engine, model=model, routes=possible_routes(plan, endpoint), progress=count).served
-            if not routes:
-                reason = "The engine serves this model on no route that takes a salt, so its cache cannot be checked."
+            report = self.reports[basis].get(model)
+            if not (report and report.routes):
+                reason = f"{basis.url} does not serve {model} on any route that takes a salt."
                 remedy = "Check that the engine still serves the model. For an audio model, security can accept this."
-                bench.found(CheckResult(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy), route="")
-            for stage in stages_for(plan, endpoint, model, routes):
-                stage.run(bench)
+                unclear = CheckResult(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy)
+                self.results.append(cache_result(unclear, basis, model, "", part=Part.GATEWAY))
+                continue
+            # LiteLLM sends some routes to the engine as others, and not every route can pin a rank.
+            shape = report.shape.unpinned() if plan.behind_litellm else report.shape
+            rank = 0 if shape.ranks > 1 else None
+            engine = self._engine(basis) if rank is None else shapes.pinned(self._engine(basis), rank)
+            with callers_for(plan, model, max(PROBE_LIFETIME, SLOWDOWN * estimate(plan).duration)) as callers:
+                seated = pinned(callers, basis.url, rank)
+                bench = Bench(
+                    basis, model, shape, seated, engine, self.results, self.measurements, self._count, self._contain
+                )
+                # Where timing could not prove the engine, it is dear and can prove nothing of the gateway.
+                routes = report.routes if shape.counts or report.verdict is Verdict.PASS else report.routes[:1]
+                for stage in stages_for(plan, model, routes, counts=shape.counts):
+                    stage.run(bench)
+                    leak = next((each for each in self.results[results:] if each.verdict is Verdict.FAIL), None)
+                    if leak and not has_looked and self._is_the_engines(leak, basis, report):
+                        containment.withdraw(set(self.faults[faults:]) - set(self.faults[:faults]))
+                        del self.results[results:], self.faults[faults:]
+                        self.basis = None
+                        return False
+                    has_looked = bool(leak)
+        return True
+
+    def _is_the_engines(self, leak: Result, basis: Endpoint, report: EndpointReport) -> bool:
+        """An engine that leaks now and then can pass its own few trials, and show it in the tenants' many."""
+        routes = [route for route in report.routes if route in (leak.route, COMPLETIONS)]
+        by_timing = any(each.outcome is Outcome.LEAK for found in self.measurements for each in found.timings)
+        samples = SECOND_OPINION_SAMPLES if by_timing and report.shape.counts else None
+        return self._ask_engine(basis, leak.model, routes, SECOND_LOOK_TRIALS, samples).verdict is Verdict.FAIL
+
+    def _best(self) -> Endpoint | None:
+        def rank(endpoint: Endpoint) -> tuple[bool, bool, bool, int]:
+            reports = self.reports[endpoint]
+            lacks_a_model = not reports.keys() >= set(self.plan.models)
+            caches = max((report.shape.replicas for report in reports.values()), default=1)
+            return lacks_a_model, self._verdict(endpoint) is not Verdict.PASS, not endpoint.admitted_at, caches
+
+        return min((each for each in self.of_engines if not self._stays_out(each)), key=rank, default=None)
+
+    def _stays_out(self, endpoint: Endpoint) -> bool:
+        verdict = self._verdict(endpoint)
+        return verdict is Verdict.FAIL or (endpoint.state == EndpointState.FAILED and verdict is not Verdict.PASS)
+
+    def _verdict(self, endpoint: Endpoint) -> Verdict:
+        return overall(self.of_engines[endpoint])
+
+    def _bearing(self, endpoint: Endpoint, verdict: Verdict) -> Bearing:
+        """A waiting grant is held back only if no endpoint can serve it. A live one is touched by what served it."""
+        can_serve = [
+            each
+            for each in self.plan.pool.endpoints.all()
+            if (self._verdict(each) is Verdict.PASS if each in self.of_engines else each.admitted_at)
+        ]
+        holds_back = endpoint == self.basis or not (can_serve or (verdict is Verdict.FAIL and self.basis))
+        if verdict is Verdict.PASS or (holds_back and (_was_serving(endpoint) or verdict is not Verdict.FAIL)):
+            return Bearing.ALL
+        if _was_serving(endpoint):
+            return Bearing.LIVE
+        return Bearing.WAITING if holds_back else Bearing.NONE
+
+    def _left_out(self) -> Iterable[Result]:
+        """Endpoints that gave no evidence. They matter to a grant only if no other did."""
+        where: dict[str, Any] = {"area": Area.ENGINE, "part": Part.ENGINE}
+        is_stranded = bool(self.plan.grants) and self._best() is None
+        for url, cause in self.unreachable.items() if self.plan.whole_pool or is_stranded else ():
+            remedy = "Bring it back or remove it. It is checked again before it serves."
+            yield Result(IN_SERVICE, Verdict.INCONCLUSIVE, cause, remedy, endpoint=url, bearing=Bearing.NONE, **where)
+        if not is_stranded:
+            return
+        for fault in self.plan.pool.faults.open().filter(part=Part.ENGINE):
+            if not any(each.url == fault.endpoint and self._verdict(each) is Verdict.FAIL for each in self.of_engines):
+                remedy = "Mend the engine, and then ask for a check: Check now, or Retry."
+                reason, url = f"It failed an earlier check. {fault.reason}", fault.endpoint
+                where["area"] = Area(fault.area)
+                yield Result(IN_SERVICE, Verdict.FAIL, reason, remedy, endpoint=url, bearing=Bearing.WAITING, **where)
+        reason = "No endpoint is in service, so the tenants' own calls could not be checked."
+        yield Result(CONTROLS, Verdict.INCONCLUSIVE, reason, area=Area.CACHE, part=Part.GATEWAY)
+
+    def _add(self, results: Iterable[Result]) -> None:
+        for result in results:
+            self.results.append(result)
+            if result.verdict is Verdict.FAIL:
+                self._contain(result)
+
+    def _contain(self, result: Result) -> None:
+        self.faults += containment.contain(self.plan.pool, result)
+
+    def _engine(self, endpoint: Endpoint) -> Caller:
+        pool = self.plan.pool.slug
+        return EngineCaller("the engine", f"{endpoint.url}/v1", self.engine_key, pool=pool, log=self.direct_calls)
+
+    def _count(self) -> None:
+        self.requests += 1
+        if self.progress:
+            self.progress()
+
+
+def _was_serving(endpoint: Endpoint) -> bool:
+    """An engine that has restarted is held back, so it has had no call."""
+    return endpoint.admitted_at is not None and endpoint.state != EndpointState.WAITING
 
 
 def _surroundings(plan: Plan) -> list[Result]:
     """What one data class demands holds back no tenant of another."""
     tenants = Tenant.objects.filter(slug__in=[party.name for party in plan.judged()]).select_related("data_class")
     for_all = results_for(plan.pool, [])
-    results = placed(Area.SURROUNDINGS, for_all)
+    results = placed(Area.SURROUNDINGS, for_all, part=Part.NETWORK)
     for data_class in dict.fromkeys(tenant.data_class for tenant in tenants):
         demanded = [result for result in results_for(plan.pool, [data_class]) if result not in for_all]
         slugs = [tenant.slug for tenant in tenants if tenant.data_class == data_class]
-        results += placed(Area.SURROUNDINGS, demanded, tenants=slugs)
+        results += placed(Area.SURROUNDINGS, demanded, tenants=slugs, part=Part.NETWORK)
     return results
 
 
 def _without_names(text: str, plan: Plan) -> str:
     """An owner reads the errors of its own jobs."""
     names = "|".join(map(re.escape, plan.parties))
-    return re.sub(rf"(?<= as )({names})(?= )", "a tenant", text)
+    return re.sub(rf"(?<= as )({names})(?= )", "a tenant", text) if names else text

@@ -1,7 +1,9 @@
 """Who and what a run covers, read once at its start."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import random
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from apps.catalog.models import Endpoint, Pool
 from apps.gateways.models import internal_endpoint_of
@@ -11,7 +13,10 @@ from apps.salts.queries import salts_in_use
 from apps.tenants.models import CacheMode, Grant
 from tenancy_gateway import routes
 from tenancy_gateway.litellm import bundle
-from tenancy_gateway.snapshot import PoolConfig
+from tenancy_gateway.snapshot import EndpointState, PoolConfig
+
+# That a salt is nobody else's is shown by the gateway's replicas, so a short run need not meet every neighbour.
+NEIGHBOURS_IN_A_SHORT_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,13 @@ class Plan:
     grants: list[Grant]
     # Every tenant on the pool that has a salt, whatever its models, since they all use one process.
     parties: dict[str, Party]
-
-    @property
-    def endpoints(self) -> list[Endpoint]:
-        return list(self.pool.endpoints.all())
+    # Those whose engines are checked.
+    endpoints: list[Endpoint]
+    whole_pool: bool
+    # Only such a run checks a failed endpoint, or reopens calls. Otherwise an unsteady leak would pass one day.
+    on_request: bool
+    # By URL, why an endpoint that should have been checked is not.
+    unreachable: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -57,6 +65,17 @@ class Plan:
         names = {grant.tenant.slug for grant in self.grants if model in (None, grant.model.name)}
         return [self.parties[name] for name in sorted(names)]
 
+    @cached_property
+    def seated(self) -> list[Party]:
+        """Those that send probes. Of the neighbours, any that must share a cache with a judged tenant come first."""
+        if self.depth != Depth.GATE:
+            return list(self.parties.values())
+        judged = {party.name: party for party in (self.parties[CANARY], *self.judged())}
+        scopes = {party.scope for party in judged.values()}
+        others = [party for name, party in self.parties.items() if name not in judged]
+        others = sorted(random.sample(others, len(others)), key=lambda party: party.scope not in scopes)
+        return [*judged.values(), *others[:NEIGHBOURS_IN_A_SHORT_RUN]]
+
     @property
     def open_paths(self) -> list[str]:
         """Those that take a POST."""
@@ -65,7 +84,15 @@ class Plan:
         return [path for path in paths if not self.behind_litellm or path in bundle.allowed_routes([config])]
 
 
-def make_plan(pool: Pool, depth: Depth, grants: Collection[Grant] | None = None) -> Plan:
+def make_plan(
+    pool: Pool,
+    depth: Depth,
+    grants: Collection[Grant] | None = None,
+    *,
+    on_request: bool = False,
+    endpoints: Collection[Endpoint] | None = None,
+    unreachable: Mapping[str, str] | None = None,
+) -> Plan:
     """For these grants or all of the pool's, less any that has ended or whose tenant has no salt yet."""
     pool = Pool.objects.select_related("gateway").prefetch_related("endpoints").get(pk=pool.pk)
     salts = salts_in_use()
@@ -73,4 +100,15 @@ def make_plan(pool: Pool, depth: Depth, grants: Collection[Grant] | None = None)
     parties = {CANARY: Party(CANARY, salts[CANARY])} if CANARY in salts else {}
     for tenant in (grant.tenant for grant in current):
         parties[tenant.slug] = Party(tenant.slug, salts[tenant.slug], tenant.cache_mode)
-    return Plan(pool, depth, [each for each in current if grants is None or each in grants], parties)
+    judged = [each for each in current if grants is None or each in grants]
+    if endpoints is None:
+        endpoints = endpoints_to_check(pool, whole_pool=grants is None, on_request=on_request)
+    checked = [each for each in pool.endpoints.all() if each in endpoints and each.url not in (unreachable or {})]
+    return Plan(pool, depth, judged, parties, checked, grants is None, on_request, unreachable or {})
+
+
+def endpoints_to_check(pool: Pool, *, whole_pool: bool, on_request: bool) -> list[Endpoint]:
+    """A run for some tenants leaves out those that they can do without: one that waits has a job of its own."""
+    endpoints = [each for each in pool.endpoints.all() if on_request or each.state != EndpointState.FAILED]
+    serving = [each for each in endpoints if each.state == EndpointState.SERVING]
+    return endpoints if whole_pool or on_request or not serving else serving

@@ -1,4 +1,4 @@
-"""The stages of the cache check on one model of one replica. Each knows its cost and whom its results concern."""
+"""The stages that show that the gateway gives each tenant its own salt. Each knows its cost and whom it concerns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,23 +7,20 @@ from typing import Any, Protocol
 from apps.isolation.checking.bench import Bench
 from apps.isolation.checking.callers import Seat
 from apps.isolation.checking.false_alarms import within_the_runs_rate
+from apps.salts.models import CANARY
 from tenancy_probe import crossing
 from tenancy_probe.cache import check_cache, planned_requests
-from tenancy_probe.doubts import CONTROLS, no_room
+from tenancy_probe.doubts import CONTROLS
 from tenancy_probe.matrix import APART
 from tenancy_probe.pairs import check_pairs, planned_pair_requests
-from tenancy_probe.prompts import prompt_words
 from tenancy_probe.routes import COMPLETIONS
 from tenancy_probe.samples import Arm, Recorder
-from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
-
-# A saving that stands out from any noise, so that longer prompts would add nothing but load.
-CLEAR_SAVING_MS = 100
+from tenancy_probe.shape import CacheShape
+from tenancy_probe.verdict import CheckResult, Verdict, overall
 
 
 class Stage(Protocol):
-    @property
-    def requests(self) -> int: ...
+    def requests(self, shape: CacheShape) -> int: ...
 
     def run(self, bench: Bench) -> None: ...
 
@@ -35,18 +32,25 @@ class Pairs:
     route: str
     seats: Sequence[Seat]
     trials: int
+    repeat_all: bool
 
     @property
-    def scopes(self) -> dict[str, str]:
-        return {seat.name: seat.scope for seat in self.seats}
+    def _plan(self) -> dict[str, Any]:
+        scopes = {seat.name: seat.scope for seat in self.seats}
+        return {"scopes": scopes, "route": self.route, "trials": self.trials, "repeat_all": self.repeat_all}
 
-    @property
-    def requests(self) -> int:
-        return planned_pair_requests(self.scopes, trials=self.trials, with_engine=True)
+    def requests(self, shape: CacheShape) -> int:
+        return planned_pair_requests(with_engine=True, shape=shape, **self._plan)
 
     def run(self, bench: Bench) -> None:
+        def stop(finder: str) -> None:
+            """Finding out whose prompt it was may take minutes."""
+            if seats := [seat for seat in self.seats if seat.name == finder and seat.party.name != CANARY]:
+                reason, remedy = f"{finder} found another tenant's prompt.", "Read the run, once it has traced this."
+                bench.contain(bench.placed(CheckResult(APART, Verdict.FAIL, reason, remedy), self.route, seats))
+
         callers = [bench.callers[seat] for seat in self.seats]
-        report = check_pairs(callers, scopes=self.scopes, route=self.route, trials=self.trials, **bench.options())
+        report = check_pairs(callers, on_leak=stop, **self._plan, **bench.options)
         bench.keep(self.route, report.samples, matrix=report.matrix)
         given: dict[Verdict, list[Seat]] = {Verdict.FAIL: [], Verdict.INCONCLUSIVE: []}
         for seat in self.seats if report.verdict is not Verdict.PASS else ():
@@ -68,35 +72,28 @@ class Arms:
     other: Seat
     arms: Sequence[Arm]
     trials: int
-    # As `check_cache` takes it.
+    # These two are as `check_cache` takes them.
     timing_samples: int | None
-    counts: bool = True
+    long: bool = False
 
     @property
     def _plan(self) -> dict[str, Any]:
-        return {"routes": [self.route], "arms": self.arms, "trials": self.trials, "timing_samples": self.timing_samples}
+        rounds = {"trials": self.trials, "timing_samples": self.timing_samples, "long": self.long}
+        return {"routes": [self.route], "arms": self.arms, **rounds}
 
-    @property
-    def requests(self) -> int:
-        return planned_requests(with_engine=True, counts=self.counts, **self._plan)
+    def requests(self, shape: CacheShape) -> int:
+        return planned_requests(with_engine=True, shape=shape, **self._plan)
 
     def run(self, bench: Bench) -> None:
         # A second opinion could only confirm a fail, at a cost.
-        spared: dict[str, Any] = {"timing_samples": 0} if self.counts and overall(bench.results) is Verdict.FAIL else {}
-        sender, other = bench.callers[self.sender], bench.callers[self.other]
-        report = check_cache(sender, other, **self._plan | spared, **bench.options(short=self._can_be_short(bench)))
-        report = within_the_runs_rate(report, bench.measurements)
+        has_failed = bench.shape.counts and overall(bench.results) is Verdict.FAIL
+        plan: dict[str, Any] = self._plan | ({"timing_samples": 0} if has_failed else {})
+        report = check_cache(bench.callers[self.sender], bench.callers[self.other], **plan, **bench.options)
+        report = within_the_runs_rate(report, bench.shape, bench.measurements)
         timings = [timing for timing in report.timings if timing.times.baseline]
         bench.keep(self.route, report.samples, timings=timings, leak_rate_bound=report.leak_rate_bound)
         for result in report.results:
             bench.found(result, self.route, [self.sender])
-
-    def _can_be_short(self, bench: Bench) -> bool:
-        """Timing needs long prompts, unless the engine is slow. Samples that it does not judge settle this."""
-        if self.timing_samples == 0:
-            return True
-        saving = bench.saving_ms(self.route)
-        return saving is not None and (self.timing_samples is None or saving >= CLEAR_SAVING_MS)
 
 
 @dataclass(frozen=True)
@@ -104,13 +101,13 @@ class Crossing:
     """A route with no counts, read through one that has them. `timed` takes over where that cannot work."""
 
     timed: Arms
-    requests: int = crossing.REQUESTS
+
+    def requests(self, shape: CacheShape) -> int:
+        return crossing.planned_crossing_requests(self.timed.route, shape)
 
     def run(self, bench: Bench) -> None:
         route, seat, recorder = self.timed.route, self.timed.sender, Recorder(bench.model, bench.progress)
-        if (words := prompt_words(**bench.sizes())) is None:
-            return bench.found(no_room(bench.sizes()["max_model_len"]), route)
-        result = crossing.check_crossing(recorder, bench.callers[seat], bench.engine, route, words)
+        result = crossing.check_crossing(recorder, bench.callers[seat], bench.engine, route, shape=bench.shape)
         bench.keep(route, recorder.samples)
         if result is None and overall(bench.results) is Verdict.FAIL:
             reason = f"{route} is checked through {COMPLETIONS}, or by many timed requests, which a failed run spares."
@@ -125,9 +122,8 @@ class Sampled:
     few: Sequence[Stage]
     rest: Sequence[Stage]
 
-    @property
-    def requests(self) -> int:
-        return sum(stage.requests for stage in self.few)
+    def requests(self, shape: CacheShape) -> int:
+        return sum(stage.requests(shape) for stage in self.few)
 
     def run(self, bench: Bench) -> None:
         before = len(bench.results)
@@ -136,16 +132,3 @@ class Sampled:
         if overall(bench.results[before:]) is not Verdict.PASS:
             for stage in self.rest:
                 stage.run(bench)
-
-
-@dataclass(frozen=True)
-class UnseenPairs:
-    """Timing every pair would take a number of requests that grows with the square of the tenants."""
-
-    route: str
-    requests: int = 0
-
-    def run(self, bench: Bench) -> None:
-        reason = "This model reports no cached tokens, so each tenant was timed against the canary, not the others."
-        remedy = "Security can accept this result, or give the tenant a pool of its own."
-        bench.found(CheckResult(APART, Verdict.INCONCLUSIVE, reason, remedy, (Doubt.NO_COUNTS,)), self.route)

@@ -30,6 +30,9 @@ class CheckRunQuerySet(models.QuerySet["CheckRun"]):
         last = place.conclusive().first()
         return last if last and last.verdict == Verdict.FAIL else None
 
+    def unanswered_fails(self) -> "CheckRunQuerySet":
+        return self.filter(verdict=Verdict.FAIL, asked_again_at=None)
+
     def standing_leaks(self) -> dict[int, "CheckRun"]:
         """By pool id, a fail that no pass has cleared. One tenant's pass does not clear another's fail."""
         last_of_pool = self.conclusive().order_by().values("grant__pool").annotate(last=models.Max("pk")).values("last")
@@ -51,6 +54,8 @@ class CheckRun(models.Model):
     evidence = models.JSONField()
     # Though inconclusive, it passed in each area where an earlier check had failed.
     clears_fail = models.BooleanField(default=False)
+    # For a fail: when somebody asked for another check. Until then the grant is neither measured again nor opened.
+    asked_again_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     accepted_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     acceptance_reason = models.TextField(blank=True)
@@ -77,7 +82,9 @@ class CheckRun(models.Model):
     @property
     def results(self) -> list[Result]:
         """All that concern this grant, passes included."""
-        return [each for each in self.run.results if each.concerns(self.grant.tenant.slug, self.grant.model.name)]
+        grant = self.grant
+        live = grant.live_at is not None and grant.live_at <= self.created_at
+        return [each for each in self.run.results if each.concerns(grant.tenant.slug, grant.model.name, live=live)]
 
     @cached_property
     def objections(self) -> list[Result]:

@@ -1,7 +1,7 @@
 """The times of a run's arms. Only like is compared with like: one model, and prompts of one length."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ _OF_ARM = {
 COLOURS = {FRESH: Colour.GREY, REPEAT: Colour.TEAL} | dict.fromkeys(_OF_ARM.values(), Colour.BLUE)
 # Beyond this many in an arm, only the outliers are drawn as points.
 MOST_POINTS = 200
+FEWEST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,18 @@ class Distribution:
         return sum(counted) if counted else None
 
 
-def distributions(measurements: Iterable[Measurement]) -> list[Distribution]:
+def distributions(measurements: Sequence[Measurement]) -> list[Distribution]:
+    """Of the calls through the gateway, or if the run made none, of those straight to the engines."""
     grouped: dict[tuple[str, int, str], list[Sample]] = defaultdict(list)
-    for measurement in measurements:
+    for measurement in [each for each in measurements if not each.direct] or measurements:
         for sample in measurement.samples:
             # A route with no counts does other work for each token, so it is left out beside one that has them.
             if not sample.refusal and not _is_crossing(measurement):
                 grouped[measurement.model, sample.prompt_words, _arm_of(sample)].append(sample)
-    order = sorted(grouped, key=lambda key: (key[0], key[1], list(COLOURS).index(key[2])))
+    sizes = Counter(key[:2] for key, samples in grouped.items() for _ in samples)
+    # The few long probes make no distribution.
+    kept = [key for key in grouped if sizes[key[:2]] >= min(FEWEST_SAMPLES, max(sizes.values()))]
+    order = sorted(kept, key=lambda key: (key[0], key[1], list(COLOURS).index(key[2])))
     return [Distribution(*key, grouped[key]) for key in order]
 
 

@@ -1,4 +1,4 @@
-"""Security's word in place of a pass: for one grant, or for a pool that does not cache. Never for a fail."""
+"""Security's word in place of a pass: for a grant, an endpoint, or a pool that does not cache. Never for a fail."""
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.utils import timezone
@@ -10,7 +10,8 @@ from apps.catalog.models import Endpoint, Pool
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
-from apps.isolation.models import CheckRun, PoolAcceptance
+from apps.isolation.models import CheckRun, PoolAcceptance, PoolRun
+from apps.isolation.services.admission import admit
 from apps.isolation.services.gate import resume_provisioning
 from apps.isolation.surroundings.evidence import unmet_demand
 from apps.tenants.models import Grant, GrantState
@@ -43,7 +44,46 @@ def accept(actor: User, check: CheckRun, reason: str) -> None:
     check.acceptance_reason = required(reason, "reason", "Say why the grant may go live without a pass.")
     check.save()
     record(actor, Action.CHECK_ACCEPTED, check, tenant=tenant.slug, reason=check.acceptance_reason)
+    # Its reasons were among those that were just read, and the grant could not serve without it.
+    doubted = {result.endpoint for result in check.results if result.verdict is Verdict.INCONCLUSIVE}
+    pool = check.grant.pool
+    _admit_on_word(actor, pool, [each for each in acceptable_endpoints(pool) if each.url in doubted], reason)
     resume_provisioning(actor, tenant)
+
+
+def acceptable_endpoints(pool: Pool, run: PoolRun | None = None) -> list[Endpoint]:
+    """Those that wait on an inconclusive check, of this run if one is given."""
+    # Otherwise a leak could be hidden by making the check blind, and adding the endpoint again.
+    failed = pool.faults.filter(cleared_by=None).values("endpoint")
+    waiting = [each for each in Endpoint.objects.filter(pool=pool).exclude(url__in=failed) if each.awaits_acceptance]
+    return [each for each in waiting if run is None or each.last_check.run == run.pk]
+
+
+@serial()
+def accept_endpoints(actor: User, run: PoolRun, reason: str) -> None:
+    require(actor, Permission.REVIEW_REQUESTS)
+    reason = required(reason, "reason", "Say why the endpoints may serve without a pass.")
+    if not (endpoints := acceptable_endpoints(run.pool, run)):
+        raise ValidationError("No endpoint waits on this run's inconclusive result. Only a pass clears a fail.")
+    if not _admit_on_word(actor, run.pool, endpoints, reason):
+        raise PermissionDenied("You have a stake in a tenant that they would serve, so a colleague must decide.")
+    for tenant in {grant.tenant for grant in run.pool.grants.verifying().exclude(checks=None)}:
+        resume_provisioning(actor, tenant)
+
+
+def extend_to_endpoints(acceptance: PoolAcceptance) -> None:
+    """To those that have no other doubt. It is a step of other services."""
+    cold = [each for each in acceptable_endpoints(acceptance.pool) if each.last_check.caching_off]
+    _admit_on_word(acceptance.accepted_by, acceptance.pool, cold, acceptance.reason)
+
+
+def _admit_on_word(person: User, pool: Pool, endpoints: list[Endpoint], reason: str) -> bool:
+    if not endpoints or any(_has_a_stake(person, grant) for grant in pool.grants.live().select_related("tenant")):
+        return False
+    for endpoint in endpoints:
+        admit(endpoint, accepted=True)
+        record(person, Action.ENDPOINT_ACCEPTED, pool, url=endpoint.url, run=endpoint.last_check.run, reason=reason)
+    return True
 
 
 def acceptance_of(pool: Pool) -> PoolAcceptance | None:
@@ -64,6 +104,7 @@ def accept_pool(actor: User, pool: Pool, reason: str) -> PoolAcceptance:
         raise ValidationError(f"{standing.accepted_by} has accepted this already.")
     acceptance = pool.acceptances.create(accepted_by=actor, reason=reason)
     record(actor, Action.BLIND_POOL_ACCEPTED, pool, reason=reason)
+    extend_to_endpoints(acceptance)
     doubtful = CheckRun.objects.standing().filter(grant__pool=pool, verdict=Verdict.INCONCLUSIVE, accepted_by=None)
     for check in doubtful:
         if extend_acceptance(acceptance, check) and check.grant.state == GrantState.VERIFYING:

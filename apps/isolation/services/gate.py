@@ -1,11 +1,15 @@
-from apps.audit.actions import Action
-from apps.audit.models import Entry
+"""No grant goes live unchecked: `open_if_checked` keeps that promise."""
+
+from django.utils import timezone
+
+from apps.catalog.models import Endpoint, Fault
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor
+from apps.isolation.models import CheckRun
 from apps.isolation.surroundings.evidence import unmet_demand
 from apps.jobs.kinds import JobKind
-from apps.jobs.models import Job, JobState
-from apps.jobs.services import enqueue, retry
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue, resume
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.grants import open_grant
@@ -14,11 +18,16 @@ from tenancy_probe.verdict import Verdict
 
 def needs_check(grant: Grant) -> bool:
     """A fail is measured again only when somebody asks, or a leak that comes and goes would pass in the end."""
+    if grant.checks.unanswered_fails().exists():
+        return False
     check = grant.checks.first()
-    if check is None or check.verdict != Verdict.FAIL:
-        return check is None or not check.opens_gate
-    asked = Entry.objects.filter(tenant=grant.tenant.slug, action__in=[Action.JOB_RETRIED, Action.CHECK_REQUESTED])
-    return asked.filter(time__gt=check.created_at).exists()
+    return check is None or not check.opens_gate or bool(_pools_obstacle(grant))
+
+
+def ask_again(tenant_slug: str) -> None:
+    """A step of the services by which a person asks for a check, or retries."""
+    fails = CheckRun.objects.unanswered_fails().filter(grant__tenant__slug=tenant_slug)
+    fails.update(asked_again_at=timezone.now())
 
 
 @serial()
@@ -28,12 +37,16 @@ def open_if_checked(grant: Grant) -> str:
     if check is None:
         return f"{grant} has not been checked."
     if check.verdict != Verdict.FAIL:
+        if grant.checks.unanswered_fails().exists():
+            return f"{grant} failed an earlier check, so it goes live only after somebody's Retry."
         if demand := unmet_demand(grant.pool, tenant.data_class):
             return demand
         if check.is_stale:
             return f"{grant}: its check is too old, or the pool has changed since. Retry checks it again."
     if not check.opens_gate:
         return f"{grant}: the check's verdict is “{check.verdict}”. {check.explanation_for_owner}"
+    if obstacle := _pools_obstacle(grant):
+        return f"{grant}: {obstacle}"
     # The policy may have changed since the approval.
     grant.refresh_from_db()
     if reasons := Fleet().reasons(tenant.slug, tenant, grant.model, grant.pool):
@@ -44,7 +57,14 @@ def open_if_checked(grant: Grant) -> str:
 
 def resume_provisioning(actor: Actor, tenant: Tenant) -> Job:
     job = Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
-    if job and job.state in (JobState.FAILED, JobState.RETRYING):
-        retry(actor, job)
+    if job and resume(job):
         return job
     return enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
+
+
+def _pools_obstacle(grant: Grant) -> str:
+    if fault := Fault.objects.closing(grant.pool_id, grant.tenant.slug).first():
+        return fault.summary_for_owners
+    if not Endpoint.objects.filter(pool=grant.pool_id).exclude(admitted_at=None).exists():
+        return "no endpoint of the pool has passed its check, or been accepted by security."
+    return ""

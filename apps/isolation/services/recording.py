@@ -1,49 +1,77 @@
-"""From a run's results to each grant's verdict, and to what a failure sets off."""
+"""From a run's results to each endpoint's and each grant's verdict, and to the faults that a pass clears."""
 
 from collections.abc import Sequence
 
 import msgspec
+from django.db.models import Q
 
-from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
+from apps.catalog.models import Fault, Part, Pool
 from apps.common.locks import serial
-from apps.common.permissions import SYSTEM, Permission
+from apps.common.permissions import SYSTEM
+from apps.isolation.checking.measuring import Evidence
 from apps.isolation.checking.plan import Plan
 from apps.isolation.models import CheckRun, PoolRun
 from apps.isolation.results import Result
-from apps.isolation.services.accepting import acceptance_of, extend_acceptance
+from apps.isolation.services import admission, containment
+from apps.isolation.services.accepting import acceptance_of, extend_acceptance, extend_to_endpoints
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
-from apps.tenants.models import Grant, Tenant, TenantState
-from apps.tenants.services.states import suspend
+from apps.tenants.models import Grant
 from tenancy_probe.verdict import Verdict, overall
 
 
 @serial()
-def record_run(run: PoolRun, plan: Plan) -> None:
+def record_run(run: PoolRun, plan: Plan, evidence: Evidence) -> None:
     """A grant that the run was not about is judged only by a fail that concerns it."""
-    known_to_fail = run.pool_id in CheckRun.objects.standing_leaks()
     run.save()
-    acceptance, failed = acceptance_of(run.pool), []
+    pool, acceptance = run.pool, acceptance_of(run.pool)
+    failed = [endpoint.url for endpoint, check in evidence.endpoints.items() if check.verdict == Verdict.FAIL]
+    found = pool.faults.open().filter(Q(pk__in=[each.pk for each in evidence.faults]) | Q(endpoint__in=failed))
+    is_news = found.filter(run=None, stops_calls=True).exists()
+    found.filter(run=None).update(run=run.pk)
+    mended = [fault.pk for fault in pool.faults.open().exclude(pk__in=found) if _is_mended(fault, run, plan)]
+    containment.clear(pool.faults.filter(pk__in=mended), run.pk)
+
+    for endpoint, check in evidence.endpoints.items():
+        admission.record_check(endpoint, msgspec.structs.replace(check, run=run.pk))
+    if acceptance:
+        extend_to_endpoints(acceptance)
+
     planned = {grant.pk for grant in plan.grants}
-    for grant in run.pool.grants.current().select_related("tenant__data_class", "model"):
+    for grant in pool.grants.current().select_related("tenant__data_class", "model"):
         if not (party := plan.parties.get(grant.tenant.slug)):
             continue
-        results = [result for result in run.results if result.concerns(party.name, grant.model.name)]
+        results = [
+            each for each in run.results if each.concerns(party.name, grant.model.name, live=bool(grant.live_at))
+        ]
         if grant.pk in planned or overall(results) is Verdict.FAIL:
-            check = _judge(grant, run, results, party.salt.number or 0)
-            if check.verdict == Verdict.FAIL:
-                failed.append(grant)
-            elif acceptance:
-                extend_acceptance(acceptance, check)
+            verdict = _judge(grant, run, results, party.salt.number or 0)
+            if acceptance:
+                extend_acceptance(acceptance, verdict)
+    if is_news:
+        _look_further(run)
 
-    if run.verdict == Verdict.FAIL:
-        _raise_alarm(run, failed)
-        unjudged = run.pool.grants.live().exclude(checks__run=run)
-        if not run.whole_pool and not known_to_fail and unjudged.exists():
-            enqueue(JobKind.CHECK_POOL, run.pool.job_subject, pool=run.pool_id, occasion="After a failed check")
+
+def _is_mended(fault: Fault, run: PoolRun, plan: Plan) -> bool:
+    """An engine's fault is cleared with its endpoint."""
+    if fault.part == Part.ENGINE or (fault.stops_calls and not plan.on_request):
+        return False
+    judged = {party.name for party in plan.judged()}
+    if not judged or (fault.tenant and fault.tenant not in judged):
+        return False
+    same = [each for each in run.results if (each.part, each.area) == (fault.part, fault.area)]
+    same = [each for each in same if not each.tenants or fault.tenant in each.tenants]
+    # A network probe that passes leaves no result.
+    return overall(same) is Verdict.PASS or (fault.part == Part.NETWORK and overall(same) is not Verdict.FAIL)
+
+
+def _look_further(run: PoolRun) -> None:
+    """What a gateway does to one tenant it may do to any, on any of its pools."""
+    unjudged = Grant.objects.live().filter(pool__gateway=run.pool.gateway_id).exclude(checks__run=run)
+    for pool in Pool.objects.filter(pk__in=unjudged.values("pool")):
+        enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a failed check")
 
 
 def _judge(grant: Grant, run: PoolRun, results: Sequence[Result], salt_version: int) -> CheckRun:
@@ -60,19 +88,3 @@ def _judge(grant: Grant, run: PoolRun, results: Sequence[Result], salt_version: 
     )
     record(SYSTEM, Action.CHECK_RUN, check, tenant=grant.tenant.slug, verdict=check.verdict, occasion=run.occasion)
     return check
-
-
-def _raise_alarm(run: PoolRun, failed: Sequence[Grant]) -> None:
-    tenants = list(dict.fromkeys(grant.tenant for grant in failed))
-    first = next(result for result in run.results if result.verdict is Verdict.FAIL)
-    if len(tenants) == 1:
-        subject = f"{tenants[0]} failed its isolation check on {run.pool}"
-    else:
-        subject = f"{run.pool} failed its isolation check"
-    security = User.objects.holding(Permission.REVIEW_REQUESTS)
-    notify(security, subject, body=f"{first.reason} {first.remedy}".strip(), link=run.get_absolute_url())
-
-    # One that only waits for this pool has sent it nothing.
-    exposed = Tenant.objects.filter(pk__in=[grant.tenant_id for grant in failed if grant.live_at])
-    for tenant in exposed.filter(state=TenantState.LIVE, data_class__suspend_on_failed_check=True):
-        suspend(SYSTEM, tenant, f"It failed an isolation check, which suspends {tenant.data_class} tenants.")

@@ -9,7 +9,6 @@ from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.isolation.checking.duration import expected_duration
 from apps.isolation.models import Depth, Schedule
-from apps.isolation.services.requesting import POOL_JOBS
 from apps.isolation.standing import Proof, proofs
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
@@ -43,4 +42,4 @@ def _renew(proof: Proof) -> None:
 
 def _is_resting(pool: Pool) -> bool:
     recent = Q(state__in=UNFINISHED) | Q(finished_at__gt=timezone.now() - REST)
-    return Job.objects.filter(recent, kind__in=POOL_JOBS, subject=pool.job_subject).exists()
+    return Job.objects.filter(recent, kind=JobKind.CHECK_POOL, subject=pool.job_subject).exists()

@@ -7,18 +7,18 @@ from django.core.exceptions import ValidationError
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
+from apps.catalog.services.engines import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.validation import save_changes
 from apps.isolation.models import Depth, PoolRun, Schedule
-from apps.isolation.services.gate import resume_provisioning
+from apps.isolation.services.gate import ask_again, resume_provisioning
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.services import enqueue
 from apps.tenants.models import Tenant
 from tenancy_probe.verdict import Verdict
 
-POOL_JOBS = (JobKind.CHECK_POOL, JobKind.RECHECK_POOL)
 ON_REQUEST = "On request"
 FROM_COMMAND_LINE = "From the command line"
 
@@ -30,6 +30,7 @@ def request_check(actor: Actor, tenant: Tenant) -> Job:
         raise ValidationError(f"{tenant} has no grant to check.")
     record(actor, Action.CHECK_REQUESTED, tenant, tenant=tenant.slug)
     if tenant.grants.verifying().exists():
+        ask_again(tenant.slug)
         provisioning = resume_provisioning(actor, tenant)
         if not tenant.grants.live().exists():
             return provisioning
@@ -39,9 +40,8 @@ def request_check(actor: Actor, tenant: Tenant) -> Job:
 @serial()
 def request_run(actor: Actor, pool: Pool, *, thorough: bool = False) -> Job:
     require(actor, Permission.RETRY_JOBS)
-    if not pool.grants.current().exists():
-        raise ValidationError(f"{pool} has no tenant yet. Its first run comes before the first one goes live.")
-    if job := Job.objects.filter(kind__in=POOL_JOBS, subject=pool.job_subject, state__in=UNFINISHED).first():
+    require_in_service(pool)
+    if job := Job.objects.filter(kind=JobKind.CHECK_POOL, subject=pool.job_subject, state__in=UNFINISHED).first():
         raise ValidationError(f"Job {job.pk} is checking {pool} already. Wait for its verdict.")
     depth = Depth.THOROUGH if thorough else Depth.STANDARD
     record(actor, Action.CHECK_REQUESTED, pool, depth=depth)
@@ -54,6 +54,7 @@ def request_verification(actor: Actor, pool: Pool, depth: Depth, tenant: Tenant 
     require(actor, Permission.RETRY_JOBS)
     slug = tenant.slug if tenant else ""
     record(actor, Action.CHECK_REQUESTED, pool, tenant=slug, depth=depth)
+    ask_again(slug)
     subject = (tenant or pool).job_subject
     return enqueue(
         JobKind.CHECK_POOL, subject, actor=actor, pool=pool.pk, occasion=FROM_COMMAND_LINE, depth=depth, only=slug

@@ -8,15 +8,16 @@ import msgspec
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.catalog.models import Pool
-from apps.catalog.services.engines import read_again
+from apps.catalog.models import Endpoint, Part, Pool
+from apps.catalog.services.engines import read_endpoints
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
 from apps.gateways import delivery
 from apps.isolation.checking.measuring import measure
-from apps.isolation.checking.plan import Plan, make_plan
+from apps.isolation.checking.plan import Plan, endpoints_to_check, make_plan
 from apps.isolation.fingerprint import fingerprint
 from apps.isolation.models import Depth, PoolRun
+from apps.isolation.services import admission, containment
 from apps.isolation.services.gate import needs_check
 from apps.isolation.services.recording import record_run
 from apps.jobs.kinds import JobKind
@@ -24,6 +25,7 @@ from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import NotItsTurn
 from apps.salts import services as salts
 from apps.tenants.models import Grant, TenantState
+from tenancy_gateway.snapshot import EndpointState
 from tenancy_probe.caller import Progress
 from tenancy_probe.verdict import Verdict, overall
 
@@ -41,14 +43,24 @@ def run_checks(
     depth: Depth,
     *,
     grants: Collection[Grant] | None = None,
+    on_request: bool = False,
     progress: Progress | None = None,
 ) -> PoolRun | None:
-    """Judges these grants, or all of the pool's. None if there is none to judge.
+    """Judges these grants, or all of the pool's and its endpoints. None if there is nothing to judge.
 
     Raises `Unavailable`, and records nothing, when a server is down: that is no verdict.
     """
     with turn_on(pool):
-        return _run(pool, occasion, depth, grants, progress)
+        return _run(pool, occasion, depth, grants, on_request=on_request, progress=progress)
+
+
+def run_admission(pool: Pool) -> PoolRun | None:
+    """Checks the endpoints that are new, or whose engine is. It needs no tenant."""
+    with turn_on(pool):
+        if not (due := admission.due(pool, admission.meet(pool))):
+            return None
+        occasion = "An engine restarted" if all(each.admitted_at for each in due) else "A new endpoint"
+        return _run(pool, occasion, Depth.GATE, [], endpoints=due)
 
 
 def run_gate(pool: Pool, grants: Collection[Grant]) -> None:
@@ -61,7 +73,10 @@ def run_gate(pool: Pool, grants: Collection[Grant]) -> None:
                 # Its own job may not have had a worker yet. One that is offboarded meanwhile must get no salt.
                 if pool.grants.verifying().filter(pk=grant.pk).exists():
                     salts.ensure_salt(salts.scope_for(tenant=grant.tenant))
-            _run(pool, "Before going live", Depth.GATE, {*needy, *queued}, None)
+            # A grant that has failed is here only because somebody asked.
+            asked = any(grant.checks.conclusive().values_list("verdict").first() == (Verdict.FAIL,) for grant in needy)
+            depth = Depth.STANDARD if asked and pool.faults.open().filter(stops_calls=True).exists() else Depth.GATE
+            _run(pool, "Before going live", depth, {*needy, *queued}, on_request=asked)
 
 
 def _queued_on(pool: Pool) -> list[Grant]:
@@ -72,35 +87,55 @@ def _queued_on(pool: Pool) -> list[Grant]:
 
 
 def _run(
-    pool: Pool, occasion: str, depth: Depth, grants: Collection[Grant] | None, progress: Progress | None
+    pool: Pool,
+    occasion: str,
+    depth: Depth,
+    grants: Collection[Grant] | None,
+    *,
+    on_request: bool = False,
+    endpoints: Collection[Endpoint] | None = None,
+    progress: Progress | None = None,
 ) -> PoolRun | None:
-    salts.ensure_salt(salts.scope_for())
-    started_at = timezone.now()
-    read_again(pool)
-    plan = make_plan(pool, depth, grants)
-    if not plan.grants:
+    started_at, gateway = timezone.now(), delivery.name_of(pool.gateway_id)
+    pool, sightings = Pool.objects.get(pk=pool.pk), admission.meet(pool)
+    endpoints = endpoints or endpoints_to_check(pool, whole_pool=grants is None, on_request=on_request)
+    unreachable = _read(pool, endpoints)
+    if grants is None or grants:
+        salts.ensure_salt(salts.scope_for())
+    plan = make_plan(pool, depth, grants, on_request=on_request, endpoints=endpoints, unreachable=unreachable)
+    if not (plan.grants or (endpoints and not grants)):
         return None
     measured = fingerprint(pool)
-    judged = list(dict.fromkeys(grant.tenant for grant in plan.grants))
-    delivery.confirm([delivery.name_of(pool.gateway_id)], judged, [each.salt for each in plan.parties.values()])
-    evidence = measure(plan, progress)
-    verdict = overall(evidence.results)
-    if _is_spoilt(plan, verdict):
+    if judged := list(dict.fromkeys(grant.tenant for grant in plan.grants)):
+        delivery.confirm([gateway], judged, [each.salt for each in plan.parties.values()])
+    evidence = measure(plan, {url: each.processes for url, each in sightings.items()}, progress)
+    if _is_spoilt(plan, overall(each for each in evidence.results if each.part != Part.ENGINE)):
+        containment.withdraw(evidence.faults)
         raise Unavailable("A salt or a cache scope on the pool changed during the check, so it must run again.")
     run = PoolRun(
         pool=pool,
         occasion=occasion,
         depth=depth,
-        whole_pool=grants is None,
-        verdict=verdict,
+        whole_pool=plan.whole_pool,
+        verdict=overall(evidence.results),
         fingerprint=measured,
         findings=msgspec.to_builtins(evidence.results),
         measurements=msgspec.to_builtins(evidence.measurements),
         requests=evidence.requests,
         started_at=started_at,
     )
-    record_run(run, plan)
+    record_run(run, plan, evidence)
+    containment.tell(pool, pool.faults.all())
     return run
+
+
+def _read(pool: Pool, endpoints: Collection[Endpoint]) -> dict[str, str]:
+    """Returns the cause for each that is down. One that is known to be is not waited for, while another is up."""
+    known = [each for each in endpoints if each.state == EndpointState.DOWN]
+    down = {each.url: f"{each.url} is down. {each.state_reason}" for each in known}
+    if up := [each for each in endpoints if each.url not in down]:
+        return down | read_endpoints(pool, up)
+    return read_endpoints(pool, list(endpoints))
 
 
 @contextmanager
@@ -118,7 +153,7 @@ def turn_on(pool: Pool) -> Iterator[None]:
 
 def _is_spoilt(plan: Plan, verdict: Verdict) -> bool:
     """A rotation makes a control miss, and joining a group looks like a leak. A rotation excuses no fail."""
-    if verdict is Verdict.PASS:
+    if verdict is Verdict.PASS or not plan.grants:
         return False
     now = make_plan(plan.pool, plan.depth).parties
     if verdict is Verdict.FAIL:

@@ -9,18 +9,19 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from apps.catalog.models import Pool
+from apps.catalog.models import Fault, Pool
 from apps.common.forms import ReasonForm
 from apps.common.lists import BadgeColumn, ListPage, NumberColumn, Search
 from apps.common.permissions import Permission
-from apps.common.views import Crumb, FormPage, Titled
+from apps.common.views import Crumb, FormPage, Page, Titled
 from apps.isolation.checking.duration import estimates
 from apps.isolation.export import latest_run
 from apps.isolation.models import CheckRun, Depth, PoolRun, Schedule
 from apps.isolation.models.runs import VERDICTS
-from apps.isolation.services import accepting, requesting
+from apps.isolation.services import accepting, containment, requesting
 from apps.isolation.standing import proof_of
 from apps.isolation.views.proofs import ProofList
+from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
 from tenancy_probe.verdict import Verdict
 
@@ -69,7 +70,7 @@ class PoolProof(OnePool, ListPage):
     template_name = "isolation/proof.html"
     table_class = RunTable
     filterset_class = RunFilter
-    empty = "No run yet. The first comes before the first tenant goes live."
+    empty = "No run yet. The first checks the pool's endpoints, a moment after it is registered."
 
     @property
     def title(self) -> str:
@@ -84,7 +85,7 @@ class PoolProof(OnePool, ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         pool = self.pool
-        job = Job.objects.filter(kind__in=requesting.POOL_JOBS, subject=pool.job_subject).first()
+        job = Job.objects.filter(kind=JobKind.CHECK_POOL, subject=pool.job_subject).first()
         unpassed = CheckRun.objects.standing().filter(grant__pool=pool).exclude(verdict=Verdict.PASS)
         unpassed = unpassed.select_related("grant__tenant", "grant__model").order_by("verdict", "-pk")
         return super().get_context_data(
@@ -96,10 +97,26 @@ class PoolProof(OnePool, ListPage):
             baseline=PoolRun.objects.filter(pool=pool).without_samples().baseline(),
             job=job if job and job.state != JobState.DONE else None,
             unpassed=unpassed[:MOST_GRANTS_SHOWN],
+            faults=pool.faults.all()[:MOST_GRANTS_SHOWN],
             acceptance=accepting.acceptance_of(pool),
             caching_off=accepting.has_caching_off(pool),
             **kwargs,
         )
+
+
+class FaultDetail(OnePool, Page):
+    template_name = "isolation/fault.html"
+
+    @cached_property
+    def fault(self) -> Fault:
+        return get_object_or_404(self.pool.faults, pk=self.kwargs["pk"])
+
+    @property
+    def title(self) -> str:
+        return str(self.fault)
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(fault=self.fault, exposure=containment.exposure(self.fault))
 
 
 class RunForm(forms.Form):
@@ -115,7 +132,8 @@ class RunForm(forms.Form):
 class StartRun(OnePool, FormPage):
     intro = (
         "It sends one request at a time, each for one output token, and none is billed. A standard run finds a salt "
-        "that is always lost. A thorough one also bounds an occasional loss under 5% of requests."
+        "that is always lost. A thorough one also bounds an occasional loss under 5% of requests. "
+        "Whatever has failed is checked too, and a pass puts it back in service."
     )
     permission = Permission.RETRY_JOBS
     form_class = RunForm

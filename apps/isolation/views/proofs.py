@@ -48,7 +48,7 @@ class ProofList(ListPage):
     permission = Permission.VIEW_ISOLATION
     table_class = ProofTable
     filterset_class = ProofFilter
-    empty = "No pools yet. A pool is first checked before its first tenant goes live."
+    empty = "No pools yet. A pool is first checked when it is registered."
 
     @property
     def intro(self) -> str:

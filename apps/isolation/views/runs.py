@@ -6,8 +6,9 @@ from django.shortcuts import get_object_or_404
 from django.utils.decorators import method_decorator
 
 from apps.common import spreadsheets
+from apps.common.forms import ReasonForm
 from apps.common.permissions import Permission
-from apps.common.views import Button, Page
+from apps.common.views import Button, FormPage, Page
 from apps.isolation import export
 from apps.isolation.fingerprint import PARTS, changed_parts, fingerprint
 from apps.isolation.models import PoolRun
@@ -15,7 +16,7 @@ from apps.isolation.reading import times
 from apps.isolation.reading.comparison import compare
 from apps.isolation.reading.grid import LEGEND, grid_of
 from apps.isolation.results import summarise
-from apps.isolation.services import requesting
+from apps.isolation.services import accepting, requesting
 from apps.isolation.views.pool import MOST_GRANTS_SHOWN, OnePool
 from apps.usage.charts.assets import allow_plotly
 
@@ -47,9 +48,28 @@ class RunDetail(OneRun, Page):
             grid=grid_of(run.measured),
             legend=LEGEND.values(),
             comparison=compare(run),
+            acceptable=accepting.acceptable_endpoints(run.pool, run),
             parts=[(part, run.fingerprint.get(part)) for part in PARTS],
             changed=changed_parts(run.fingerprint, fingerprint(run.pool)),
         )
+
+
+class AcceptEndpoints(OneRun, FormPage):
+    title = "Accept an inconclusive check"
+    permission = Permission.REVIEW_REQUESTS
+    form_class = ReasonForm
+    submit_label = "Accept and serve"
+
+    @property
+    def intro(self) -> str:
+        if not (endpoints := accepting.acceptable_endpoints(self.pool, self.run)):
+            return "No endpoint waits on this run."
+        urls, reason = ", ".join(map(str, endpoints)), endpoints[0].last_check.reason
+        return f"Tenants' calls go to {urls} on your word, without proof of isolation. {reason}"
+
+    def perform(self, form: ReasonForm) -> HttpResponse:
+        accepting.accept_endpoints(self.user, self.run, form.cleaned_data["reason"])
+        return self.done("Your acceptance is recorded.", self.pool_url)
 
 
 class Samples(OneRun):

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 TOLERANCE = 0.02
 # Preflights call each endpoint directly, with a few tokens each time.
 PREFLIGHT_TOKENS = 1000
-# Each request that a check sends straight to the engine goes with at least two through the gateway.
-DIRECT_SHARE_OF_CHECKS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +42,6 @@ class Account:
             + self.fresh
             + self.open_calls * self.longest_prompt
             + (self.inexact_calls + self.extra_choices) * large_prompt
-            + self.probes * DIRECT_SHARE_OF_CHECKS
             + self.endpoints * PREFLIGHT_TOKENS
             + self.logged * TOLERANCE
         )

@@ -9,7 +9,7 @@ from django.db.models import F, FloatField, Func, Max, Q, Sum, Value
 from django.utils import timezone
 
 from apps.catalog.models import Pool
-from apps.monitoring.engines.accounting import DIRECT_SHARE_OF_CHECKS, Account
+from apps.monitoring.engines.accounting import Account
 from apps.monitoring.models import PoolHour, Sample
 from apps.usage import clock
 from apps.usage.models import HourlyUsage, Record
@@ -103,7 +103,5 @@ def _beside_roll_ups(hour: datetime, since: datetime) -> dict[str, tuple[int, in
     sums = records.values_list("pool").annotate(
         probes=Sum("input_tokens", filter=probe, default=0),
         carried=Sum("input_tokens", filter=carried, default=0),
-        late_probes=Sum("input_tokens", filter=carried & Q(probe=True), default=0),
     )
-    # A check in an hour's last minute has its direct calls counted in the next hour too.
-    return {pool: (probes, carried + round(late * DIRECT_SHARE_OF_CHECKS)) for pool, probes, carried, late in sums}
+    return {pool: (probes, carried) for pool, probes, carried in sums}

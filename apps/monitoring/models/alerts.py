@@ -13,6 +13,7 @@ class AlertKind(models.TextChoices):
     OBJECTIVE = "objective", "TTFT objective"
     SLOWDOWN = "slowdown", "Sudden slowdown"
     FEED = "feed", "Log feed"
+    ENDPOINT = "endpoint", "Endpoint down"
     BYPASS = "bypass", "Traffic round the gateway"
     PROBING = "probing", "Signs of probing"
 

@@ -1,8 +1,12 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
 
+from apps.catalog.models import Fault
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission
 from apps.operations.inventory import TenantFilter, inventory
@@ -48,6 +52,22 @@ class TenantSerializer(serializers.ModelSerializer):
         return [approver.email for approver in tenant.approvers.all()]
 
 
+class TenantFaultSerializer(serializers.ModelSerializer):
+    pool = serializers.CharField(source="pool.slug")
+    summary = serializers.CharField(source="summary_for_owners")
+
+    class Meta:
+        model = Fault
+        fields = ["id", "pool", "part", "found_at", "summary"]
+
+
+class TenantDetailSerializer(TenantSerializer):
+    faults = TenantFaultSerializer(source="open_faults", many=True)
+
+    class Meta(TenantSerializer.Meta):
+        fields = [*TenantSerializer.Meta.fields, "faults"]
+
+
 class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
     """A tenant is made and changed by an approved request."""
 
@@ -58,6 +78,10 @@ class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[Tenant]:
         return Tenant.objects.none() if self.describing else inventory(self.user)
 
+    @extend_schema(responses=TenantDetailSerializer)
+    def retrieve(self, request: Request, *args: str, **kwargs: str) -> Response:
+        return Response(TenantDetailSerializer(self.get_object()).data)
+
 
 class SaltVersionSerializer(serializers.ModelSerializer):
     version = serializers.IntegerField(source="number", allow_null=True)
@@ -66,14 +90,16 @@ class SaltVersionSerializer(serializers.ModelSerializer):
     class Meta:
         model = SaltVersion
         fields = [
-            *("version", "state", "sharing_group", "requested_by", "reason", "ticket"),
+            *("version", "state", "sharing_group", "requested_by", "reason", "ticket", "further_requests"),
             *("requested_at", "written_at", "destroyed_at"),
         ]
 
     def to_representation(self, salt: SaltVersion) -> dict[str, Any]:
         # The reason for an incident may name a neighbour.
         for_staff = self.context["request"].user.can(Permission.VIEW_ISOLATION)
-        return super().to_representation(salt) | ({} if for_staff else {"reason": "", "ticket": ""})
+        return super().to_representation(salt) | (
+            {} if for_staff else {"reason": "", "ticket": "", "further_requests": []}
+        )
 
 
 class SaltVersions(TenantEndpoint, generics.ListAPIView):

@@ -9,6 +9,7 @@ SOURCES = (
     ("Audit log", "bad", Permission.VIEW_AUDIT, infrastructure.audit_head),
     ("Broken", "bad", Permission.VIEW_INFRASTRUCTURE, infrastructure.broken),
     ("Isolation", "bad", Permission.VIEW_ISOLATION, isolation.unproven),
+    ("Isolation", "bad", None, isolation.own_faults),
     ("Suspended", "warn", None, tenants.suspended),
     ("Alerts", "warn", None, alerts.unacknowledged),
     ("Requests to review", "busy", Permission.REVIEW_REQUESTS, policy.to_review),

@@ -25,8 +25,8 @@ def broken(user: User) -> Iterator[Item]:
             yield Item(f"Gateway: {status.problem}", reverse("gateway"))
         elif not status.replicas:
             yield Item("No gateway replica is running", reverse("gateway"))
-    for pool in Pool.objects.in_service().with_engines():
-        if pool.readiness != "ready":
+    for pool in Pool.objects.in_service().with_states():
+        if pool.readiness not in ("ready", "failed"):
             yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
     yield from (Item(each.problem, reverse("load")) for each in forwarding.standings() if each.error)
     jobs = _stuck_jobs()

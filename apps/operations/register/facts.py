@@ -111,7 +111,7 @@ def _monitoring() -> Iterator[Fact]:
     yield _count(
         "Log feeds that are behind or silent", (Link(each.gateway, reverse("load")) for each in feed.troubled())
     )
-    pools = Pool.objects.in_service().with_engines()
+    pools = Pool.objects.in_service().with_states()
     yield _count("Pools that are not ready", _links(pool for pool in pools if pool.readiness != "ready"))
 
 

@@ -79,7 +79,7 @@ class EndpointsChangeSerializer(Acknowledging, EndpointsSerializer):
 class Pools(GuardedCollection):
     read_permission = Permission.VIEW_POOLS
     write_permission = Permission.MANAGE_POOLS
-    queryset = Pool.objects.with_engines().prefetch_related("accelerators")
+    queryset = Pool.objects.with_states().prefetch_related("accelerators")
     serializer_class = PoolSerializer
     filterset_fields = ["boundary", "tee"]
     lookup_field = "slug"

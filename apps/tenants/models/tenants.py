@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.catalog.models import ServedModel, validate_slug
+from apps.catalog.models import Endpoint, Fault, Part, ServedModel, validate_slug
 from apps.common.permissions import Actor, Permission
 from apps.tenants.models.terms import Profile, Terms
 
@@ -29,6 +29,8 @@ class ShownState(models.TextChoices):
     PROVISIONING = "provisioning"
     VERIFYING = "verifying"
     LIVE = "live"
+    # A failed isolation check stops its calls to a pool.
+    BLOCKED = "blocked"
     LAPSED = "lapsed"
     SUSPENDED = "suspended"
     OFFBOARDED = "offboarded"
@@ -54,6 +56,10 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
         # By the clock, as the gateway judges it, since the job that ends an expired grant comes later.
         grants = Tenant.grants.field.model.objects.current().with_last_moment()
         in_force = grants.filter(tenant=models.OuterRef("pk"), serves_until__gt=timezone.now())
+        pool, faults = models.OuterRef("pool"), Fault.objects.open()
+        none_left = models.Exists(faults.filter(pool=pool, part=Part.ENGINE)) & ~models.Exists(_admitted(pool))
+        closed = models.Exists(faults.closing(pool, models.OuterRef(models.OuterRef("slug"))))
+        blocked = models.Exists(in_force.live().filter(closed | none_left))
         return self.annotate(
             shown_state=models.Case(
                 models.When(state__in=[TenantState.SUSPENDED, TenantState.OFFBOARDED], then="state"),
@@ -63,9 +69,21 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
                     state=TenantState.LIVE,
                     then=models.Value(ShownState.VERIFYING.value),
                 ),
+                models.When(blocked, then=models.Value(ShownState.BLOCKED.value)),
                 default="state",
             )
         )
+
+    def concerned_by(self, fault: Fault) -> "TenantQuerySet":
+        """Those whose calls it may have touched, or now stops."""
+        grants = Tenant.grants.field.model.objects.live().filter(pool=fault.pool_id)
+        if fault.part == Part.ENGINE and _admitted(fault.pool_id).exists():
+            grants = grants.filter(live_at__lte=fault.found_at) if fault.exposed_since else grants.none()
+        return self.filter(pk__in=grants.values("tenant"), **({"slug": fault.tenant} if fault.tenant else {}))
+
+
+def _admitted(pool: int | models.OuterRef) -> models.QuerySet[Endpoint]:
+    return Endpoint.objects.filter(pool=pool).exclude(admitted_at=None)
 
 
 class Tenant(Profile, Terms):
@@ -91,6 +109,12 @@ class Tenant(Profile, Terms):
     def shown_state(self) -> str:
         """Lists load it through `with_shown_state`."""
         return Tenant.objects.with_shown_state().get(pk=self.pk).shown_state
+
+    @cached_property
+    def open_faults(self) -> list[Fault]:
+        faults = Fault.objects.open().filter(tenant__in=["", self.slug], pool__in=self.grants.live().values("pool"))
+        itself = Tenant.objects.filter(pk=self.pk)
+        return [fault for fault in faults.select_related("pool") if itself.concerned_by(fault).exists()]
 
     @property
     def offboarded(self) -> bool:

@@ -93,7 +93,10 @@ class EditPool(OnePool, GuardedFormPage):
 
 class EditEndpoints(OnePool, GuardedFormPage):
     title = "Endpoints and key"
-    intro = "Every endpoint is read with the key that you give. If one does not answer, nothing changes."
+    intro = (
+        "Every endpoint is read with the key that you give. If one does not answer, nothing changes. "
+        "A new endpoint takes no call until it has passed its check, so add it before you remove the last old one."
+    )
     template_name = "tenants/endpoints.html"
     permission = Permission.MANAGE_POOLS
     form_class = ReplaceEndpointsForm

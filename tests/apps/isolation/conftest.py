@@ -18,8 +18,8 @@ class Site:
         self.platform.settings.INTERNAL_GATEWAY_URL = f"{front.url}/v1"
         return front
 
-    def run(self, pool=None):
-        return run_checks(pool or self.pool, "Test", Depth.GATE)
+    def run(self, pool=None, depth=Depth.GATE, on_request=True):
+        return run_checks(pool or self.pool, "Test", depth, on_request=on_request)
 
 
 @pytest.fixture

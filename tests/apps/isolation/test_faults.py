@@ -1,12 +1,19 @@
 """Each fault is planted beside the real gateway, and the run must find it and blame the right tenants."""
 
+import secrets
+from types import SimpleNamespace
+
 import pytest
 
 from apps.gateways import wanted
-from apps.isolation.models import CheckRun, PoolRun
+from apps.isolation.checking import effort, measuring, plan
+from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.reading.grid import grid_of
+from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.salts import store
+from apps.salts.models import CacheScope
+from apps.salts.services import ensure_salt, scope_for
 from tenancy_gateway import routes
 from tenancy_gateway.snapshot import Derivation
 from tests.apps.isolation.reading import having, state_of, verdicts
@@ -16,6 +23,12 @@ from tests.support.taps import drop_salt
 LOST, PAIRS = "Cache: no tenant's salt is lost", "Cache: every pair of tenants"
 
 
+def real_salts(site):
+    """An engine's own check uses none of them, so a tap that meddles with these plays a faulty gateway."""
+    ensure_salt(scope_for())
+    return {site.platform.salt(scope) for scope in CacheScope.objects.all()}
+
+
 def test_a_salt_dropped_everywhere_alerts_security_and_suspends_the_classes_that_say_so(site, security):
     alpha, beta = site.add("alpha"), site.add("beta", sensitivity="confidential")
     site.tap.meddle = drop_salt
@@ -23,16 +36,60 @@ def test_a_salt_dropped_everywhere_alerts_security_and_suspends_the_classes_that
     run = site.run()
 
     assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
-    assert having(run, "fail") >= {LOST, PAIRS}
+    assert having(run, "fail", "part") == {"engine"}
     assert (state_of(alpha), state_of(beta)) == ("live", "suspended")
     assert security.notifications.filter(subject="Shared failed its isolation check").count() == 1
 
 
-def test_a_salt_dropped_on_any_one_route_is_found_on_that_route(site):
+def test_a_gateway_that_adds_no_salt_stops_every_call_to_a_sound_engine(site):
+    alpha, _ = site.add("alpha"), site.add("beta")
+    salts = real_salts(site)
+    site.tap.meddle = lambda path, body: body.get("cache_salt") in salts and drop_salt(path, body)
+
+    run = site.run()
+
+    assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
+    assert having(run, "fail") >= {LOST, PAIRS}
+    assert (having(run, "fail", "part"), site.pool.endpoints.get().state) == ({"gateway"}, "serving")
+    assert "" in wanted.wanted_snapshot("builtin").pools["shared"].closed_to
+    assert alpha.shown_state == "blocked"
+
+
+def test_a_standard_run_finds_a_salt_dropped_for_one_tenant_of_many_on_one_route(site, monkeypatch):
+    monkeypatch.setattr(effort, "MANY_SEATS", 2)
+    *_, last = (site.add(slug) for slug in "abcde")
+    place = routes.RESPONSES, site.platform.salt(last.own_scope)
+    site.tap.meddle = lambda path, body: (path, body.get("cache_salt")) == place and drop_salt(path, body)
+
+    assert verdicts(site.run(depth=Depth.STANDARD)) == dict.fromkeys("abcd", "pass") | {"e": "fail"}
+
+
+def test_two_tenants_with_one_salt_in_vault_are_found_though_the_run_meets_no_neighbour(site, monkeypatch):
+    monkeypatch.setattr(plan, "NEIGHBOURS_IN_A_SHORT_RUN", 0)
+    rival, _ = site.add("rival"), site.add("bystander")
+    Job.objects.all().delete()
+    theirs = site.platform.salt(rival.own_scope)
+    monkeypatch.setattr(store, "secrets", SimpleNamespace(token_hex=lambda size: theirs))
+    new = site.add("new", live=False)
+    monkeypatch.setattr(store, "secrets", secrets)
+
+    run_jobs(JobKind.PROVISION)
+
+    run = PoolRun.objects.get()
+    assert (state_of(new), verdicts(run)) == ("verifying", {"new": "fail", "rival": "fail"})
+    assert having(run, "fail") == {"Engine: a salt of its own"}
+    assert wanted.wanted_snapshot("builtin").pools["shared"].closed_to == {"new", "rival"}
+
+
+def test_a_salt_that_the_gateway_drops_on_any_one_route_is_found_on_that_route(site, monkeypatch):
+    monkeypatch.setattr(measuring, "SECOND_LOOK_TRIALS", 1)
     site.add("alpha"), site.add("beta")
+    salts = real_salts(site)
 
     for route in routes.SALTED_FROM:
-        site.tap.meddle = lambda path, body, route=route: path == route and drop_salt(path, body)
+        site.tap.meddle = lambda path, body, route=route: (
+            path == route and body.get("cache_salt") in salts and drop_salt(path, body)
+        )
         run = site.run()
         assert having(run, "fail", "route") == {route}
         # On most routes one of them stood for both, until it failed.
@@ -61,6 +118,7 @@ def test_a_salt_dropped_on_the_way_to_one_replica_is_found_on_that_replica(site)
 
     assert having(run, "fail", "endpoint") == {site.tap.url}
     assert {result.verdict for result in run.results if result.endpoint == sound.url} == {"pass"}
+    assert dict(site.pool.endpoints.values_list("url", "state")) == {site.tap.url: "failed", sound.url: "serving"}
 
 
 def test_one_salt_for_two_tenants_keeps_the_newcomer_off_and_names_no_neighbour_to_it(site, client_for, api_for):
@@ -107,7 +165,7 @@ def test_a_clients_salt_that_is_honoured_fails_every_tenant(site):
     ("flag", "doubt"), [("--no-enable-prompt-tokens-details", "no_counts"), ("--report-all-cached", "all_cached")]
 )
 def test_counts_that_could_not_show_a_leak_are_no_pass(site, flag, doubt):
-    pool = site.platform.add_pool("blind", site.platform.start_engine(flag).url)
+    pool = site.platform.add_pool("blind", site.platform.start_engine(flag).url, admitted=False)
     site.add("alpha", pool=pool)
 
     run = site.run(pool)
@@ -163,3 +221,4 @@ def test_an_engine_under_the_floor_fails_a_shared_pool(site):
     site.tap.detours = {"/version": site.platform.start_engine("--engine-version=0.29.0").url}
 
     assert having(site.run(), "fail") == {"Engine: fit for a shared pool"}
+    assert site.pool.endpoints.get().state == "failed"

@@ -133,7 +133,7 @@ def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
     site, security, client_for, api_for, cold_engine
 ):
     platform = site.platform
-    pool = platform.add_pool("cold", cold_engine.url)
+    pool = platform.add_pool("cold", cold_engine.url, admitted=False)
     waiting = platform.provision(pool=pool)
     assert "Prefix caching is probably off" in CheckRun.objects.get().explanation
     with pytest.raises(ValidationError, match="nothing to accept"):
@@ -164,12 +164,14 @@ def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
 
 def test_a_rotation_during_a_run_gives_no_verdict(site, security):
     scope = site.add("alpha").own_scope
-    steps = iter(range(10_000))
+    salt, sent = site.platform.salt(scope), []
+    site.tap.meddle = lambda path, body: body.get("cache_salt") == salt and sent.append(path)
 
     def rotate_between_a_prompt_and_its_repeat():
-        if next(steps) == 7:
-            salt = salts.write_salt(salts.request_salt(security, scope, "Routine."))
-            reconciler.read_back(reconciler.push(), [salt])
+        if len(sent) == 1:
+            sent.append("rotated")
+            written = salts.write_salt(salts.request_salt(security, scope, "Routine."))
+            reconciler.read_back(reconciler.push(), [written])
 
     with pytest.raises(Unavailable, match="changed during the check"):
         running.run_checks(site.pool, "Test", Depth.GATE, progress=rotate_between_a_prompt_and_its_repeat)

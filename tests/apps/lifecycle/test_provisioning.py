@@ -12,6 +12,7 @@ from apps.approvals.services import requesting
 from apps.audit.models import Entry
 from apps.catalog.models import ServedModel
 from apps.catalog.services.engines import set_endpoints
+from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey
 from apps.gateways.services.keys import create_key
@@ -87,7 +88,7 @@ def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security, 
     run = CheckRun.objects.get()
 
     assert (tenant.state, run.verdict, job_of(tenant).state) == ("verifying", "fail", "failed")
-    assert security.notifications.filter(subject="Alpha failed its isolation check on Leaky").exists()
+    assert security.notifications.filter(subject="Leaky failed its isolation check").exists()
     pages = [client_for(user).get(tenant.get_absolute_url()).text for user in (security, tenant.owners[0])]
     assert ["Read the failed check" in page for page in pages] == [True, False]
     with pytest.raises(ValidationError, match="only while it is live"):
@@ -101,7 +102,7 @@ def test_a_leak_keeps_the_tenant_off_and_cannot_be_accepted(platform, security, 
 def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(
     platform, security, operator, cold_engine, api_for
 ):
-    blind = platform.add_pool("blind", cold_engine.url)
+    blind = platform.add_pool("blind", cold_engine.url, admitted=False)
     owner = make_user("both@example.com", Role.SECURITY)
     tenant = platform.provision(pool=blind, owner=owner)
     run = CheckRun.objects.get()
@@ -118,6 +119,7 @@ def test_an_inconclusive_check_needs_the_recorded_acceptance_of_security(
     run_jobs()
 
     assert (state_of(tenant), job_of(tenant).state, CheckRun.objects.count()) == ("live", "done", 1)
+    assert platform.call(platform.key(tenant)).status_code == 200
     assert Entry.objects.get(action="check.accepted").details == {"reason": "Only public data goes there."}
 
 
@@ -129,6 +131,13 @@ def test_a_leak_cannot_be_hidden_by_making_the_next_check_blind(platform, securi
     retry(security, job_of(tenant))
     run_jobs()
 
+    assert list(CheckRun.objects.values_list("verdict", flat=True)) == ["fail", "fail"]
+    assert (state_of(tenant), pool.endpoints.get().state) == ("verifying", "failed")
+
+    # Nor by a blind engine at another address.
+    set_endpoints(SYSTEM, pool, urls=[cold_engine.url])
+    retry(security, job_of(tenant))
+    run_jobs()
     with pytest.raises(ValidationError, match="only a pass can clear that"):
         accept(security, CheckRun.objects.get(verdict="inconclusive"), "It looks fine now.")
 
@@ -159,7 +168,7 @@ def test_a_pass_does_not_count_for_an_engine_that_it_did_not_measure(platform, o
     set_endpoints(operator, platform.pool, urls=[platform.start_engine("--ignore-salt").url])
     Job.objects.filter(kind=JobKind.RECHECK_POOL).delete()
     ServedModel.objects.update(cleared_for=data_class("internal"))
-    assert "the pool has changed" in open_if_checked(tenant.grants.get())
+    assert "no endpoint of the pool has passed" in open_if_checked(tenant.grants.get())
 
     request_check(operator, tenant)
     run_jobs()

@@ -13,6 +13,7 @@ from psycopg.conninfo import make_conninfo
 
 from apps.gateways import reconciler
 from apps.gateways.models import BUILTIN
+from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
 from apps.lifecycle import rotation, scheduled_rotation
@@ -45,6 +46,7 @@ def test_a_rotation_happens_once_is_recorded_makes_the_cache_cold_and_destroys_t
     assert states(tenant) == [(1, "destroyed"), (2, "in_use")]
     record = tenant.own_scope.versions.values_list("number", "requested_by", "reason", "ticket").first()
     assert record == (2, security.email, "A laptop was lost.", "SEC-7")
+    assert [each["reason"] for each in tenant.own_scope.versions.first().further_requests] == ["A double click."]
     assert tenant.grants.get().checks.values_list("verdict", "salt_version").first() == ("pass", 2)
 
 
@@ -69,6 +71,25 @@ def test_a_whole_pool_rotates_and_other_pools_do_not(platform, api_for, client_f
     assert ["breached" in api_for(user).get(salts).text for user in (security, on_it[0].owners[0])] == [True, False]
     assert "breached" not in client_for(on_it[0].owners[0]).get(reverse("tenant-isolation", args=["alpha"])).text
     assert [len(states(tenant)) for tenant in (*on_it, elsewhere)] == [2, 2, 1]
+
+
+def test_rotations_that_are_asked_for_together_share_a_config_and_a_run_and_keep_their_reasons(platform, security):
+    tenants = [platform.add_tenant(slug) for slug in "abcd"]
+    ensure_salt(scope_for())
+
+    def configs_for(some):
+        before = reconciler.push()
+        for tenant in some:
+            rotation.rotate_tenant(security, tenant, f"For {tenant.slug}.")
+        run_jobs(JobKind.ROTATE_SALT)
+        return reconciler.push() - before
+
+    configs_for(tenants[:1])
+    assert configs_for(tenants) == configs_for(tenants[:1])
+
+    assert [run.checks.count() for run in platform.pool.runs.all()] == [1, 4, 1]
+    assert [tenant.own_scope.versions.first().reason for tenant in tenants] == [f"For {slug}." for slug in "abcd"]
+    assert {tuple(states(tenant)) for tenant in tenants[1:]} == {((1, "destroyed"), (2, "in_use"))}
 
 
 def test_a_leak_found_by_a_rotation_alerts_and_suspends(platform, security):

@@ -52,15 +52,15 @@ def test_a_feed_that_has_just_recovered_gets_time_to_catch_up(endpoint, redis_cl
     assert kinds() == [AlertKind.FEED]
 
 
-def test_checks_and_their_direct_calls_are_explained(endpoint, replica):
-    engine_works(endpoint, NOON, [0, 0, 55_000])
+def test_checks_are_explained(endpoint, replica):
+    engine_works(endpoint, NOON, [0, 0, 50_000])
     calls(50, probe=True)
 
     assert kinds() == []
 
 
 def test_a_check_in_an_hour_s_last_minute_is_explained_in_the_next(endpoint, replica):
-    engine_works(endpoint, NOON - 0.9 * MINUTE, [65_000])
+    engine_works(endpoint, NOON - 0.9 * MINUTE, [50_000])
     calls(50, probe=True, time=NOON - 0.5 * MINUTE)
 
     assert kinds() == []

@@ -10,7 +10,7 @@ from tests.support.platform import fresh_prompt
 
 def test_a_real_check_raises_nothing_and_real_direct_calls_do(platform, monkeypatch):
     def alerts():
-        ingest_lines(platform.gateway.log_text().splitlines())
+        ingest_lines(platform.gateway.log_text()[earlier:].splitlines())
         scraping.scrape()
         later = timezone.now() + IN_TRANSIT
         with monkeypatch.context() as patch:
@@ -20,6 +20,8 @@ def test_a_real_check_raises_nothing_and_real_direct_calls_do(platform, monkeypa
             logs.watch_for_bypass()
         return list(Alert.objects.values_list("kind", flat=True))
 
+    # The gateway checked the engine before the first reading of its counters.
+    earlier = len(platform.gateway.log_text())
     scraping.scrape()
     assert platform.provision().state == "live"
     assert alerts() == []

@@ -41,6 +41,7 @@ class Command(ServiceCommand):
                 seeding.wait_until_live(self.say)
                 self.say("Generating two months of traffic")
                 seeding.add_history()
+            seeding.wait_for_endpoints()
             billing.add_billing()
             duties.add_duties()
             monitoring.add_monitoring()

@@ -3,9 +3,10 @@ import time
 from typing import Any
 
 from django.core.management import CommandParser
+from django.db.models import Q
 from tqdm import tqdm
 
-from apps.catalog.models import Pool
+from apps.catalog.models import Fault, Pool
 from apps.common.permissions import command_line
 from apps.gateways.management.base import ServiceCommand, tenant_called
 from apps.isolation.checking.duration import estimate
@@ -34,7 +35,8 @@ class Command(ServiceCommand):
         tenant = None if options["tenant"] is None else tenant_called(options["tenant"])
         grants = (tenant.grants if tenant else Grant.objects).current()
         depth, results = Depth.THOROUGH if options["thorough"] else Depth.STANDARD, []
-        for pool in Pool.objects.filter(pk__in=grants.values("pool")):
+        failed = Fault.objects.none() if tenant else Fault.objects.open()
+        for pool in Pool.objects.filter(Q(pk__in=grants.values("pool")) | Q(pk__in=failed.values("pool"))):
             results += self.verify(pool, depth, tenant, options["wait"])
         if not results:
             results = [CheckResult("Grants", Verdict.INCONCLUSIVE, "There is no grant to check.", "Approve a request.")]
@@ -43,7 +45,7 @@ class Command(ServiceCommand):
 
     def verify(self, pool: Pool, depth: Depth, tenant: Tenant | None, patience: float) -> list[CheckResult]:
         grants = list(pool.grants.current().filter(tenant=tenant)) if tenant else None
-        expected = estimate(make_plan(pool, depth, grants))
+        expected = estimate(make_plan(pool, depth, grants, on_request=True))
         self.say(f"Checking {pool}: {expected.requests:,} requests, {expected.in_words}.")
         job = request_verification(command_line(), pool, depth, tenant)
         self.follow(job, patience, expected.seconds)
@@ -70,13 +72,13 @@ class Command(ServiceCommand):
 
 def _line(run: PoolRun, summary: Summary) -> CheckResult:
     lead = summary.lead
-    return CheckResult(
-        f"{run.pool.slug}: {lead.title}", lead.verdict, f"{lead.reason} {summary.extent}".strip(), lead.remedy
-    )
+    reason = f"{summary.blame} {lead.reason} {summary.extent}".strip()
+    return CheckResult(f"{run.pool.slug}: {lead.title}", lead.verdict, reason, lead.remedy)
 
 
 def _about(run: PoolRun, grants: list[Grant] | None) -> list[Result]:
     """A neighbour's fault is on the run's page, and is not this tenant's verdict."""
     if grants is None:
         return run.results
-    return [each for each in run.results if any(each.concerns(one.tenant.slug, one.model.name) for one in grants)]
+    about = [(grant.tenant.slug, grant.model.name, bool(grant.live_at)) for grant in grants]
+    return [each for each in run.results if any(each.concerns(slug, model, live=live) for slug, model, live in about)]
