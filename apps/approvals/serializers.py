@@ -4,12 +4,11 @@ from django.db.models import QuerySet
 from rest_framework import serializers
 
 from apps.approvals.forms.requesting import ANSWER_FIELDS
-from apps.approvals.forms.reviewing import TERM_FIELDS
 from apps.approvals.models import AccessRequest, Approval, Revision
 from apps.approvals.options import pools_open_to
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.tenants.api.base import VisibleTenant
-from apps.tenants.models import Grant, Tenant
+from apps.tenants.models import TERM_FIELDS, Grant, Tenant
 
 
 class OpenPool(serializers.SlugRelatedField):

@@ -4,20 +4,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.utils.text import capfirst
-
 from apps.accounts.models import User
+from apps.approvals.forms.requesting import ANSWER_FIELDS
 from apps.approvals.models import AccessRequest, Approval, RequestState, Revision
 from apps.approvals.options import unfit_grants
 from apps.approvals.services.requesting import starting_answers
-from apps.common.templatetags.ui import money
+from apps.tenants.models import in_words
 
-_ORDER = (
-    *("name", "kind", "purpose", "cost_centre", "data_description", "data_kinds", "data_class", "served_models"),
-    *("preferred_pool", "cache_mode", "requests_per_day", "typical_input_tokens", "typical_output_tokens"),
-    *("ttft_objective_ms", "requests_per_minute", "tokens_per_minute", "concurrent_requests", "monthly_budget"),
-    *("budget_stops", "untrusted"),
-)
+# As on the form, but for the cache scope, which reads better after the models.
+_ORDER = [name for name in (*ANSWER_FIELDS, "untrusted") if name != "cache_mode"]
+_ORDER.insert(_ORDER.index("preferred_pool") + 1, "cache_mode")
 
 
 @dataclass(frozen=True)
@@ -80,24 +76,8 @@ def _compare(now: dict[str, Any], before: dict[str, Any]) -> list[Answer]:
     compared = []
     for name in _ORDER:
         if name in now:
-            label = capfirst(str(Revision._meta.get_field(name).verbose_name))  # type: ignore[union-attr]
-            text, earlier = _text(name, now[name]), _text(name, before.get(name, now[name]))
+            field = Revision._meta.get_field(name)
+            label, text = in_words(field, now[name])
+            _, earlier = in_words(field, before.get(name, now[name]))
             compared.append(Answer(name, label, text, None if earlier == text else earlier))
     return compared
-
-
-def _text(name: str, value: Any) -> str:
-    if choices := getattr(Revision._meta.get_field(name), "choices", None):
-        return dict(choices)[value]
-    if isinstance(value, bool):
-        return "Yes" if value else "No"
-    if isinstance(value, list):
-        return ", ".join(map(str, value))
-    if not value:
-        return ""
-    if isinstance(value, str):
-        # Stored text may have either kind of line break.
-        return value.replace("\r\n", "\n")
-    if name == "monthly_budget":
-        return money(value)
-    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -8,20 +8,17 @@ from apps.approvals.options import models_on_offer, pools_open_to
 from apps.approvals.services.requesting import NEEDED
 from apps.catalog.models import DataClass
 from apps.common.forms import paragraph
-from apps.tenants.models import Tenant
+from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Tenant
 
+_DATA = ["data_description", "data_kinds", "data_class", "cache_mode"]
+_LOAD = ["requests_per_day", "typical_input_tokens", "typical_output_tokens", "ttft_objective_ms"]
 _SECTIONS = {
-    "Team": ["name", "kind", "purpose", "cost_centre"],
-    "Data": ["data_description", "data_kinds", "data_class", "cache_mode"],
+    "Team": [name for name in PROFILE_FIELDS if name not in _DATA + _LOAD],
+    "Data": _DATA,
     "Models": ["served_models", "preferred_pool"],
-    "Expected load": ["requests_per_day", "typical_input_tokens", "typical_output_tokens", "ttft_objective_ms"],
-    "Limits and budget": [
-        "requests_per_minute",
-        "tokens_per_minute",
-        "concurrent_requests",
-        "monthly_budget",
-        "budget_stops",
-    ],
+    "Expected load": _LOAD,
+    # Whether it is untrusted follows from its kind, and then from security.
+    "Limits and budget": [name for name in TERM_FIELDS if name not in [*_DATA, *_LOAD, "untrusted"]],
 }
 ANSWER_FIELDS = [name for names in _SECTIONS.values() for name in names]
 

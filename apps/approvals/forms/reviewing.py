@@ -12,9 +12,7 @@ from apps.approvals.options import ModelOptions, compare_pools, unfit_grants
 from apps.approvals.services.reviewing import standing_approvals
 from apps.catalog.models import Pool, ServedModel
 from apps.common.forms import paragraph, service_fields
-from apps.tenants.models import LIMIT_FIELDS, Terms
-
-TERM_FIELDS = [field.name for field in Terms._meta.fields]
+from apps.tenants.models import LIMIT_FIELDS, TERM_FIELDS, Terms
 
 
 @dataclass(frozen=True)
@@ -94,6 +92,11 @@ class ReviewForm(RemarkForm):
 
     def limits(self) -> list[forms.BoundField]:
         return [self[name] for name in LIMIT_FIELDS]
+
+    def other_terms(self) -> list[forms.BoundField]:
+        """All that are neither limits nor beside the pools. The one about the budget comes next to it."""
+        names = dict.fromkeys(["budget_stops", *TERM_FIELDS])
+        return [self[name] for name in names if name not in [*LIMIT_FIELDS, "data_class", "untrusted"]]
 
     def terms(self) -> dict[str, Any]:
         return {name: self.cleaned_data[name] for name in TERM_FIELDS}

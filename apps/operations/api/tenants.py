@@ -13,7 +13,7 @@ from apps.operations.inventory import TenantFilter, inventory
 from apps.salts.models import SaltVersion
 from apps.salts.queries import versions_of
 from apps.tenants.api.base import TenantEndpoint
-from apps.tenants.models import Grant, Profile, ShownState, Tenant, Terms
+from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, ShownState, Tenant
 
 
 class GrantSerializer(serializers.ModelSerializer):
@@ -40,7 +40,7 @@ class TenantSerializer(serializers.ModelSerializer):
     class Meta:
         model = Tenant
         fields = [
-            *("slug", "state", *(field.name for field in (*Profile._meta.fields, *Terms._meta.fields))),
+            *("slug", "state", *PROFILE_FIELDS, *TERM_FIELDS),
             *("owners", "approvers", "isolation_reason", "grants"),
             *("salt_since", "last_verdict", "last_checked_at", "created_at"),
         ]

@@ -2,10 +2,10 @@ from datetime import datetime
 from typing import Any
 
 import django_tables2 as tables
-from django.db.models import QuerySet
+from django.db.models import BooleanField, QuerySet
 from django.utils import timezone
 
-from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn
+from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn, YesNoColumn
 from apps.common.views import Page
 from apps.gateways import delivery
 from apps.isolation.models import CheckRun
@@ -15,10 +15,17 @@ from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.operations.inventory import TenantFilter, inventory
 from apps.salts.queries import deadlines, salt_in_use, salts_in_use, versions_of
 from apps.tenants.breaches import find_breaches
-from apps.tenants.models import Grant, Tenant, TopUp
+from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, Tenant, TopUp, in_words
 from apps.tenants.views.base import OneTenant
 from apps.usage import queries as usage
 from tenancy_probe.verdict import Verdict
+
+# The overview lists every field of the profile and the terms, apart from these.
+_WORDED_IN_TEMPLATE = {
+    *("name", "kind", "purpose", "data_description", "cost_centre", "ttft_objective_ms", "data_class", "untrusted"),
+    *("requests_per_minute", "tokens_per_minute", "concurrent_requests", "monthly_budget", "budget_stops"),
+}
+_ON_OTHER_TABS = {"cache_mode", "requests_per_day", "typical_input_tokens", "typical_output_tokens"}
 
 
 class GrantsColumn(NamesColumn):
@@ -46,6 +53,15 @@ class TenantTable(tables.Table):
     cost_centre = tables.Column(visible=False)
     monthly_budget = tables.Column(visible=False)
     kind = tables.Column(visible=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """The export ends with the rest of the profile and the terms."""
+        rest = []
+        for name in (*PROFILE_FIELDS, *TERM_FIELDS):
+            if name not in self.base_columns:
+                column = YesNoColumn if isinstance(Tenant._meta.get_field(name), BooleanField) else tables.Column
+                rest.append((name, column(visible=False, orderable=False)))
+        super().__init__(*args, extra_columns=rest, **kwargs)
 
     def render_salt_since(self, value: datetime) -> int:
         return (timezone.now() - value).days
@@ -95,7 +111,13 @@ class Overview(OneTenant, Page):
             month=usage.summary(tenant.slug, *usage.this_month()),
             top_up=TopUp.objects.this_month().get(tenant.slug),
             endpoints=delivery.endpoints(tenant),
+            other_profile=self.facts(PROFILE_FIELDS),
+            other_terms=self.facts(TERM_FIELDS),
         )
+
+    def facts(self, names: list[str]) -> list[tuple[str, str]]:
+        listed = [name for name in names if name not in _WORDED_IN_TEMPLATE | _ON_OTHER_TABS]
+        return [in_words(Tenant._meta.get_field(name), getattr(self.tenant, name)) for name in listed]
 
 
 class Isolation(OneTenant, Page):

@@ -13,10 +13,22 @@ from apps.tenants.models.tenants import (
     TenantState,
     conflict_of_interest,
 )
-from apps.tenants.models.terms import LIMIT_FIELDS, CacheMode, Limited, Profile, TenantKind, Terms
+from apps.tenants.models.terms import (
+    LIMIT_FIELDS,
+    PROFILE_FIELDS,
+    TERM_FIELDS,
+    CacheMode,
+    Limited,
+    Profile,
+    TenantKind,
+    Terms,
+    in_words,
+)
 
 __all__ = [
     "LIMIT_FIELDS",
+    "PROFILE_FIELDS",
+    "TERM_FIELDS",
     "CacheMode",
     "CostCentres",
     "Departure",
@@ -42,4 +54,5 @@ __all__ = [
     "Terms",
     "TopUp",
     "conflict_of_interest",
+    "in_words",
 ]

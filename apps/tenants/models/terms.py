@@ -1,10 +1,14 @@
-"""The fields that a request asks for, an approval settles, and a tenant then has."""
+"""The fields that a request asks for, an approval settles, and a tenant then has.
+
+Forms, the API, summaries, the tenant's page, its export and the audit log all take their fields from here.
+"""
 
 from decimal import Decimal
 from typing import Any
 
 from django.core.validators import MinValueValidator
 from django.db import models
+from django.utils.text import capfirst
 
 from apps.catalog.models import DataClass
 from apps.common.templatetags.ui import money
@@ -96,3 +100,27 @@ class Terms(Limited):
 
     def terms(self) -> dict[str, Any]:
         return _values(self, Terms)
+
+
+PROFILE_FIELDS = [field.name for field in Profile._meta.fields]
+TERM_FIELDS = [field.name for field in Terms._meta.fields]
+
+
+def in_words(field: Any, value: Any) -> tuple[str, str]:
+    """A model field's label, and this value of it as a page shows it."""
+    return capfirst(str(field.verbose_name)), _text(field, value)
+
+
+def _text(field: models.Field, value: Any) -> str:
+    if value is None or value == "":
+        return ""
+    if field.choices:
+        return str(dict(field.flatchoices)[value])
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    if field.name == "monthly_budget":
+        return money(value)
+    # Stored text may have either kind of line break.
+    return f"{value:,}" if isinstance(value, int) else str(value).replace("\r\n", "\n")

@@ -76,6 +76,12 @@ def test_the_export_has_a_full_row_for_each_tenant_beyond_the_first_page(crowd, 
         "Last check": "Pass",
         "Cost centre": "",
         "Monthly budget": "",
+        **dict.fromkeys(["Purpose", "Data it sends", "TTFT objective at p95, in ms"], ""),
+        **dict.fromkeys(["Requests a day", "Input tokens a request", "Output tokens a request"], ""),
+        **dict.fromkeys(["Requests a minute", "Tokens a minute", "Requests at once"], ""),
+        "Untrusted by other tenants": "No",
+        "Cache scope": "One for the tenant",
+        "Stop at the budget": "Yes",
     }
 
 
