@@ -25,6 +25,7 @@ _APPS = (
     "operations",
     "operations.metrics",
     "recovery",
+    "litellm",
     "demo",
 )
 _modules = [import_module(f"apps.{app}.urls") for app in _APPS]

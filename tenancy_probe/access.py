@@ -35,7 +35,7 @@ def check_access(
     open_paths: Sequence[str],
     closed_paths: Sequence[str],
     revoke: Callable[[], None],
-    behind_litellm: bool = False,
+    third_party: bool = False,
 ) -> list[CheckResult]:
     """`caller` may use `model` alone, at `REQUESTS_PER_MINUTE`. `revoke` returns once every replica knows."""
     listing = knock(caller, MODELS)
@@ -55,7 +55,7 @@ def check_access(
     if closed_paths:
         closed = [_call(caller, path, model) for path in closed_paths]
         # LiteLLM lacks some routes altogether, and says so as an engine would.
-        is_refusal = _is_denial if behind_litellm else _is_ours
+        is_refusal = _is_denial if third_party else _is_ours
         results.append(_judge("Paths", "a route that is closed for this pool", closed, is_refusal))
     results.append(_judge("No key", "no key", on_every_route(replace(caller, api_key=None)), _is_unauthorised))
     revoke()

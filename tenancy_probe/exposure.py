@@ -22,7 +22,7 @@ SAFE_TO_POST = frozenset({"/invocations", "/tokenize", "/detokenize", "/pooling"
 
 
 def check_exposure(
-    caller: Caller, engine_routes: Iterable[str], *, allowed: Collection[str], behind_litellm: bool = False
+    caller: Caller, engine_routes: Iterable[str], *, allowed: Collection[str], third_party: bool = False
 ) -> CheckResult:
     """Routes are written "METHOD /path". `caller` has a valid key, so that no refusal is for the want of one."""
     engine_routes = list(engine_routes)
@@ -31,7 +31,7 @@ def check_exposure(
     knocks += [knock(caller, path, {}) for path in paths if path in SAFE_TO_POST]
     others = [each for each in knocks if each.code != OUR_DENIAL]
 
-    if reached := [each for each in others if _is_the_engines(each, behind_litellm)]:
+    if reached := [each for each in others if _is_the_engines(each, third_party)]:
         return CheckResult(
             NAME,
             Verdict.FAIL,
@@ -62,8 +62,8 @@ def _concrete(route: str) -> str:
     return "/" + re.sub(r"[^\w./-]", "_", path, flags=re.ASCII).lstrip("/")
 
 
-def _is_the_engines(answer: Knock, behind_litellm: bool) -> bool:
-    if behind_litellm:
+def _is_the_engines(answer: Knock, third_party: bool) -> bool:
+    if third_party:
         # LiteLLM has a /health and a /docs of its own, and the same framework's 404.
         return answer.status == 200 and b"\nvllm:" in answer.reply.body
     match answer.reply.decode(dict):

@@ -30,7 +30,8 @@ def new_entry(actor: Actor, action: Action, target: Model, /, *, tenant: str = "
         actor_id=actor.pk,
         action=action.value,
         target=str(target),
-        target_type=target._meta.label_lower,
+        # A model that has moved keeps the name that its earlier entries have.
+        target_type=getattr(target, "audit_type", target._meta.label_lower),
         target_id=str(target.pk),
         tenant=tenant,
         details=_plain(details),

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
-from apps.catalog.models import Accelerator, DataClass, Pool, Rate, ServedModel
+from apps.catalog.models import BUILTIN, Accelerator, DataClass, Gateway, Pool, Rate, ServedModel
 from apps.catalog.services.rates import PRICES, OwnRates
 from apps.common.forms import DateInput, service_fields
 
@@ -47,13 +47,14 @@ class PoolForm(forms.Form):
         super().__init__(*args, **kwargs)
         self.fields |= service_fields(Pool, "tee", "accelerators", "gateway")
         gateway: Any = self.fields["gateway"]
-        gateway.label, gateway.empty_label = "Through which gateway do tenants reach it?", "The built-in gateway"
+        gateway.label = "Through which gateway do tenants reach it?"
+        gateway.label_from_instance = lambda each: "The built-in gateway" if each.is_builtin else each.name
         accelerators: Any = self.fields["accelerators"]
         accelerators.label = "Which accelerators does it run on?"
         accelerators.help_text = "Needed for a MIG slice or anything stronger."
         if not accelerators.queryset.exists():
             accelerators.help_text += " There are none yet: for such a pool, add them under Accelerators first."
-        if not gateway.queryset.exists():
+        if not Gateway.objects.external().exists():
             del self.fields["gateway"]
 
 
@@ -62,10 +63,10 @@ class RegisterPoolForm(EndpointsForm, PoolForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # An installation that has only ever used LiteLLM may run no built-in gateway.
+        # An installation that has only ever used an external gateway may run no built-in one.
         gateway: Any = self.fields.get("gateway")
-        if gateway and not Pool.objects.in_service().filter(gateway=None).exists():
-            gateway.initial = gateway.queryset.first()
+        if gateway and not Pool.objects.in_service().filter(gateway=BUILTIN).exists():
+            gateway.initial = Gateway.objects.external().first()
 
 
 class ReplaceEndpointsForm(EndpointsForm):

@@ -3,9 +3,10 @@ import uuid
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
@@ -15,15 +16,19 @@ from django.utils import timezone
 from packaging.version import InvalidVersion, Version
 
 from apps.catalog.boundaries import Boundary
-from tenancy_gateway.litellm import bundle
 from tenancy_gateway.rules.fields import can_allow
 from tenancy_gateway.snapshot import EndpointConfig, EndpointState, PoolConfig
 from tenancy_probe.preflight import EngineFacts, Finding, findings
+
+G = TypeVar("G", bound="Gateway")
 
 # Slugs end up in URLs, Vault paths and Redis keys.
 validate_slug = RegexValidator(
     r"^[a-z0-9]+(-[a-z0-9]+)*\Z", "Use lower-case letters and digits, with single hyphens between them."
 )
+
+# The name of the built-in gateway, and of its kind.
+BUILTIN = "builtin"
 
 COMPUTE_SLICES_PER_GPU = 7
 MIG_PROFILE = re.compile(r"^([1-47])g\.(\d+)gb\Z")
@@ -142,12 +147,103 @@ class Accelerator(models.Model):
         return min(COMPUTE_SLICES_PER_GPU // compute, self.memory_gb // max(memory - 1, 1))
 
 
+class GatewayKind:
+    """What a kind of gateway asks of the engines behind it. The built-in one asks nothing."""
+
+    title = "built-in"
+
+    def refusal(self, pool: PoolConfig) -> str:
+        """Why it cannot keep tenants apart on such a pool, or empty."""
+        return ""
+
+    def keyless_engine(self, gateway: "Gateway") -> Finding | None:
+        """What is wrong with a shared engine that answers without an API key, if anything is."""
+        return None
+
+
+# The app of each further kind adds it here, beside its driver.
+GATEWAY_KINDS = {BUILTIN: GatewayKind()}
+
+
+class RegisteredGateways(models.Manager[G]):
+    def get_queryset(self) -> models.QuerySet[G]:
+        return super().get_queryset().filter(unregistered_at=None)
+
+    def external(self) -> models.QuerySet[G]:
+        return self.exclude(name=BUILTIN)
+
+
+class Gateway(models.Model):
+    """What tenants call. A migration makes the built-in one, and operators register the others."""
+
+    # The reconciler alone writes these, under a lock of its own.
+    CONFIG_STATE = ("wanted_version", "wanted_digest", "published_version", "reconciled_at", "error", "vault_roles")
+    audit_type = "gateways.gateway"
+
+    name = models.CharField(max_length=50, primary_key=True, validators=[validate_slug])
+    kind = models.CharField(max_length=20, editable=False)
+    # The built-in gateway has neither, since the settings say where it is.
+    url = models.CharField("tenants' URL", max_length=300)
+    internal_url = models.CharField("URL for checks", max_length=300, blank=True)
+    observe_only = models.BooleanField(default=False)
+    # The row stays, since keys refer to it. Registering the name again overwrites its settings.
+    unregistered_at = models.DateTimeField(null=True, blank=True)
+
+    # What it should serve, and how the last push went.
+    wanted_version = models.PositiveBigIntegerField(default=0)
+    wanted_digest = models.CharField(max_length=64, blank=True)
+    published_version = models.PositiveBigIntegerField(default=0)
+    reconciled_at = models.DateTimeField(null=True, blank=True)
+    error = models.TextField(blank=True)
+    # Fingerprints of the Vault credentials that its replicas have used.
+    vault_roles = ArrayField(models.CharField(max_length=64), default=list, blank=True)
+
+    objects = RegisteredGateways()
+    ever_registered = models.Manager()  # noqa: DJ012 (the first manager is the default)
+
+    class Meta:
+        ordering = ["kind", "name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @staticmethod
+    def builtin() -> "Gateway":
+        return Gateway.named(BUILTIN)
+
+    @staticmethod
+    def named(name: str) -> "Gateway":
+        return Gateway.ever_registered.get(name=name)
+
+    @property
+    def is_builtin(self) -> bool:
+        """For wording only: pages and messages leave its name out. Ask its driver about anything else."""
+        return self.name == BUILTIN
+
+    @property
+    def traits(self) -> GatewayKind:
+        return GATEWAY_KINDS[self.kind]
+
+    @property
+    def tenants_url(self) -> str:
+        return self.url or settings.GATEWAY_URL
+
+    @property
+    def checks_url(self) -> str:
+        """The same endpoint, as workers reach it."""
+        return self.internal_url or self.url or settings.INTERNAL_GATEWAY_URL
+
+    @property
+    def job_subject(self) -> str:
+        return f"gateway {self.name}"
+
+
 class PoolQuerySet(models.QuerySet["Pool"]):
     def in_service(self) -> "PoolQuerySet":
         return self.filter(retired_at=None)
 
     def with_engines(self) -> "PoolQuerySet":
-        return self.prefetch_related("endpoints", "served_models")
+        return self.select_related("gateway").prefetch_related("endpoints", "served_models")
 
     def with_states(self) -> "PoolQuerySet":
         """Also loads `listed_endpoints` and `open_faults`."""
@@ -171,8 +267,7 @@ class Pool(models.Model):
     accelerators = models.ManyToManyField(Accelerator, blank=True, related_name="pools")
     # Those that every endpoint serves.
     served_models = models.ManyToManyField(ServedModel, blank=True, related_name="pools")
-    # None is the built-in gateway.
-    gateway = models.ForeignKey("gateways.LiteLLM", models.PROTECT, null=True, blank=True, related_name="pools")
+    gateway = models.ForeignKey(Gateway, models.PROTECT, default=BUILTIN, related_name="pools")
     extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
     engine_key_version = models.PositiveIntegerField(null=True, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -215,25 +310,12 @@ class Pool(models.Model):
 
     def gateway_refusal(self, engine_version: str) -> str:
         """Why its gateway cannot keep tenants apart on such an engine, or empty."""
-        return (
-            bundle.refusal(PoolConfig((), self.shared, engine_version))
-            if self.gateway_id and not self.retired_at
-            else ""
-        )
+        return "" if self.retired_at else self.gateway.traits.refusal(PoolConfig((), self.shared, engine_version))
 
     def missing_key(self, engine: EngineFacts) -> Finding | None:
-        """Nothing but the engine can stop a LiteLLM that has started without the plug-in."""
         # An engine that an earlier release read is taken to need the key that is stored, until it is read again.
         needs_key = self.engine_key_version is not None if engine.needs_key is None else engine.needs_key
-        if needs_key or not self.shared or self.gateway is None or self.gateway.embedded:
-            return None
-        return Finding(
-            "no_engine_key",
-            True,
-            "The engine answers without an API key, so a LiteLLM that starts without the plug-in could serve it "
-            "with no salt. The pool is closed to tenants.",
-            "Start vLLM with an --api-key that LiteLLM does not have, and enter it under Endpoints and key.",
-        )
+        return self.gateway.traits.keyless_engine(self.gateway) if self.shared and not needs_key else None
 
     @property
     def unguarded(self) -> bool:

@@ -14,7 +14,7 @@ from apps.accounts.services.tokens import create_token
 from apps.demo import organisation as sample
 from apps.demo.seeding import person, slug_of
 from apps.gateways.models import Key
-from apps.gateways.services.keys import create_key, revoke_key
+from apps.gateways.services import create_key, revoke_key
 from apps.tenants.models import Tenant, TenantState
 from tenancy_gateway.snapshot import key_digest
 

@@ -12,7 +12,7 @@ from apps.accounts.services.people import add_person
 from apps.approvals.models import AccessRequest
 from apps.approvals.services import requesting, reviewing
 from apps.catalog.boundaries import Boundary
-from apps.catalog.models import Accelerator, DataClass, Pool
+from apps.catalog.models import BUILTIN, Accelerator, DataClass, Gateway, Pool
 from apps.catalog.services import engines, policy, pools, rates
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
@@ -20,8 +20,7 @@ from apps.common.slugs import slug_for
 from apps.demo import organisation as sample
 from apps.demo import traffic
 from apps.demo.organisation import Fate, Team
-from apps.gateways.models import LiteLLM
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.services import retry, wait_for
@@ -46,8 +45,7 @@ class Engine:
     url: str
     api_key: str = field(repr=False)
     real: bool = False
-    # None is the built-in one.
-    gateway: LiteLLM | None = None
+    gateway: str = BUILTIN
 
 
 def slug_of(team: Team) -> str:
@@ -90,7 +88,7 @@ def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: st
             urls=[engine.url],
             api_key=engine.api_key,
             accelerators=[gpus],
-            gateway=engine.gateway,
+            gateway=Gateway.objects.get(name=engine.gateway),
         )
     if not pool.rates.exists():
         with serial():

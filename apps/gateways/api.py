@@ -11,10 +11,9 @@ from rest_framework.views import APIView
 
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission
-from apps.gateways import delivery
-from apps.gateways.models import Key, endpoint_of
-from apps.gateways.services import keys
-from apps.gateways.status import gateway_status
+from apps.gateways import services
+from apps.gateways.models import Key
+from apps.gateways.selectors import gateway_status
 from apps.tenants.api.base import TenantEndpoint
 from apps.tenants.models import LIMIT_FIELDS
 from apps.usage.queries import last_use_by_key
@@ -23,8 +22,8 @@ from apps.usage.queries import last_use_by_key
 class KeySerializer(serializers.ModelSerializer):
     created_by = serializers.EmailField(source="created_by.email")
     state = serializers.CharField()
-    gateway = serializers.SerializerMethodField()
-    endpoint = serializers.SerializerMethodField()
+    gateway = serializers.CharField(source="gateway_id", read_only=True)
+    endpoint = serializers.CharField(source="gateway.tenants_url", read_only=True)
     last_used_at = serializers.SerializerMethodField()
 
     class Meta:
@@ -33,12 +32,6 @@ class KeySerializer(serializers.ModelSerializer):
             *("id", "name", "last_four", "state", "created_by", "created_at", "expires_at", "revoked_at"),
             *("last_used_at", "replaced_by", "gateway", "endpoint", *LIMIT_FIELDS),
         ]
-
-    def get_gateway(self, key: Key) -> str:
-        return delivery.name_of(key.gateway_id)
-
-    def get_endpoint(self, key: Key) -> str:
-        return endpoint_of(key.gateway)
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
     def get_last_used_at(self, key: Key) -> Any:
@@ -90,22 +83,22 @@ class Keys(TenantEndpoint, viewsets.ReadOnlyModelViewSet):
     @extend_schema(request=CreateKeySerializer, responses={201: NewKeySerializer})
     def create(self, request: Request, slug: str) -> Response:
         self.tenant.require_owner(self.user)
-        return self.show_once(keys.create_key(self.user, self.tenant, **self.parse(CreateKeySerializer)))
+        return self.show_once(services.create_key(self.user, self.tenant, **self.parse(CreateKeySerializer)))
 
     @extend_schema(request=RotateKeySerializer, responses={201: NewKeySerializer})
     @action(methods=["post"], detail=True)
     def rotate(self, request: Request, slug: str, pk: str) -> Response:
-        return self.show_once(keys.rotate_key(self.user, self.get_object(), **self.parse(RotateKeySerializer)))
+        return self.show_once(services.rotate_key(self.user, self.get_object(), **self.parse(RotateKeySerializer)))
 
     @extend_schema(request=RevokeKeySerializer, responses=ChangedKeySerializer)
     @action(methods=["post"], detail=True)
     def revoke(self, request: Request, slug: str, pk: str) -> Response:
         key = self.get_object()
-        keys.revoke_key(self.user, key, **self.parse(RevokeKeySerializer))
-        return Response({**self.get_serializer(key).data, "applied": keys.apply_now(key)})
+        services.revoke_key(self.user, key, **self.parse(RevokeKeySerializer))
+        return Response({**self.get_serializer(key).data, "applied": services.apply_now(key)})
 
-    def show_once(self, new: keys.NewKey) -> Response:
-        body = {**self.get_serializer(new.key).data, "applied": keys.apply_now(new.key), "key": new.secret}
+    def show_once(self, new: services.NewKey) -> Response:
+        body = {**self.get_serializer(new.key).data, "applied": services.apply_now(new.key), "key": new.secret}
         return Response(body, status.HTTP_201_CREATED, headers={"Cache-Control": "no-store"})
 
 

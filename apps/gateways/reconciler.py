@@ -2,21 +2,22 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from django.utils import timezone
 
 from apps.audit.actions import Action
 from apps.audit.services import record
+from apps.catalog.models import BUILTIN, Gateway
 from apps.common.errors import Unavailable
 from apps.common.locks import lock, serial
 from apps.common.permissions import SYSTEM
 from apps.gateways import budgets
 from apps.gateways.drivers import Driver, driver_for
-from apps.gateways.models import BUILTIN, Gateway
-from apps.gateways.wanted import wanted_snapshot
+from apps.gateways.snapshots import wanted_snapshot
 from apps.salts.models import SaltVersion
+from apps.tenants.models import Tenant
 from tenancy_gateway.channel import Lease
 from tenancy_gateway.snapshot import Snapshot
 
@@ -28,14 +29,14 @@ def push(name: str = BUILTIN) -> int:
     with lock(f"gateway config {name}"):
         gateway = Gateway.named(name)
         try:
-            _reconcile(gateway, driver_for(name))
+            _reconcile(gateway, driver_for(gateway))
         except Unavailable as error:
             gateway.error = str(error)
             raise
         else:
             gateway.error, gateway.reconciled_at = "", timezone.now()
         finally:
-            gateway.save()
+            gateway.save(update_fields=Gateway.CONFIG_STATE)
     return gateway.wanted_version
 
 
@@ -43,13 +44,54 @@ def read_back(
     version: int, salts: Sequence[SaltVersion] = (), seconds: float | None = None, name: str = BUILTIN
 ) -> list[Lease]:
     """Returns the replicas once all of them, and at least one, serve this version and hold these salts."""
-    driver = driver_for(name)
+    driver = driver_for(Gateway.named(name))
     deadline = time.monotonic() + (READ_BACK_SECONDS if seconds is None else seconds)
     while shortfall := _shortfall(replicas := driver.replicas(), version, salts):
         if time.monotonic() > deadline:
             raise Unavailable(shortfall)
         time.sleep(0.02)
     return replicas
+
+
+def publish() -> dict[str, int]:
+    """Gives every gateway its snapshot, and returns the versions. It needs only Redis, so no proxy can hold it up."""
+    return {name: push(name) for name in Gateway.objects.values_list("name", flat=True)}
+
+
+def confirm(
+    names: Iterable[str],
+    tenants: Sequence[Tenant] | None,
+    salts: Sequence[SaltVersion] = (),
+    seconds: float | None = None,
+) -> str:
+    """Returns a note once these gateways serve what they should for these tenants, or with None for all.
+
+    One gateway's failure does not keep the change from the rest, and the others are never waited for.
+    """
+    notes, failures = [], []
+    for gateway in map(Gateway.named, names):
+        try:
+            notes.append(_confirm(gateway, tenants, salts, seconds))
+        except Unavailable as error:
+            failures.append(str(error) if gateway.is_builtin else f"Gateway {gateway}: {error}")
+    if failures:
+        raise Unavailable(" ".join(failures))
+    return " ".join(notes) or "No gateway is concerned."
+
+
+def _confirm(
+    gateway: Gateway, tenants: Sequence[Tenant] | None, salts: Sequence[SaltVersion], seconds: float | None
+) -> str:
+    driver = driver_for(gateway)
+    # The snapshot goes first, so that a revocation reaches the replicas even if the store is down.
+    version = push(gateway.name)
+    if driver.has_own_store:
+        driver.settle(tenants)
+        # That may have adopted keys.
+        version = push(gateway.name)
+    count = len(read_back(version, salts, seconds, gateway.name))
+    where = "" if gateway.is_builtin else f" of {gateway}"
+    return f"{count} replica{'' if count == 1 else 's'}{where} confirmed config {version}."
 
 
 def _shortfall(replicas: list[Lease], version: int, salts: Sequence[SaltVersion]) -> str:
@@ -77,7 +119,7 @@ def _reconcile(gateway: Gateway, driver: Driver) -> None:
 
     gateway.wanted_version, gateway.wanted_digest = max(gateway.wanted_version, newest) + 1, _digest(wanted)
     # Saved before it is published, so that a crash can never give one number to two configs.
-    gateway.save()
+    gateway.save(update_fields=Gateway.CONFIG_STATE)
     driver.apply(msgspec.structs.replace(wanted, version=gateway.wanted_version))
     gateway.published_version = gateway.wanted_version
     if drift:

@@ -4,20 +4,14 @@ A new tenant, a rotated salt or one more endpoint like the others changes none o
 must not set off one for all.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
-from importlib.resources import files
-from pathlib import Path
-
-from django.template.loader import get_template
 
 from apps.catalog.models import Endpoint, Pool
+from apps.gateways.drivers import driver_for, short_digest, source_digest
 from apps.salts.models import SaltState
 from apps.salts.store import SALT_BYTES
 from apps.tenants.models import Grant, Sharer
-from tenancy_gateway import routes
 
 Fingerprint = dict[str, str]
 PARTS = ("engine", "proxy config", "gateway policy", "salt scheme")
@@ -51,7 +45,7 @@ def changed_parts(before: Fingerprint, now: Fingerprint) -> list[str]:
 def _engine(pool: Pool) -> str:
     endpoints = list(pool.endpoints.all())
     versions = " and ".join(sorted({endpoint.engine.version for endpoint in endpoints}))
-    return f"vLLM {versions}, {_digest(sorted(set(map(_settings, endpoints))))}"
+    return f"vLLM {versions}, {short_digest(sorted(set(map(_settings, endpoints))))}"
 
 
 def _settings(endpoint: Endpoint) -> str:
@@ -61,36 +55,19 @@ def _settings(endpoint: Endpoint) -> str:
 
 
 def _proxy(pool: Pool) -> str:
-    if gateway := pool.gateway:
-        config = _digest(_allowlist(), routes.ALLOWED, gateway.url, gateway.internal_url, gateway.proxies)
-        return f"Allowlist of {gateway.name}, {config}"
-    return f"Built-in allowlist, {_digest(_source('tenancy_admin', 'stack/nginx.conf.template'), routes.ALLOWED)}"
+    return driver_for(pool.gateway).proxy_fingerprint()
 
 
 def _policy(pool: Pool) -> str:
-    rules = [_source("tenancy_gateway", "rules/*.py", "routes.py", "access.py"), pool.shared, sorted(pool.extra_fields)]
-    if gateway := pool.gateway:
-        rules += [_source("tenancy_gateway", "litellm/*.py"), gateway.observe_only, gateway.unadopted]
-    return f"{'LiteLLM plug-in' if gateway else 'Built-in gateway'}, {_digest(*rules)}"
+    rules = [
+        source_digest("tenancy_gateway", "rules/*.py", "routes.py", "access.py"),
+        pool.shared,
+        sorted(pool.extra_fields),
+    ]
+    return driver_for(pool.gateway).policy_fingerprint(*rules)
 
 
 def _salts(sharing: set[tuple[int, int]]) -> str:
     groups = len({group for group, _ in sharing})
-    scheme = _digest(_source("tenancy_gateway", "salting.py"), sorted(sharing))
+    scheme = short_digest(source_digest("tenancy_gateway", "salting.py"), sorted(sharing))
     return f"{SALT_BYTES * 8} bits a scope, {groups} sharing group{'' if groups == 1 else 's'}, {scheme}"
-
-
-@cache
-def _allowlist() -> bytes:
-    return Path(get_template("gateways/allowlist.nginx.conf").origin.name).read_bytes()  # type: ignore[attr-defined]
-
-
-@cache
-def _source(package: str, *patterns: str) -> str:
-    """The rules are code, so a release that changes them must count as a change."""
-    folder = Path(str(files(package)))
-    return _digest(*(path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))))
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]

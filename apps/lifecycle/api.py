@@ -8,7 +8,7 @@ from rest_framework.views import APIView
 from apps.catalog.models import Pool
 from apps.common.api import Endpoint, ReasonSerializer
 from apps.common.permissions import Permission
-from apps.gateways.services.keys import apply_now
+from apps.gateways.services import apply_now
 from apps.jobs.api import JobSerializer
 from apps.lifecycle import rotation
 from apps.lifecycle.offboarding import offboard

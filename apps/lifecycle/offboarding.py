@@ -11,7 +11,7 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission
 from apps.common.validation import required
 from apps.gateways import tasks as gateway
-from apps.gateways.services.keys import revoke_key
+from apps.gateways.services import revoke_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step
@@ -50,7 +50,7 @@ def destroy_salt(job: Job) -> str:
         record(SYSTEM, Action.OFFBOARDING_CONFIRMED, tenant, tenant=tenant.slug, gateway=job.notes[0])
         body = "Every gateway replica refuses its keys, and its salt is destroyed. Its history is kept."
         if tenant.keys.filter(gateway__unregistered_at__isnull=False, gone_at=None).exists():
-            body += " Its keys at a LiteLLM that is no longer registered work until someone deletes them there."
+            body += " Its keys at a gateway that is no longer registered work until someone deletes them there."
         notify(tenant.owners, f"{tenant} is offboarded", body=body, link=tenant.get_absolute_url())
     return "Vault confirms that every version is destroyed."
 

@@ -2,10 +2,12 @@
 
 from apps.audit.actions import Action
 from apps.audit.services import record
+from apps.catalog.models import Gateway
 from apps.common.permissions import SYSTEM
-from apps.gateways import delivery
+from apps.gateways import reconciler
 from apps.gateways import tasks as gateway
-from apps.gateways.models import BUILTIN
+from apps.gateways.drivers import driver_for
+from apps.gateways.selectors import gateways_serving
 from apps.isolation.models import CheckRun
 from apps.isolation.services.gate import needs_check, open_if_checked
 from apps.isolation.services.running import run_gate
@@ -56,7 +58,8 @@ def _check_waiting_grants(tenant: Tenant) -> list[CheckRun]:
 
 def _open_grants(tenant: Tenant) -> None:
     # A proxy may have lost its plug-in since the check, which security can accept days later.
-    delivery.confirm([name for name in delivery.serving([tenant]) if name != BUILTIN], [tenant])
+    serving = Gateway.ever_registered.filter(name__in=gateways_serving([tenant]))
+    reconciler.confirm([each.name for each in serving if driver_for(each).has_own_store], [tenant])
     # A grant with no check at all is from a later approval, which has its own job.
     obstacles = [open_if_checked(grant) for grant in tenant.grants.verifying().exclude(checks=None)]
     if any(obstacles):

@@ -10,7 +10,7 @@ from django.urls import reverse
 from apps.catalog.views.pools import OnePool
 from apps.common.permissions import Permission
 from apps.common.views import FormPage
-from apps.gateways.services.keys import apply_now
+from apps.gateways.services import apply_now
 from apps.isolation.models import CheckRun
 from apps.lifecycle import rotation
 from apps.lifecycle.forms import OffboardForm, RotateForm, StateForm, TopUpForm, WindowForm

@@ -16,7 +16,7 @@ from django.utils.timesince import timesince
 from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
-from apps.gateways import delivery
+from apps.gateways.selectors import gateways_in_use
 from apps.monitoring import spending
 from apps.monitoring.models import Sample
 from apps.tenants.models import Grant
@@ -82,9 +82,9 @@ def feeds(now: datetime | None = None) -> list[Feed]:
     now = now or timezone.now()
     rows = DailyUsage.objects.filter(day__gte=clock.day_of(now - LOOK_BACK))
     last_calls = dict(rows.values_list("pool").annotate(Max("last_at")))
-    gateway_of = {slug: delivery.name_of(name) for slug, name in Pool.objects.values_list("slug", "gateway")}
+    gateway_of = dict(Pool.objects.values_list("slug", "gateway"))
     found = []
-    for name in delivery.in_use():
+    for name in gateways_in_use():
         pools = [slug for slug, gateway in gateway_of.items() if gateway == name]
         last_call = max((last_calls[slug] for slug in pools if slug in last_calls), default=None)
         try:

@@ -25,13 +25,13 @@ from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.catalog.engine_keys import intact_versions
-from apps.catalog.models import Pool
+from apps.catalog.models import Gateway, Pool
 from apps.chargeback.services.numbering import start_epoch
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, signature
-from apps.gateways.models import Gateway, Key, KeyHold, LiteLLM, ProbeKey
-from apps.gateways.services.keys import revoke_key
-from apps.gateways.vault_paths import master_key_path
+from apps.gateways.drivers import driver_for
+from apps.gateways.models import Key, KeyHold, ProbeKey
+from apps.gateways.services import revoke_key
 from apps.isolation.surroundings.models.network import ProbeToken
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
@@ -62,7 +62,7 @@ def begin_anew(actor: Actor, backup_made_at: datetime, settings_left_out: Sequen
     hold = KeyHold.objects.create(backup_made_at=backup_made_at)
     # No installation publishes a config every second of its life, so none has come this far.
     config_epoch = int(time.time())
-    Gateway.objects.update(wanted_version=Greatest(F("wanted_version"), config_epoch), published_version=0)
+    Gateway.ever_registered.update(wanted_version=Greatest(F("wanted_version"), config_epoch), published_version=0)
     # The first entry, since its number is the one that jumps past the original's.
     record(
         actor,
@@ -113,9 +113,7 @@ def to_enter_again() -> list[str]:
     for pool in Pool.objects.in_service().exclude(engine_key_version=None):
         if pool.engine_key_version not in intact_versions(engine_key_path(pool.slug)):
             missing.append(f"The engine key of the pool {pool}: an operator enters it under “Endpoints and key”.")
-    for gateway in LiteLLM.objects.all():
-        if gateway.master_key_version not in intact_versions(master_key_path(gateway.name)):
-            missing.append(f"The master key of {gateway}: an operator enters it under “Proxies and master key”.")
+    missing += filter(None, (driver_for(gateway).missing_credential() for gateway in Gateway.objects.all()))
     for app in Authenticator.objects.filter(type=Authenticator.Type.TOTP, user__is_active=True).select_related("user"):
         try:
             get_adapter().decrypt(app.data["secret"])

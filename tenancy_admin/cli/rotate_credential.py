@@ -45,12 +45,12 @@ def _replace(folder: DataFolder, reason: str, seconds: float) -> str:
 
     from apps.audit.actions import Action
     from apps.audit.services import record
+    from apps.catalog.models import Gateway
     from apps.common.permissions import command_line
-    from apps.gateways.models import Gateway
     from tenancy_admin.stack.gateway_credential import replacement
 
     builtin = Gateway.builtin()
-    names = list(Gateway.objects.values_list("name", flat=True))
+    names = list(Gateway.ever_registered.values_list("name", flat=True))
     with replacement(folder) as new:
         new.hand_over()
         details: dict[str, Any] = {"reason": reason, "fingerprint": new.fingerprint, "old_destroyed": False}

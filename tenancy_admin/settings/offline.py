@@ -61,6 +61,7 @@ INSTALLED_APPS = [
     "apps.chargeback",
     "apps.operations",
     "apps.recovery",
+    "apps.litellm",
     "apps.demo",
     "django.contrib.auth",
     "django.contrib.contenttypes",

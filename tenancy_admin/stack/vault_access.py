@@ -8,7 +8,7 @@ from typing import NamedTuple
 import hvac
 from hvac.exceptions import InvalidPath
 
-from apps.gateways.vault_paths import MASTER_KEYS
+from apps.litellm.vault_paths import MASTER_KEYS
 from tenancy_gateway.servers import DEFAULT_MOUNT
 from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS
 from tenancy_probe.evidence.manifest import SIGNING_KEY, signing_mount

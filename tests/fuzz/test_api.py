@@ -160,7 +160,7 @@ def test_no_request_gets_a_500_or_a_reply_that_the_schema_does_not_describe(
 ):
     use_vault(vault, "portal")
     # No gateway runs to confirm anything.
-    monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("apps.gateways.services.CONFIRM_SECONDS", 0)
     add_usage()
     fuzzer = Fuzzer(people, objects)
     operations = [result.ok() for result in schema().get_all_operations()]

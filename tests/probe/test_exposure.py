@@ -39,7 +39,7 @@ def test_every_listed_route_is_tried_and_one_that_changes_the_engine_only_with_g
 
 
 @pytest.mark.parametrize(
-    ("answer", "behind_litellm", "verdict"),
+    ("answer", "third_party", "verdict"),
     [
         ((404, '{"detail": "Not Found"}'), False, "fail"),
         ((405, '{"detail": "Method Not Allowed"}'), False, "fail"),
@@ -48,8 +48,8 @@ def test_every_listed_route_is_tried_and_one_that_changes_the_engine_only_with_g
         ((200, "# TYPE vllm:x gauge\nvllm:x 1"), True, "fail"),
     ],
 )
-def test_only_our_own_denial_is_a_pass(answer, behind_litellm, verdict):
-    assert check({"/metrics": answer}, behind_litellm=behind_litellm)[0].verdict == verdict
+def test_only_our_own_denial_is_a_pass(answer, third_party, verdict):
+    assert check({"/metrics": answer}, third_party=third_party)[0].verdict == verdict
 
 
 def test_an_engine_that_lists_no_routes_cannot_pass():

@@ -33,14 +33,18 @@ def test_the_api_keeps_every_route_parameter_and_field_and_requires_nothing_new(
     assert {name: new for name, old in then["requires"].items() if (new := set(now[name]) - set(old))} == {}
 
 
-def test_its_database_migrates_and_opens_whole_and_its_gateway_log_is_read(release, db, client_for, redis_client):
-    facts = json.loads((release / "facts.json").read_text())
+def load_database(release):
+    """All of it is undone with the test's transaction."""
     shutil.copy(release / "audit-head", head.path())
-    # All of it is undone with the test's transaction.
     with connection.cursor() as cursor:
         cursor.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         cursor.execute(gzip.decompress((release / "database.sql.gz").read_bytes()).decode())
         cursor.execute("RESET ALL; SET TIME ZONE 'UTC'")
+
+
+def test_its_database_migrates_and_opens_whole_and_its_gateway_log_is_read(release, db, client_for, redis_client):
+    facts = json.loads((release / "facts.json").read_text())
+    load_database(release)
     call_command("migrate", verbosity=0)
 
     report = verify()

@@ -4,7 +4,7 @@ import pytest
 import redis
 from hvac.exceptions import Forbidden
 
-from apps.gateways.vault_paths import master_key_path
+from apps.litellm.vault_paths import master_key_path
 from tenancy_admin.stack.errors import StackError
 from tenancy_gateway.vault_paths import engine_key_path, salt_path
 from tests.support.servers import own_postgres, own_redis, own_vault

@@ -10,14 +10,14 @@ from apps.accounts.roles import Role
 from apps.accounts.services.people import add_person
 from apps.approvals.services import reviewing
 from apps.catalog.boundaries import Boundary
-from apps.catalog.models import DataClass, Pool, ServedModel
+from apps.catalog.models import DataClass, Gateway, Pool, ServedModel
 from apps.catalog.services import engines
 from apps.catalog.services.defaults import create_default_classes
 from apps.catalog.services.rates import set_rate
 from apps.common.permissions import SYSTEM
-from apps.gateways.models import LiteLLM
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.runner import run_job
+from apps.litellm.models import LiteLLM
 from apps.tenants.models import Tenant
 from apps.tenants.services.admission import Admission, admit
 from apps.tenants.services.grants import open_grant
@@ -58,7 +58,9 @@ def make_litellm(name="edge", **fields):
 
 def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, models=("smol",), gateway=None, **facts):
     """No engine is behind it. Its models are cleared for every class."""
-    pool = Pool.objects.create(slug=slug, name=slug.title(), boundary=boundary, tee=tee, gateway=gateway)
+    pool = Pool.objects.create(
+        slug=slug, name=slug.title(), boundary=boundary, tee=tee, gateway=gateway or Gateway.builtin()
+    )
     engines.store(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
     admit_unchecked(pool)
     pool.served_models.update(cleared_for=data_class("restricted"))

@@ -4,13 +4,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from django.apps import apps
 from django.conf import settings as django_settings
 from django.db import connection
+from django.db.models.signals import post_migrate
 from django.test import Client
 from redis import Redis
 
 from apps.accounts.roles import Role
 from apps.accounts.services.tokens import create_token
+from apps.catalog.models import BUILTIN, Gateway
 from tenancy_admin.settings.connections import database
 from tests.support.api import CheckedClient
 from tests.support.factories import make_user
@@ -26,6 +29,13 @@ def django_db_setup(django_db_setup, django_db_blocker):
     # Tests that commit are cleaned up by truncating every table.
     with django_db_blocker.unblock(), connection.cursor() as cursor:
         cursor.execute("ALTER TABLE audit_entry DISABLE TRIGGER audit_entry_no_truncate")
+    post_migrate.connect(put_back_the_built_in_gateway, sender=apps.get_app_config("catalog"))
+
+
+def put_back_the_built_in_gateway(plan=None, **_):
+    """Django sends the signal after such a truncation too, and then with no plan."""
+    if plan is None:
+        Gateway.objects.create(name=BUILTIN, kind=BUILTIN)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,7 +16,7 @@ from apps.catalog.models import DataClass
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
-from apps.gateways.services.keys import apply_now
+from apps.gateways.services import apply_now
 from apps.tenants.services.admission import Admission, Placements, admit, check_placements
 from apps.tenants.services.grants import end_grant
 

@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework import serializers
 
 from apps.catalog.api.base import named
-from apps.catalog.models import Accelerator, DataClass, Fault, Pool, ServedModel
+from apps.catalog.models import BUILTIN, Accelerator, DataClass, Fault, Gateway, Pool, ServedModel
 from apps.common.permissions import Permission
 from tenancy_gateway.snapshot import EndpointState
 
@@ -58,15 +58,30 @@ class FaultSerializer(serializers.ModelSerializer):
         ]
 
 
+class GatewayField(serializers.PrimaryKeyRelatedField):
+    """The API calls the built-in gateway null."""
+
+    def run_validation(self, *args: Any, **kwargs: Any) -> Gateway:
+        return super().run_validation(*args, **kwargs) or Gateway.builtin()
+
+    def to_representation(self, value: Any) -> str | None:
+        return None if value.pk == BUILTIN else value.pk
+
+
 class PoolTermsSerializer(serializers.ModelSerializer):
     """What an operator states about a pool."""
 
     accelerators = named(Accelerator.objects.all(), many=True, required=False)
+    gateway = GatewayField(
+        queryset=Gateway.objects.external(),
+        allow_null=True,
+        required=False,
+        help_text="The name of a registered gateway, or null for the built-in one.",
+    )
 
     class Meta:
         model = Pool
         fields = ["name", "boundary", "tee", "accelerators", "extra_fields", "gateway"]
-        extra_kwargs = {"gateway": {"help_text": "The name of a LiteLLM gateway, or null for the built-in one."}}
 
 
 class PoolSerializer(PoolTermsSerializer):

@@ -2,10 +2,10 @@ import json
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError, CommandParser
+from django.core.management import BaseCommand, CommandError
 
 from apps.common.errors import Unavailable
-from apps.gateways.models import NOT_RELEASED, KeyHold, LiteLLM
+from apps.gateways.models import NOT_RELEASED, KeyHold
 from apps.tenants.models import Tenant
 
 WRONG_CALL = 2
@@ -36,20 +36,3 @@ def tenant_called(slug: str) -> Tenant:
     if tenant := Tenant.objects.filter(slug=slug).first():
         return tenant
     raise CommandError(f"No tenant has the short name {slug!r}. Its page shows it.", returncode=WRONG_CALL)
-
-
-class GatewayCommand(ServiceCommand):
-    """A command about one registered LiteLLM gateway."""
-
-    def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument("gateway", help="its name, as registered under Gateways")
-
-    def run(self, gateway: LiteLLM, options: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-    def handle(self, *args: Any, **options: Any) -> None:
-        gateways = LiteLLM.objects.in_bulk()
-        if options["gateway"] not in gateways:
-            known = f"These are: {', '.join(gateways)}." if gateways else "Register it under Gateways first."
-            raise CommandError(f"No LiteLLM gateway is called {options['gateway']}. {known}", returncode=WRONG_CALL)
-        self.run(gateways[options["gateway"]], options)

@@ -9,7 +9,7 @@ from uuid import uuid4
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
-from apps.gateways.services.probes import probe_keys
+from apps.gateways.services import probe_keys
 from apps.isolation.checking.plan import Party, Plan
 from apps.salts.models import CANARY
 from apps.tenants.models import CacheMode
@@ -50,13 +50,13 @@ class Seat:
 @dataclass(frozen=True)
 class TenantCaller(Caller):
     names_its_user: bool = False
-    through_litellm: bool = False
+    through_third_party: bool = False
 
     def send(self, route: str, model: str, prompt: str, fields: Mapping[str, object]) -> Answer:
         user = {"metadata": {"user_id": self.name}} if route == MESSAGES else {"user": self.name}
         answer = super().send(route, model, prompt, {**user, **fields} if self.names_its_user else fields)
-        if self.through_litellm and route == MESSAGES and answer.counts.cached_tokens is None:
-            # LiteLLM leaves a count of zero out here. A pass still needs the repeat to bring one.
+        if self.through_third_party and route == MESSAGES and answer.counts.cached_tokens is None:
+            # Such a gateway leaves a count of zero out here. A pass still needs the repeat to bring one.
             return replace(answer, counts=answer.counts._replace(cached_tokens=0))
         return answer
 
@@ -107,7 +107,7 @@ def callers_for(plan: Plan, model: str, lifetime: timedelta) -> Iterator[dict[Se
                 plan.url,
                 keys[seat.key_holder],
                 names_its_user=seat.party.cache_mode == CacheMode.END_USER,
-                through_litellm=plan.behind_litellm,
+                through_third_party=plan.driver.third_party,
             )
             for seat in seats
         }

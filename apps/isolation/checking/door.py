@@ -6,7 +6,7 @@ from functools import partial
 from django.views.decorators.debug import sensitive_variables
 
 from apps.catalog.models import Part
-from apps.gateways.services.probes import probe_keys, revoke_probe_key
+from apps.gateways.services import probe_keys, revoke_probe_key
 from apps.isolation.checking.plan import Plan
 from apps.isolation.results import Area, Result, placed
 from apps.salts.models import CANARY
@@ -27,7 +27,7 @@ def check_door(plan: Plan) -> Iterator[Result]:
             caller,
             engine_routes if all(endpoint.engine.routes for endpoint in endpoints) else (),
             allowed={f"{method} {path}" for method, path in routes.ALLOWED},
-            behind_litellm=plan.behind_litellm,
+            third_party=plan.driver.third_party,
         )
         yield from placed(Area.EXPOSURE, [exposed], part=Part.GATEWAY)
         refused = access.check_access(
@@ -36,7 +36,7 @@ def check_door(plan: Plan) -> Iterator[Result]:
             other_models=list(pool.served_models.exclude(name=model).values_list("name", flat=True)),
             open_paths=plan.open_paths,
             closed_paths=[path for method, path in routes.ALLOWED if method == "POST" and path not in plan.open_paths],
-            behind_litellm=plan.behind_litellm,
+            third_party=plan.driver.third_party,
             revoke=partial(revoke_probe_key, key, pool),
         )
         yield from placed(Area.ACCESS, refused, part=Part.GATEWAY)

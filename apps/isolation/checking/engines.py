@@ -3,8 +3,6 @@
 from typing import Any
 
 from apps.catalog.models import Endpoint, Part
-from apps.gateways import delivery
-from apps.gateways.drivers import driver_for
 from apps.isolation.checking.plan import Plan
 from apps.isolation.results import OWN_SALTS, Area, Result
 from apps.salts import store
@@ -32,7 +30,7 @@ def check_fitness(endpoint: Endpoint) -> list[Result]:
 
 
 def check_salts(plan: Plan) -> list[Result]:
-    leases = driver_for(delivery.name_of(plan.pool.gateway_id)).replicas()
+    leases = plan.driver.replicas()
     return [*_check_versions(plan, leases), *_check_that_they_differ(plan, leases)]
 
 
@@ -40,8 +38,7 @@ def _check_that_they_differ(plan: Plan, leases: list[Lease]) -> list[Result]:
     """Each replica compares the salts that it holds, so this costs the same for any number of tenants."""
     if silent := [lease.replica for lease in leases if lease.equal_salts is None]:
         reason = f"Replica {listed(silent)} is of an earlier release, so it compares no salts and holds back no engine."
-        remedy = "Upgrade it. For LiteLLM, write the plug-in again with litellm-setup, and restart the proxy."
-        return [Result(OWN_SALTS, Verdict.INCONCLUSIVE, reason, remedy, **_OF_A_SALT)]
+        return [Result(OWN_SALTS, Verdict.INCONCLUSIVE, reason, plan.driver.upgrade_advice, **_OF_A_SALT)]
     scopes, results = {name: salt.scope_id for name, salt in salts_in_use().items()}, []
     for names in sorted({tuple(sorted(names)) for lease in leases for names in lease.equal_salts or ()}):
         here = tuple(name for name in names if name in plan.parties and name != CANARY)

@@ -196,8 +196,8 @@ class _Measuring:
                 unclear = CheckResult(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy)
                 self.results.append(cache_result(unclear, basis, model, "", part=Part.GATEWAY))
                 continue
-            # LiteLLM sends some routes to the engine as others, and not every route can pin a rank.
-            shape = report.shape.unpinned() if plan.behind_litellm else report.shape
+            # Such a gateway sends some routes to the engine as others, and not every route can pin a rank.
+            shape = report.shape.unpinned() if plan.driver.third_party else report.shape
             rank = 0 if shape.ranks > 1 else None
             engine = self._engine(basis) if rank is None else shapes.pinned(self._engine(basis), rank)
             with callers_for(plan, model, max(PROBE_LIFETIME, SLOWDOWN * estimate(plan).duration)) as callers:

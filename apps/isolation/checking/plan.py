@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from apps.catalog.models import Endpoint, Pool
-from apps.gateways.models import internal_endpoint_of
+from apps.gateways.drivers import Driver, driver_for
 from apps.isolation.models import Depth
 from apps.salts.models import CANARY, SaltVersion
 from apps.salts.queries import salts_in_use
 from apps.tenants.models import CacheMode, Grant
 from tenancy_gateway import routes
-from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import EndpointState, PoolConfig
 
 # That a salt is nobody else's is shown by the gateway's replicas, so a short run need not meet every neighbour.
@@ -51,11 +50,11 @@ class Plan:
 
     @property
     def url(self) -> str:
-        return internal_endpoint_of(self.pool.gateway)
+        return self.pool.gateway.checks_url
 
     @property
-    def behind_litellm(self) -> bool:
-        return self.pool.gateway_id is not None
+    def driver(self) -> Driver:
+        return driver_for(self.pool.gateway)
 
     @property
     def models(self) -> list[str]:
@@ -81,7 +80,7 @@ class Plan:
         """Those that take a POST."""
         config = PoolConfig((), self.pool.shared, self.pool.engine_version)
         paths = [path for path in routes.open_paths(config) if path != routes.MODELS]
-        return [path for path in paths if not self.behind_litellm or path in bundle.allowed_routes([config])]
+        return [path for path in paths if self.driver.allows(path, config)]
 
 
 def make_plan(

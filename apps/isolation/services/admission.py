@@ -10,12 +10,13 @@ from django.utils import timezone
 
 from apps.audit.actions import Action
 from apps.audit.services import record
-from apps.catalog.models import Endpoint, EndpointCheck, Part, Pool
+from apps.catalog.models import Endpoint, EndpointCheck, Gateway, Part, Pool
 from apps.catalog.services.engines import check_endpoints
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
-from apps.gateways import delivery, reconciler
+from apps.gateways import reconciler
 from apps.gateways.drivers import driver_for
+from apps.gateways.selectors import gateways_in_use
 from apps.isolation.results import Area, Result
 from apps.isolation.services import containment
 from apps.jobs.models import UNFINISHED, Job
@@ -60,8 +61,8 @@ class Sighting:
 
 
 def follow_gateways() -> None:
-    for name in delivery.in_use():
-        driver = driver_for(name)
+    for name in gateways_in_use():
+        driver = driver_for(Gateway.named(name))
         # Read first, so that none is younger than the ids that it is held against.
         known = driver.fails()
         driver.forget_fails(
@@ -76,11 +77,11 @@ def follow_gateways() -> None:
 
 def meet(pool: Pool) -> dict[str, Sighting]:
     """`follow`, once the gateway's replicas have had a moment to read each endpoint."""
-    name, deadline = delivery.name_of(pool.gateway_id), time.monotonic() + MEETING_SECONDS
+    name, deadline = pool.gateway_id, time.monotonic() + MEETING_SECONDS
     reconciler.push(name)
     endpoints = list(Endpoint.objects.filter(pool=pool))
     while time.monotonic() < deadline:
-        leases = driver_for(name).replicas()
+        leases = driver_for(pool.gateway).replicas()
         if all(Sighting.of(endpoint, leases).is_complete for endpoint in endpoints):
             break
         time.sleep(0.02)
@@ -89,7 +90,7 @@ def meet(pool: Pool) -> dict[str, Sighting]:
 
 def follow(pool: Pool) -> dict[str, Sighting]:
     """Brings the pool's endpoints into line with what its gateway has seen, and returns that by URL."""
-    driver = driver_for(delivery.name_of(pool.gateway_id))
+    driver = driver_for(pool.gateway)
     leases, fails, sightings = driver.replicas(), driver.fails(), {}
     for endpoint in Endpoint.with_draining.filter(pool=pool):
         sighting = sightings[endpoint.url] = Sighting.of(endpoint, leases)

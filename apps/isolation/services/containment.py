@@ -17,7 +17,7 @@ from apps.catalog.models import Endpoint, Fault, Pool
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission
-from apps.gateways import delivery, reconciler
+from apps.gateways import reconciler
 from apps.gateways.drivers import driver_for
 from apps.isolation.models import CheckRun
 from apps.isolation.results import Result
@@ -41,7 +41,7 @@ class Exposed:
 def fail_endpoint(endpoint: Endpoint, result: Result, *, was_serving: bool) -> None:
     """Replicas hear of it through Redis first, since the database's lock may be some seconds away."""
     with suppress(Unavailable):
-        driver_for(delivery.name_of(endpoint.pool.gateway_id)).fail(endpoint.admission_id.hex, result.reason)
+        driver_for(endpoint.pool.gateway).fail(endpoint.admission_id.hex, result.reason)
     with serial():
         if not (current := Endpoint.objects.filter(pk=endpoint.pk).first()):
             return
@@ -59,7 +59,7 @@ def contain(pool: Pool, result: Result) -> list[Fault]:
     """For a fail that is not an engine's. Nobody is told until the run has traced it."""
     faults = open_faults(pool, result)
     with suppress(Unavailable):
-        reconciler.push(delivery.name_of(pool.gateway_id))
+        reconciler.push(pool.gateway_id)
     return faults
 
 

@@ -12,7 +12,7 @@ from apps.catalog.models import Endpoint, Part, Pool
 from apps.catalog.services.engines import read_endpoints
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
-from apps.gateways import delivery
+from apps.gateways import reconciler
 from apps.isolation.checking.measuring import measure
 from apps.isolation.checking.plan import Plan, endpoints_to_check, make_plan
 from apps.isolation.fingerprint import fingerprint
@@ -96,7 +96,7 @@ def _run(
     endpoints: Collection[Endpoint] | None = None,
     progress: Progress | None = None,
 ) -> PoolRun | None:
-    started_at, gateway = timezone.now(), delivery.name_of(pool.gateway_id)
+    started_at, gateway = timezone.now(), pool.gateway_id
     pool, sightings = Pool.objects.get(pk=pool.pk), admission.meet(pool)
     endpoints = endpoints or endpoints_to_check(pool, whole_pool=grants is None, on_request=on_request)
     unreachable = _read(pool, endpoints)
@@ -107,7 +107,7 @@ def _run(
         return None
     measured = fingerprint(pool)
     if judged := list(dict.fromkeys(grant.tenant for grant in plan.grants)):
-        delivery.confirm([gateway], judged, [each.salt for each in plan.parties.values()])
+        reconciler.confirm([gateway], judged, [each.salt for each in plan.parties.values()])
     evidence = measure(plan, {url: each.processes for url, each in sightings.items()}, progress)
     if _is_spoilt(plan, overall(each for each in evidence.results if each.part != Part.ENGINE)):
         containment.withdraw(evidence.faults)

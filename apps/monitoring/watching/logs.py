@@ -5,7 +5,6 @@ from datetime import datetime
 from django.utils import timezone
 
 from apps.catalog.models import Pool
-from apps.gateways.delivery import name_of
 from apps.monitoring import episodes, feed
 from apps.monitoring.detectors import bypass
 from apps.monitoring.detectors.finding import Finding, when
@@ -18,7 +17,7 @@ from apps.usage import clock
 _ADVICE = {
     FeedState.BEHIND: "Check that the usage consumer runs and reaches PostgreSQL. Gateways keep their logs meanwhile.",
     FeedState.SILENT: (
-        "Check that the gateway runs, with its plug-in if it is LiteLLM, and can reach Redis and its log folder. "
+        "Check that the gateway runs, with its plug-in if it needs one, and can reach Redis and its log folder. "
         "If it is stopped, something else is calling the engines."
     ),
 }
@@ -55,9 +54,9 @@ def why_not_compared(pools: list[Pool], feeds: list[Feed]) -> dict[str, str]:
         if each.problem or not each.replicas:
             reasons[each.gateway] = each.problem or f"No replica of gateway {each.gateway} reports in."
     for pool in pools:
-        if pool.gateway and pool.gateway.observe_only:
+        if pool.gateway.observe_only:
             reasons[pool.gateway.name] = f"Gateway {pool.gateway} is only observed, so not all its calls are logged."
-    return {pool.slug: reason for pool in pools if (reason := reasons.get(name_of(pool.gateway_id)))}
+    return {pool.slug: reason for pool in pools if (reason := reasons.get(pool.gateway_id))}
 
 
 def watch_for_bypass() -> None:

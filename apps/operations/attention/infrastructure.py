@@ -8,8 +8,7 @@ from apps.audit.models import Entry
 from apps.audit.verification import check_head
 from apps.catalog.models import Pool
 from apps.forwarding import services as forwarding
-from apps.gateways import delivery
-from apps.gateways.status import gateway_status
+from apps.gateways.selectors import gateway_status, gateways_in_use
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
 from apps.operations.attention.items import Item
@@ -17,12 +16,11 @@ from apps.tenants.models import Tenant, TenantState
 
 
 def broken(user: User) -> Iterator[Item]:
-    gateways = [gateway_status(name) for name in delivery.in_use()]
+    gateways = [gateway_status(name) for name in gateways_in_use()]
     for status in gateways:
-        if status.litellm and status.problem:
-            yield Item(f"Gateway {status.litellm}: {status.problem}", status.litellm.get_absolute_url())
-        elif status.problem:
-            yield Item(f"Gateway: {status.problem}", reverse("gateway"))
+        if status.problem:
+            which = "Gateway" if status.gateway.is_builtin else f"Gateway {status.gateway}"
+            yield Item(f"{which}: {status.problem}", status.driver.page_url)
         elif not status.replicas:
             yield Item("No gateway replica is running", reverse("gateway"))
     for pool in Pool.objects.in_service().with_states():

@@ -13,8 +13,7 @@ from apps.audit.models import Entry
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.forwarding.services import oldest_waiting
-from apps.gateways import delivery
-from apps.gateways.status import gateway_status
+from apps.gateways.selectors import gateway_status, gateways_in_use
 from apps.isolation.standing import proofs
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.pulse import PULSE
@@ -41,7 +40,7 @@ def _tenants() -> Iterator[Metric]:
 
 
 def _gateways() -> Iterator[Metric]:
-    found = {name: gateway_status(name) for name in delivery.in_use()}
+    found = {name: gateway_status(name) for name in gateways_in_use()}
     replicas = {name: len(status.replicas) for name, status in found.items()}
     yield _gauge("gateway_replicas", "Replicas that hold a lease.", "gateway", replicas)
     applied = {name: status.applied for name, status in found.items()}

@@ -4,7 +4,7 @@ import hvac
 import msgspec
 from hvac.exceptions import InvalidPath
 
-from apps.gateways.vault_paths import MASTER_KEYS
+from apps.litellm.vault_paths import MASTER_KEYS
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.vault_access import MOUNT
 from tenancy_gateway.vault_paths import ENGINE_KEYS, SALTS

@@ -6,9 +6,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.gateways import budgets
+from apps.gateways import budgets, services
 from apps.gateways.models import Key
-from apps.gateways.services import keys
 from apps.usage.services import ingest
 from tenancy_gateway import spend
 from tests.support.factories import make_rate, make_tenant, make_user
@@ -67,8 +66,8 @@ def test_rotating_a_key_resets_neither_its_budget_nor_its_term(platform, owner):
     key = Key.objects.get()
 
     for _ in range(2):
-        key = (new := keys.rotate_key(owner, key, overlap_hours=0)).key
-    assert keys.apply_now()
+        key = (new := services.rotate_key(owner, key, overlap_hours=0)).key
+    assert services.apply_now()
 
     assert platform.call(new.secret).headers["X-Tenancy-Limit"] == "key.budget"
     assert key.expires_at < timezone.now() + timedelta(days=2, minutes=1)
@@ -81,7 +80,7 @@ def test_rotating_a_key_resets_neither_its_budget_nor_its_term(platform, owner):
 def test_a_key_lasts_no_longer_than_its_class_allows(db, owner):
     tenant = make_tenant(owner=owner, sensitivity="confidential")
 
-    lifetime = keys.create_key(owner, tenant, name="default").key.expires_at - timezone.now()
+    lifetime = services.create_key(owner, tenant, name="default").key.expires_at - timezone.now()
 
     assert timedelta(days=179) < lifetime <= timedelta(days=180)
 
@@ -98,18 +97,18 @@ def test_a_key_lasts_no_longer_than_its_class_allows(db, owner):
 )
 def test_a_faulty_key_is_refused(db, owner, options, message):
     tenant = make_tenant(owner=owner, monthly_budget=Decimal(10))
-    keys.create_key(owner, tenant, name="first")
+    services.create_key(owner, tenant, name="first")
 
     with pytest.raises(ValidationError, match=message):
-        keys.create_key(owner, tenant, **{"name": "second"} | options)
+        services.create_key(owner, tenant, **{"name": "second"} | options)
 
 
 def test_every_fault_of_a_key_is_named_at_once(db, owner):
     tenant = make_tenant(owner=owner, requests_per_minute=10)
-    keys.create_key(owner, tenant, name="first")
+    services.create_key(owner, tenant, name="first")
 
     with pytest.raises(ValidationError) as refusal:
-        keys.create_key(owner, tenant, name="first", days=999, requests_per_minute=11)
+        services.create_key(owner, tenant, name="first", days=999, requests_per_minute=11)
 
     assert set(refusal.value.message_dict) == {"name", "days", "requests_per_minute"}
 
@@ -120,7 +119,7 @@ def test_neither_members_nor_security_can_make_themselves_a_key(db, security):
 
     for actor in (member, security):
         with pytest.raises(PermissionDenied):
-            keys.create_key(actor, tenant, name="mine")
+            services.create_key(actor, tenant, name="mine")
 
 
 def test_a_key_is_still_shown_when_redis_is_down(client_for, owner, settings, redis_server):
@@ -137,14 +136,14 @@ def test_a_key_is_still_shown_when_redis_is_down(client_for, owner, settings, re
 def test_another_tenants_key_cannot_be_reached_through_ones_own_tenant(db, api_for, client_for, owner):
     make_tenant(owner=owner)
     other = make_tenant("beta")
-    key = keys.create_key(other.owners[0], other, name="theirs").key
+    key = services.create_key(other.owners[0], other, name="theirs").key
 
     assert api_for(owner).post(f"{KEYS}{key.pk}/revoke/").status_code == 404
     assert client_for(owner).post(reverse("key-revoke", args=["alpha", key.pk])).status_code == 404
 
 
 def test_the_keys_tab_leads_to_a_keys_calls_for_those_who_may_read_the_log(client_for, owner, security):
-    key = keys.create_key(owner, make_tenant(owner=owner), name="production").key
+    key = services.create_key(owner, make_tenant(owner=owner), name="production").key
     calls = f"/request-log/?tenant=alpha&amp;key={key.pk}"
 
     owners_page = client_for(owner).get("/tenants/alpha/keys/").text

@@ -6,13 +6,13 @@ import pytest
 from django.urls import reverse
 
 from apps.audit.models import Entry
-from apps.catalog.models import Pool
+from apps.catalog.models import BUILTIN, Gateway, Pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler
-from apps.gateways.models import BUILTIN, Gateway, Key
-from apps.gateways.services.keys import apply_now, revoke_key
-from apps.gateways.status import gateway_status
-from apps.gateways.wanted import wanted_snapshot
+from apps.gateways.models import Key
+from apps.gateways.selectors import gateway_status
+from apps.gateways.services import apply_now, revoke_key
+from apps.gateways.snapshots import wanted_snapshot
 from apps.usage.services import ingest
 from tenancy_gateway import channel
 from tenancy_gateway.snapshot import KeyConfig, key_digest

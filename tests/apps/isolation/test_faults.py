@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from apps.gateways import wanted
+from apps.gateways import snapshots
 from apps.isolation.checking import effort, measuring, plan
 from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.reading.grid import grid_of
@@ -51,7 +51,7 @@ def test_a_gateway_that_adds_no_salt_stops_every_call_to_a_sound_engine(site):
     assert verdicts(run) == {"alpha": "fail", "beta": "fail"}
     assert having(run, "fail") >= {LOST, PAIRS}
     assert (having(run, "fail", "part"), site.pool.endpoints.get().state) == ({"gateway"}, "serving")
-    assert "" in wanted.wanted_snapshot("builtin").pools["shared"].closed_to
+    assert "" in snapshots.wanted_snapshot("builtin").pools["shared"].closed_to
     assert alpha.shown_state == "blocked"
 
 
@@ -78,7 +78,7 @@ def test_two_tenants_with_one_salt_in_vault_are_found_though_the_run_meets_no_ne
     run = PoolRun.objects.get()
     assert (state_of(new), verdicts(run)) == ("verifying", {"new": "fail", "rival": "fail"})
     assert having(run, "fail") == {"Engine: a salt of its own"}
-    assert wanted.wanted_snapshot("builtin").pools["shared"].closed_to == {"new", "rival"}
+    assert snapshots.wanted_snapshot("builtin").pools["shared"].closed_to == {"new", "rival"}
 
 
 def test_a_salt_that_the_gateway_drops_on_any_one_route_is_found_on_that_route(site, monkeypatch):
@@ -202,7 +202,7 @@ def test_keys_and_end_users_that_should_be_apart_are_measured_apart(site, monkey
     site.add("by-key", cache_mode="key"), site.add("by-user", cache_mode="end_user"), site.add("plain")
     assert set(verdicts(site.run()).values()) == {"pass"}
 
-    monkeypatch.setattr(wanted, "_DERIVATIONS", dict.fromkeys(wanted._DERIVATIONS, Derivation.NONE))
+    monkeypatch.setattr(snapshots, "_DERIVATIONS", dict.fromkeys(snapshots._DERIVATIONS, Derivation.NONE))
 
     assert verdicts(site.run()) == {"by-key": "fail", "by-user": "fail", "plain": "pass"}
 

@@ -15,7 +15,7 @@ from apps.catalog.services.engines import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.isolation.models import CheckRun
 from apps.isolation.services.accepting import accept
 from apps.isolation.services.gate import open_if_checked

@@ -11,8 +11,8 @@ from django.urls import reverse
 from django.utils import timezone
 from psycopg.conninfo import make_conninfo
 
+from apps.catalog.models import BUILTIN
 from apps.gateways import reconciler
-from apps.gateways.models import BUILTIN
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job

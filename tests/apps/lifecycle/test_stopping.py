@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.approvals.services import requesting
 from apps.audit.models import Entry
-from apps.gateways.services.keys import apply_now, create_key
+from apps.gateways.services import apply_now, create_key
 from apps.lifecycle import expiry, rotation
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Grant
@@ -46,7 +46,7 @@ def test_a_tenant_suspended_while_it_is_checked_does_not_go_live_by_itself(platf
 def test_a_suspension_that_no_gateway_has_confirmed_is_not_shown_as_a_success(
     client_for, security, redis_client, monkeypatch
 ):
-    monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("apps.gateways.services.CONFIRM_SECONDS", 0)
     make_tenant()
 
     reply = client_for(security).post("/tenants/alpha/suspend/", {"reason": "A key leaked."}, follow=True)

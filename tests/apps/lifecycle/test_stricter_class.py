@@ -10,8 +10,8 @@ from apps.approvals.services import requesting
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Pool
 from apps.common.permissions import SYSTEM
-from apps.gateways.services.keys import apply_now, create_key
-from apps.gateways.wanted import wanted_snapshot
+from apps.gateways.services import apply_now, create_key
+from apps.gateways.snapshots import wanted_snapshot
 from apps.lifecycle import expiry
 from apps.tenants.models import Tenant
 from apps.tenants.services import catalog, exceptions, separations, sharing

@@ -22,7 +22,7 @@ from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.common.permissions import SYSTEM
 from apps.gateways.models import Key
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.operations.evidence import services

@@ -11,7 +11,7 @@ from apps.catalog.models import ServedModel
 from apps.catalog.services.pools import retire_pool
 from apps.common.permissions import SYSTEM
 from apps.forwarding.models import Log, Progress
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.isolation.surroundings.models import Topic
 from apps.isolation.surroundings.services.probes import issue_token
 from apps.jobs.kinds import JobKind

@@ -1,7 +1,7 @@
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.operations.models import Recertification
 from apps.operations.register import recertification, services
 from apps.operations.register.access import access_of

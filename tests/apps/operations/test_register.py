@@ -11,7 +11,7 @@ from apps.accounts.roles import Role
 from apps.audit.models import Entry
 from apps.common.permissions import SYSTEM
 from apps.gateways.models import Key
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.isolation.models import CheckRun
 from apps.isolation.results import Area, Result
 from apps.operations.attention.duties import due

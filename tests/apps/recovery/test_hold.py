@@ -20,19 +20,20 @@ from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.audit.verification import verify
 from apps.catalog import engine_keys
-from apps.catalog.models import Pool
+from apps.catalog.models import BUILTIN, Pool
 from apps.chargeback.services.numbering import current_epoch
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
-from apps.gateways.models import BUILTIN, KeyHold, ProbeKey, Unadopted
-from apps.gateways.services.keys import create_key
-from apps.gateways.wanted import wanted_snapshot
+from apps.gateways.models import KeyHold, ProbeKey
+from apps.gateways.services import create_key
+from apps.gateways.snapshots import wanted_snapshot
 from apps.isolation.surroundings.models.network import ProbeToken
 from apps.isolation.surroundings.services.probes import issue_token
 from apps.jobs import tasks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState, Timer
 from apps.jobs.registry import SCHEDULES, Schedule
+from apps.litellm.models import Unadopted
 from apps.operations.evidence.services import build_now
 from apps.recovery import services
 from apps.salts.models import CacheScope, SaltState

@@ -1,8 +1,8 @@
 """Who hits whose cache, measured through a real gateway, Redis and Vault."""
 
 from apps.catalog.boundaries import Boundary
-from apps.gateways.models import BUILTIN
-from apps.gateways.wanted import wanted_snapshot
+from apps.catalog.models import BUILTIN
+from apps.gateways.snapshots import wanted_snapshot
 from apps.jobs.models import UNFINISHED, Job
 from apps.salts.models import CacheScope
 from apps.tenants.services import catalog, sharing

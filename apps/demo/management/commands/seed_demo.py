@@ -4,11 +4,12 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError, CommandParser
 
+from apps.catalog.models import BUILTIN
 from apps.demo import billing, duties, monitoring, seeding
 from apps.demo.credentials import write_credentials
-from apps.gateways import delivery
+from apps.gateways import reconciler
 from apps.gateways.management.base import ServiceCommand
-from apps.gateways.models import LiteLLM
+from apps.gateways.selectors import gateways_in_use
 from tenancy_gateway import environment
 
 
@@ -20,7 +21,7 @@ class Command(ServiceCommand):
         parser.add_argument("--shared", required=True, metavar="URL", help="the shared pool's engine")
         parser.add_argument("--dedicated", required=True, metavar="URL", help="the dedicated pool's engine")
         parser.add_argument("--real-engine", action="store_true", help="the shared engine is real vLLM")
-        parser.add_argument("--gateway", metavar="NAME", help="put the pools behind this LiteLLM gateway")
+        parser.add_argument("--gateway", metavar="NAME", default=BUILTIN, help="put the pools behind this gateway")
         parser.add_argument("--output", required=True, type=Path, help="where to write keys and tokens")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -28,7 +29,7 @@ class Command(ServiceCommand):
             raise CommandError("This is not a demo installation. Make one with `tenancy-admin up --demo`.")
         simulated_key = environment.read("demo_engine_key") or ""
         shared_key = environment.read("demo_shared_key") or "" if options["real_engine"] else simulated_key
-        gateway = LiteLLM.objects.get(name=options["gateway"]) if options["gateway"] else None
+        gateway = options["gateway"]
         try:
             seeding.add_people()
             seeding.add_pools(
@@ -46,6 +47,6 @@ class Command(ServiceCommand):
             duties.add_duties()
             monitoring.add_monitoring()
             write_credentials(options["output"])
-            delivery.confirm(delivery.in_use(), None, seconds=60)
+            reconciler.confirm(gateways_in_use(), None, seconds=60)
         except seeding.SeedError as error:
             raise CommandError(str(error)) from error

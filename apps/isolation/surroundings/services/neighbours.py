@@ -15,8 +15,7 @@ from apps.audit.services import record
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
-from apps.gateways.models import internal_endpoint_of
-from apps.gateways.services.probes import probe_keys
+from apps.gateways.services import probe_keys
 from apps.isolation.services.running import turn_on
 from apps.isolation.surroundings.advice import Measured, to_run_alone
 from apps.isolation.surroundings.models import LoadTest
@@ -89,7 +88,7 @@ def run_test(test: LoadTest) -> str:
     if timezone.now() > test.created_at + START_WITHIN:
         raise JobFailed(f"The test could not start within {START_WITHIN.seconds // 60} minutes. Start a new one.")
     plan, row = test.plan, LoadTest.objects.filter(pk=test.pk)
-    url, stopped = internal_endpoint_of(test.pool.gateway), row.exclude(stopped_by=None).exists
+    url, stopped = test.pool.gateway.checks_url, row.exclude(stopped_by=None).exists
 
     def measure(*loads: Load, alone: str = "") -> Run | None:
         if run := None if stopped() else send_load(url, keys, loads, plan.caps, stop=stopped):

@@ -1,17 +1,13 @@
-from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 from django.conf import settings
-from django.core.exceptions import ValidationError
 
-from apps.gateways import delivery
-from apps.gateways.drivers.litellm import setup
-from apps.gateways.models import Gateway, LiteLLM
-from apps.gateways.wanted import wanted_snapshot
+from apps.catalog.models import Gateway
+from apps.gateways.drivers import driver_for
+from apps.gateways.selectors import gateways_in_use
+from apps.gateways.snapshots import wanted_snapshot
 from apps.operations.evidence.exhibits import Document, Section, Table
 from apps.operations.periods import Period
 from tenancy_admin.stack import nginx_conf
@@ -19,7 +15,7 @@ from tenancy_gateway import routes
 
 
 def section(period: Period) -> Section:
-    names = delivery.in_use()
+    names = gateways_in_use()
     gateways = {
         "name": "Gateway",
         "wanted_version": "Version wanted",
@@ -42,7 +38,11 @@ def section(period: Period) -> Section:
         [
             _nginx(),
             *(Document.json(f"configs/{name}/config.json", f"The config of {name}", _config(name)) for name in names),
-            *(document for gateway in LiteLLM.objects.all() for document in _generated_for(gateway)),
+            *(
+                Document(f"configs/{gateway}/{file.name}", file.title, [file.content])
+                for gateway in Gateway.objects.all()
+                for file in driver_for(gateway).generated_files()
+            ),
         ],
     )
 
@@ -75,16 +75,3 @@ def _nginx() -> Document:
     )
     title = "The built-in nginx as this release generates it, with names for addresses and without its certificate"
     return Document("configs/nginx.conf", title, [nginx_conf.render(layout).encode()])
-
-
-def _generated_for(gateway: LiteLLM) -> Iterator[Document]:
-    with TemporaryDirectory() as folder:
-        try:
-            setup.write_files(gateway, Path(folder))
-        except ValidationError as error:
-            why = " ".join(error.messages).encode()
-            yield Document(f"configs/{gateway}/not-generated.txt", f"Why {gateway} has no generated files", [why])
-            return
-        for name in (setup.FRAGMENT, setup.ALLOWLIST):
-            title = f"As generated for {gateway}, which its operator deploys"
-            yield Document(f"configs/{gateway}/{name}", title, [Path(folder, name).read_bytes()])

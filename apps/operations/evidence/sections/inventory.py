@@ -49,7 +49,8 @@ def _pools(period: Period) -> Table:
         ["Pool", "Boundary", "TEE", "Gateway", "Endpoints", "Models", "Accelerators", "Preflight findings", "Retired"],
         (
             (
-                *(pool.slug, pool.get_boundary_display(), pool.tee, pool.gateway_id or "Built-in"),
+                *(pool.slug, pool.get_boundary_display(), pool.tee),
+                "Built-in" if pool.gateway.is_builtin else pool.gateway_id,
                 [f"{endpoint.url} (vLLM {endpoint.engine.version})" for endpoint in pool.endpoints.all()],
                 *(list(pool.served_models.all()), list(pool.accelerators.all())),
                 list(dict.fromkeys(finding.message for finding in pool.findings)),

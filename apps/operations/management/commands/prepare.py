@@ -14,7 +14,7 @@ from apps.chargeback.services.settings import store_basis
 from apps.common.errors import Unavailable
 from apps.common.locks import lock
 from apps.common.vault import vault_server
-from apps.gateways import delivery
+from apps.gateways import reconciler
 from apps.operations import schema
 from tenancy_admin import config
 from tenancy_gateway.servers import require_fit_redis
@@ -36,7 +36,7 @@ class Command(BaseCommand):
             self.collect_static_files()
         create_default_classes()
         try:
-            delivery.publish()
+            reconciler.publish()
         except Unavailable as error:
             raise CommandError(str(error)) from error
         self.stdout.write(json.dumps({"setup_url": None if settings.DEMO else issue_setup_link()}))

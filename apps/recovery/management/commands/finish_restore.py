@@ -9,7 +9,7 @@ from apps.chargeback.services.settings import store_basis
 from apps.common.errors import Unavailable
 from apps.common.permissions import command_line
 from apps.forwarding.services import keep_for_forwarding
-from apps.gateways import budgets, delivery
+from apps.gateways import budgets, reconciler
 from apps.recovery import services
 from apps.usage.services import ingest_lines
 from tenancy_admin import config
@@ -38,9 +38,9 @@ class Command(BaseCommand):
             keep_for_forwarding(lines)
         try:
             # First, since gateways that outlived the database still serve the keys.
-            delivery.publish()
+            reconciler.publish()
             new_salts = services.replace_salts(actor)
-            delivery.publish()
+            reconciler.publish()
             budgets.restore_counters()
             missing = services.to_enter_again()
         except Unavailable as error:

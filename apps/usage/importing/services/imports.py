@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import IO
 
 import msgspec
-from django.apps import apps
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxLengthValidator
 from django.db import transaction
@@ -13,7 +12,7 @@ from django.utils import timezone
 
 from apps.audit.actions import Action
 from apps.audit.services import record
-from apps.catalog.models import Pool, validate_slug
+from apps.catalog.models import Gateway, Pool, validate_slug
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
 from apps.jobs.kinds import JobKind
@@ -150,8 +149,7 @@ def _gateway(format_: Format, named: str) -> str:
         return named
     if format_ == Format.MAPPED:
         return "other"
-    # By name, because the gateways app stands above this one.
-    known = list(apps.get_model("gateways", "LiteLLM").objects.order_by("name").values_list("name", flat=True))
+    known = list(Gateway.objects.external().values_list("name", flat=True))
     if len(known) > 1:
         raise ValidationError({"gateway": f"Say which gateway wrote this log: {', '.join(known)}, or another."})
     return known[0] if known else "litellm"

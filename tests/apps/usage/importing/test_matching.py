@@ -3,7 +3,7 @@
 import pytest
 from django.core.exceptions import ValidationError
 
-from apps.gateways.services.keys import create_key
+from apps.gateways.services import create_key
 from apps.usage.importing.models import WaitingRecord
 from apps.usage.importing.queries import waiting_count
 from apps.usage.importing.services import aliases

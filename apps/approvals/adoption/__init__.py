@@ -1,1 +1,0 @@
-"""Turns the teams and keys of a running LiteLLM into requests."""

@@ -1,0 +1,154 @@
+"""Computes the config that gateways should serve, in a fixed number of queries."""
+
+from collections import defaultdict
+from datetime import timedelta
+from decimal import Decimal
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from apps.catalog.models import Gateway, Pool
+from apps.catalog.prices import PriceList
+from apps.gateways.drivers import driver_for
+from apps.gateways.models import Key, KeyHold, ProbeKey
+from apps.salts.models import CANARY, UNADOPTED, SaltVersion
+from apps.salts.queries import salts_in_use
+from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
+from tenancy_gateway import snapshot as config
+from tenancy_gateway.rules import fields
+
+# An expired key stays known for a while, so that its caller is told why it is refused.
+EXPIRED_KEYS_STAY = timedelta(days=7)
+
+_DERIVATIONS: dict[str, config.Derivation] = {
+    CacheMode.TENANT: config.Derivation.NONE,
+    CacheMode.KEY: config.Derivation.PER_KEY,
+    CacheMode.END_USER: config.Derivation.PER_USER,
+}
+
+
+def wanted_snapshot(name: str) -> config.Snapshot:
+    """With version 0. The reconciler numbers it."""
+    gateway, salts = Gateway.named(name), salts_in_use()
+    tenants = _tenants(gateway, salts)
+    on_hold = KeyHold.in_force() is not None
+    known = ({} if on_hold else _keys(gateway)) | _probe_keys(gateway)
+    keys = {digest: key for digest, key in known.items() if key.tenant in tenants}
+    snapshot = config.Snapshot(name, 0, settings.TIME_ZONE, _pools(gateway), tenants, keys)
+    return driver_for(gateway).complete(snapshot, _salt(salts.get(UNADOPTED), CacheMode.TENANT), on_hold=on_hold)
+
+
+def _served_by(gateway: Gateway) -> QuerySet[Tenant]:
+    """A gateway is given no salt that it has no use for."""
+    granted = Grant.objects.current().filter(pool__gateway=gateway).values("tenant")
+    with_keys = Key.objects.active().filter(gateway=gateway).values("tenant")
+    return Tenant.objects.current().filter(Q(pk__in=granted) | Q(pk__in=with_keys))
+
+
+def _pools(gateway: Gateway) -> dict[str, config.PoolConfig]:
+    prices, today = PriceList.load(), timezone.localdate()
+    return {
+        pool.slug: config.PoolConfig(
+            endpoints=tuple(endpoint.url for endpoint in pool.listed_endpoints),
+            admissions={endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
+            closed_to=frozenset(fault.tenant for fault in pool.open_faults if fault.stops_calls),
+            shared=pool.shared,
+            engine_version=pool.engine_version,
+            engine_key_version=pool.engine_key_version,
+            models=tuple(sorted({model.name for each in pool.endpoints.all() for model in each.engine.models})),
+            unguarded=pool.unguarded,
+            context=_context(pool),
+            unlisted_fields=_unlisted_fields(pool),
+            extra_fields=tuple(pool.extra_fields),
+            rates={
+                model.name: config.Rate(rate.input, rate.cached_input, rate.output)
+                for model in pool.served_models.all()
+                if (rate := prices.rate(pool.slug, model.name, today))
+            },
+        )
+        for pool in Pool.objects.in_service().filter(gateway=gateway).with_states()
+    }
+
+
+def _context(pool: Pool) -> dict[str, int]:
+    longest: dict[str, int] = {}
+    for endpoint in pool.endpoints.all():
+        # A LoRA adapter gives no length, and has that of its base model.
+        base = max((model.max_model_len or 0 for model in endpoint.engine.models), default=0)
+        for model in endpoint.engine.models:
+            longest[model.name] = max(longest.get(model.name, 0), model.max_model_len or base)
+    return {name: length for name, length in longest.items() if length}
+
+
+def _unlisted_fields(pool: Pool) -> dict[str, tuple[str, ...]]:
+    engines = [endpoint.engine for endpoint in pool.endpoints.all()]
+    return {
+        path: unlisted
+        for path in fields.PASSED
+        if (unlisted := fields.unlisted(path, (name for each in engines for name in each.request_fields.get(path, ()))))
+    }
+
+
+def _tenants(gateway: Gateway, salts: dict[str, SaltVersion]) -> dict[str, config.TenantConfig]:
+    top_ups = TopUp.objects.this_month()
+    grants: dict[int, dict[str, config.GrantConfig]] = defaultdict(dict)
+    live = Grant.objects.live().filter(pool__gateway=gateway)
+    rows = live.with_last_moment().values_list("tenant", "model__name", "pool__slug", "serves_until")
+    for tenant_id, model, pool, expires_at in rows:
+        grants[tenant_id][model] = config.GrantConfig(pool, expires_at)
+
+    return {CANARY: config.TenantConfig(_salt(salts.get(CANARY), CacheMode.TENANT))} | {
+        tenant.slug: config.TenantConfig(
+            salt=_salt(salts.get(tenant.slug), tenant.cache_mode),
+            grants=grants[tenant.pk],
+            limits=_limits(tenant, top_ups.get(tenant.slug, Decimal(0))),
+            budget_stops=tenant.budget_stops,
+            suspended=tenant.state == TenantState.SUSPENDED,
+        )
+        for tenant in _served_by(gateway)
+    }
+
+
+def _salt(salt: SaltVersion | None, cache_mode: str) -> config.SaltRef | None:
+    if salt is None or salt.number is None:
+        return None
+    return config.SaltRef(str(salt.scope_id), salt.number, _DERIVATIONS[cache_mode])
+
+
+def _limits(tenant: Tenant, top_up: Decimal) -> config.Limits:
+    return config.Limits(
+        requests_per_minute=tenant.requests_per_minute,
+        tokens_per_minute=tenant.tokens_per_minute,
+        concurrent_requests=tenant.concurrent_requests,
+        monthly_budget=tenant.monthly_budget and tenant.monthly_budget + top_up,
+    )
+
+
+def _keys(gateway: Gateway) -> dict[str, config.KeyConfig]:
+    keys = Key.objects.filter(revoked_at=None, expires_at__gt=timezone.now() - EXPIRED_KEYS_STAY)
+    rows = (
+        keys.filter(gateway=gateway, pending=False)
+        .order_by()
+        .values_list("digest", "pk", "tenant__slug", "expires_at", "lineage", *LIMIT_FIELDS)
+    )
+    return {
+        digest: config.KeyConfig(
+            key_id, tenant, expires_at, config.Limits(**dict(zip(LIMIT_FIELDS, limits, strict=True))), lineage=lineage
+        )
+        for digest, key_id, tenant, expires_at, lineage, *limits in rows
+    }
+
+
+def _probe_keys(gateway: Gateway) -> dict[str, config.KeyConfig]:
+    keys = ProbeKey.objects.filter(pool__gateway=gateway, revoked=False, expires_at__gt=timezone.now())
+    return {
+        key.digest: config.KeyConfig(
+            f"probe-{key.digest[:12]}",
+            key.tenant,
+            key.expires_at,
+            config.Limits(requests_per_minute=key.requests_per_minute),
+            config.Probe(key.pool.slug, (key.model,)),
+        )
+        for key in keys.select_related("pool")
+    }
