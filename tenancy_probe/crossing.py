@@ -12,7 +12,6 @@ from tenancy_probe.shape import CacheShape
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict
 
 NAME = "Routes with no counts"
-REQUESTS = 2
 
 
 def planned_crossing_requests(route: str, shape: CacheShape) -> int:
@@ -20,20 +19,14 @@ def planned_crossing_requests(route: str, shape: CacheShape) -> int:
 
 
 def check_crossing(
-    recorder: Recorder,
-    tenant: Caller,
-    engine: Caller,
-    route: str,
-    words: int | None = None,
-    *,
-    shape: CacheShape | None = None,
+    recorder: Recorder, tenant: Caller, engine: Caller, route: str, *, shape: CacheShape
 ) -> CheckResult | None:
     """The tenant sends a prompt on `route` with a salt of its choosing, and must find it by its own completion.
 
     None where the two routes turn out not to meet in the cache, which leaves timing to decide.
     """
-    shape = (shape or CacheShape()).on(route)
-    words = words or shape.short_words
+    shape = shape.on(route)
+    words = shape.short_words
     prompt, decoy = fresh_prompt(words), {"cache_salt": f"decoy-{secrets.token_hex(8)}"}
     send = partial(recorder.send, prompt=prompt, trial=1, route=COMPLETIONS, arm=Arm.DECOY_SALT)
     where = f"for {tenant.name} on {route}"
@@ -52,7 +45,6 @@ def check_crossing(
         reason = f"What {tenant.name} sent on {route} was cached under the salt of its completions."
         return CheckResult(NAME, Verdict.PASS, reason)
 
-    cached_at_all = shape.grain or send(tenant, step=Step.REPEAT).hit
     for salt, arm, fields in ("no salt", Arm.LOST_SALT, {}), ("the client's salt", Arm.DECOY_SALT, decoy):
         # A fresh prompt each time, since an earlier completion may be what lost its salt.
         send = partial(send, prompt=fresh_prompt(words), trial=2, arm=arm)
@@ -61,4 +53,4 @@ def check_crossing(
             reason = f"A prompt that {tenant.name} sent on {route} was cached under {salt}."
             remedy = "Check that the gateway sets the salt on this route, and that this vLLM release honours it there."
             return CheckResult(NAME, Verdict.FAIL, reason, remedy)
-    return None if cached_at_all else inconclusive(NAME, {Doubt.CACHING_OFF: where})
+    return None if shape.grain else inconclusive(NAME, {Doubt.CACHING_OFF: where})

@@ -73,14 +73,13 @@ OUTSIDE_CACHE = (
     "First look for a cache outside the engine that ignores salts, such as LMCache or another KV connector, and "
     "turn it off."
 )
-_ONE_CACHE = CacheShape()
 
 
 def judge(
     rounds: Sequence[Round],
     timings: Sequence[Timing],
-    shape: CacheShape = _ONE_CACHE,
-    questions: Sequence[Question] = QUESTIONS,
+    shape: CacheShape,
+    questions: Sequence[Question],
 ) -> list[CheckResult]:
     measured = _without_rejected_salts(rounds)
     missed = why_repeats_miss(shape, any(each.hit(Step.REPEAT) for each in rounds))
