@@ -19,18 +19,18 @@ class Home(Page):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         usage = month_by_tenant(timezone.localdate())
-        tenants = Tenant.objects.with_shown_state()
+        own = Tenant.objects.of(self.user).current().with_shown_state()
         context = super().get_context_data(
             first_steps=first_steps(self.user),
             groups=needs_attention(self.user),
-            own=[(tenant, usage.get(tenant.slug)) for tenant in tenants.of(self.user).current()],
+            own=[(tenant, usage.get(tenant.slug)) for tenant in own],
             pending=AccessRequest.objects.visible_to(self.user)
             .under_review()
             .filter(owner=self.user)
             .select_related("revision"),
         )
         if self.user.can(Permission.VIEW_TENANTS):
-            states = dict(tenants.order_by().values_list("shown_state").annotate(Count("pk")))
+            states = dict(Tenant.objects.with_shown_state().order_by().values_list("shown_state").annotate(Count("pk")))
             context["fleet"] = {
                 "live": states.get(ShownState.LIVE, 0),
                 "starting": states.get(ShownState.PROVISIONING, 0) + states.get(ShownState.VERIFYING, 0),

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Least
@@ -22,7 +24,7 @@ class GrantQuerySet(models.QuerySet["Grant"]):
     def live(self) -> "GrantQuerySet":
         return self.current().exclude(live_at=None)
 
-    def with_last_moment(self) -> "GrantQuerySet":
+    def with_last_moment(self) -> "models.QuerySet[Any]":
         """Adds `serves_until`, which a gateway keeps to by its own clock."""
         return self.annotate(serves_until=Least("expires_at", "stops_at"))
 

@@ -1,6 +1,8 @@
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Any
 
+from django.apps import apps
 from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.urls import reverse
@@ -51,10 +53,10 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
     def current(self) -> "TenantQuerySet":
         return self.exclude(state=TenantState.OFFBOARDED)
 
-    def with_shown_state(self) -> "TenantQuerySet":
+    def with_shown_state(self) -> "models.QuerySet[Any]":
         """Adds `shown_state`. Every page, export, metric and API reply takes a tenant's state from here."""
         # By the clock, as the gateway judges it, since the job that ends an expired grant comes later.
-        grants = Tenant.grants.field.model.objects.current().with_last_moment()
+        grants = apps.get_model("tenants", "Grant").objects.current().with_last_moment()
         in_force = grants.filter(tenant=models.OuterRef("pk"), serves_until__gt=timezone.now())
         pool, faults = models.OuterRef("pool"), Fault.objects.open()
         none_left = models.Exists(faults.filter(pool=pool, part=Part.ENGINE)) & ~models.Exists(_admitted(pool))
