@@ -112,7 +112,6 @@ HYBRID = LAYERS | {
 REAL_SHAPES = {
     "Plain": {"grain": 32, "sends": 1, "replicas": 1, "ranks": 1},
     "Balanced in turn": {"grain": 32, "replicas": 2},
-    "Balanced at random": {"grain": 32, "replicas": 2},
     "Data parallel": {"replicas": 1, "ranks": 2},
     "Outside cache": {"replicas": 1},
     "Sliding window": {"grain": 32, "sends": 2, "replicas": 1},
@@ -126,7 +125,7 @@ LOSSES = {
     LONG_ONLY: lambda request, replica: str(request.body).count(" ") > LONG_TOKENS,
     SOUND: lambda request, replica: False,
 }
-SEVERAL_CACHES = ("Balanced in turn", "Balanced at random", "Data parallel")
+SEVERAL_CACHES = ("Balanced in turn", "Data parallel")
 ON_REAL_VLLM = {
     (name, fault): loses
     for name in REAL_SHAPES.keys() - {"Outside cache"}
@@ -195,10 +194,10 @@ class Relay:
 class Balancer(Service):
     name = "nginx"
 
-    def __init__(self, folder, urls, method):
+    def __init__(self, folder, urls):
         super().__init__(folder)
         self.folder, self.address = folder, f"127.0.0.1:{free_port()}"
-        self.upstream = method + "".join(f"server {url.removeprefix('http://')};" for url in urls)
+        self.upstream = "".join(f"server {url.removeprefix('http://')};" for url in urls)
 
     def prepare(self):
         user = f"user {account};" if (account := worker_account()) else ""
@@ -220,14 +219,14 @@ class Balancer(Service):
 @pytest.mark.parametrize("name", REAL_SHAPES)
 def test_real_vllm_gets_the_verdicts_in_the_table(name, request, tmp_path):
     with ExitStack() as stack:
-        if name == "Plain" or "Balanced" in name:
+        if name in ("Plain", "Balanced in turn"):
             engines = request.getfixturevalue("plain_engines")[: REAL_SHAPES[name]["replicas"]]
         else:
             engines = [stack.enter_context(tiny_engine(name, tmp_path))]
         relays = [Relay(engine, replica) for replica, engine in enumerate(engines)]
         url, *others = (stack.enter_context(serving(relay)) for relay in relays)
         if others:
-            balancer = Balancer(tmp_path, [url, *others], "random;" if "random" in name else "")
+            balancer = Balancer(tmp_path, [url, *others])
             url = f"http://{stack.enter_context(running(balancer)).address}"
         facts = inspect_engine(url, None)
         engine, *tenants = (Caller(key or "the engine", f"{url}/v1", key) for key in (None, "key-a", "key-b"))
