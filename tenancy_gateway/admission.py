@@ -9,20 +9,21 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
 import aiohttp
+import msgspec
 from redis import RedisError
 from redis.asyncio import Redis
 from yarl import URL
 
 from tenancy_gateway import channel, routes
 from tenancy_gateway.channel import EndpointReport
-from tenancy_gateway.engine_check import EngineCheck, EngineClient, Leak, NoAnswer, Process, Unproven
+from tenancy_gateway.engine_check import Busy, EngineCheck, EngineClient, Leak, NoAnswer, Process, Unproven
 from tenancy_gateway.record import Outcome, UsageRecord
 from tenancy_gateway.refusal import Refusal, isolation_failed, unavailable
 from tenancy_gateway.secret_cache import SecretCache
@@ -36,6 +37,8 @@ logger = logging.getLogger(__name__)
 READ_EVERY_SECONDS = 1.0
 LEAST_GAP_SECONDS = 0.05
 CONNECT_SECONDS = 3
+# An engine that is only too busy for this many readings in a row goes on serving.
+MOST_MISSES = 2
 # How often a replica asks Redis for the fails that others have found.
 FAILS_EVERY_SECONDS = 0.2
 # How long a call waits for a check, when its pool has no other endpoint.
@@ -58,9 +61,11 @@ class Admissions:
         self.redis: Any = redis
         self.gateway, self.names, self.secrets, self.log = gateway, channel.Names(gateway), secrets, log
         self.on_change = on_change
-        # By endpoint id, why it failed. Only a new id from the portal brings an endpoint back.
-        self.fails: dict[str, str] = {}
+        # By endpoint id, a `Fail` as Redis holds it. Only a new id from the portal brings an endpoint back.
+        self.fails: dict[str, bytes] = {}
         self._monitors: dict[str, Monitor] = {}
+        self._pools: dict[str, PoolConfig] = {}
+        self._unwatched: set[str] = set()
         self._has_news = asyncio.Event()
 
     def follow(self, snapshot: Snapshot) -> None:
@@ -72,28 +77,29 @@ class Admissions:
                     monitor = Monitor(self, url, name, pool, config)
                 monitor.pool, monitor.config = pool, config
                 monitors[url] = monitor
-        self._monitors = monitors
+        self._monitors, self._pools = monitors, snapshot.pools
+        self._unwatched = {url for pool in snapshot.pools.values() for url in pool.endpoints} - monitors.keys()
         self._has_news.set()
 
     def may_serve(self, url: str) -> bool:
         monitor = self._monitors.get(url)
-        return monitor is None or monitor.state is EndpointState.SERVING
+        return monitor.state is EndpointState.SERVING if monitor else url in self._unwatched
 
-    async def serving(self, urls: Sequence[str]) -> list[str]:
-        """Those that may take a call. If there is none, it waits for a fresh reading, and for a check in progress."""
-        if found := [url for url in urls if self.may_serve(url)]:
-            return found
-        monitors, asked_at = [self._monitors[url] for url in urls], time.monotonic()
-        for monitor in monitors:
-            monitor.wake.set()
-        while not found and time.monotonic() < asked_at + HOLD_SECONDS:
-            if not any(monitor.may_open(asked_at) for monitor in monitors):
-                break
+    async def serving(self, pool: str) -> list[str]:
+        """Its endpoints that may take a call. With none, it waits for a fresh reading and for a check in progress."""
+        asked_at = 0.0
+        while True:
+            urls = self._pools[pool].endpoints if pool in self._pools else ()
+            if found := [url for url in urls if self.may_serve(url)]:
+                return found
+            monitors = [self._monitors[url] for url in urls]
+            if not asked_at:
+                asked_at = time.monotonic()
+                for monitor in monitors:
+                    monitor.wake.set()
+            if time.monotonic() > asked_at + HOLD_SECONDS or not any(each.may_open(asked_at) for each in monitors):
+                raise _refusal({monitor.state for monitor in monitors})
             await asyncio.sleep(LEAST_GAP_SECONDS)
-            found = [monitor.url for monitor in monitors if monitor.state is EndpointState.SERVING]
-        if not found:
-            raise _refusal({monitor.state for monitor in monitors})
-        return found
 
     def suspect(self, url: str) -> None:
         """A call to it has failed."""
@@ -122,10 +128,10 @@ class Admissions:
         while True:
             await asyncio.sleep(FAILS_EVERY_SECONDS)
             ids = {monitor.config.id for monitor in self._monitors.values()}
-            self.fails = {each: reason for each, reason in self.fails.items() if each in ids}
+            self.fails = {each: fail for each, fail in self.fails.items() if each in ids}
             with suppress(RedisError):
                 stored = await self.redis.hgetall(self.names.fails) if ids else {}
-                theirs = {each.decode(): reason.decode() for each, reason in stored.items()}
+                theirs = {each.decode(): fail for each, fail in stored.items()}
                 ours, self.fails = self.fails, theirs | self.fails
                 for each in ours.keys() - theirs:
                     await self.redis.hsetnx(self.names.fails, each, ours[each])
@@ -175,6 +181,7 @@ class Monitor:
         # Tells apart the lives of an engine that gives no start time. It changes at each break in the connection.
         self._life = ""
         self._passed: set[str] = set()
+        self._was_swapped, self._misses = False, 0
         self._doubt = ""
         self._retry_at, self._retry_seconds = 0.0, 1.0
         self._checking: asyncio.Task[None] | None = None
@@ -200,6 +207,7 @@ class Monitor:
         return EndpointReport(
             processes=tuple(sorted(self._processes)),
             unchecked=bool(self._unchecked()),
+            was_swapped=self._was_swapped,
             no_answer=self._no_answer,
             doubt=self._doubt,
             in_use=in_use,
@@ -243,14 +251,19 @@ class Monitor:
             first = await engine.process(whole=False)
             if _name(first, life) not in self._processes:
                 await self._meet(engine, first, life)
-            self._life, self._no_answer = life, ""
+            self._life, self._no_answer, self._misses = life, "", 0
             # A fresh one each time, which no proxy will find idle for long enough to close.
             self._hold(connection)
         except NoAnswer as error:
-            if not self._no_answer:
-                logger.warning("The engine at %s is down. %s", URL(self.url).host_port_subcomponent, error)
-            self._no_answer = str(error)
-            self._hold(None)
+            self._misses += 1
+            is_unbroken = connection and self._connection and self._connection.is_open
+            if isinstance(error, Busy) and is_unbroken and self._misses <= MOST_MISSES:
+                self._hold(connection)
+            else:
+                if not self._no_answer:
+                    logger.warning("The engine at %s is down. %s", URL(self.url).host_port_subcomponent, error)
+                self._no_answer = str(error)
+                self._hold(None)
         finally:
             if connection and connection is not self._connection:
                 connection.close()
@@ -269,6 +282,7 @@ class Monitor:
         """Finds every process behind the address, since a check speaks only for those that it can reach."""
         if self._checking:
             self._checking.cancel()
+        self._was_swapped = self.state is EndpointState.SERVING or (self._was_swapped and bool(self._unchecked()))
         self._processes = found = {_name(first, life): first}
         self._doubt, self._retry_at, self._retry_seconds = "", 0.0, 1.0
         self._hold(None)
@@ -289,7 +303,7 @@ class Monitor:
     async def _check(self, engine: EngineClient) -> None:
         redis, processes = self._owner.redis, dict(self._processes)
         passes = f"{self._owner.names.passes}:{self.config.id}"
-        turn = f"{passes}:{min(processes)}"
+        turn = f"{passes}:{'-'.join(sorted(processes))}"
         # One replica checks for all. With Redis away, each does it for itself.
         with suppress(RedisError):
             while self.state is EndpointState.WAITING and self._unchecked():
@@ -317,7 +331,9 @@ class Monitor:
             await EngineCheck(engine, self.config, processes, self._log).run(paths)
         except Leak as leak:
             logger.error("The engine at %s failed its check, and is out of service. %s", where, leak)
-            self._owner.fails[self.config.id] = str(leak)
+            # If the portal names no process, nothing says that this one is new.
+            was_serving = self._was_swapped or not self.config.processes
+            self._owner.fails[self.config.id] = msgspec.json.encode(channel.Fail(str(leak), was_serving))
             return False
         except (NoAnswer, Unproven) as doubt:
             if isinstance(doubt, Unproven) and {each.settings for each in processes} == {self.config.accepted}:

@@ -88,6 +88,10 @@ class Call:
         """Applies `check_again` for as long as a block waits."""
         return Watch(self._replica.follower.open_calls, self)
 
+    @property
+    def pool(self) -> str:
+        return self._facts["pool"]
+
     def models(self) -> list[str]:
         return access.models(self.caller, self.time)
 

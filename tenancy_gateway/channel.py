@@ -9,6 +9,14 @@ from redis import Redis
 from tenancy_gateway.snapshot import Snapshot
 
 
+class Fail(msgspec.Struct, frozen=True):
+    """Why an endpoint failed a check."""
+
+    reason: str
+    # Tenants' calls may have reached the engine that failed.
+    was_serving: bool
+
+
 class EndpointReport(msgspec.Struct, frozen=True, omit_defaults=True):
     """What one replica knows of one endpoint."""
 
@@ -16,6 +24,8 @@ class EndpointReport(msgspec.Struct, frozen=True, omit_defaults=True):
     processes: tuple[str, ...] = ()
     # It holds calls back, since one of them has not been checked.
     unchecked: bool = False
+    # That process came with no break in service, so it may have had calls before it was noticed.
+    was_swapped: bool = False
     # Why the engine is down, or empty.
     no_answer: str = ""
     # Why the replica's own check was inconclusive, or empty.
@@ -62,7 +72,7 @@ class Names:
         self.changed = f"{prefix}:changed"
         self.leases = f"{prefix}:leases"
         self.lease_ends = f"{prefix}:lease-ends"
-        # By endpoint id, why it failed a check. Whoever finds a leak writes it here first.
+        # By endpoint id, a `Fail`. Whoever finds a leak writes it here first.
         self.fails = f"{prefix}:fails"
         # With an endpoint's id added, the processes that have passed a replica's own check.
         self.passes = f"{prefix}:passes"

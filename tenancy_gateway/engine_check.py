@@ -12,7 +12,7 @@ import secrets
 import string
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import orjson
@@ -28,6 +28,7 @@ PROBE_SECONDS = 60
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 # Context left free for a chat template, a request's own ending and the one output token.
 TEMPLATE_ALLOWANCE = 96
+LONGEST_ENDING = 28
 MOST_WORDS = 32_768
 # Two random prompts start with this many letters in common about once in 2**37 times.
 BEYOND_CHANCE = 8
@@ -42,10 +43,16 @@ _NOT_SERVED = (400, 404, 405, 501)
 # On the others vLLM ignores the header that pins a rank.
 _RANKED = (routes.CHAT, routes.COMPLETIONS, routes.MESSAGES)
 _STARTED, _CACHE_CONFIG = "process_start_time_seconds", "vllm:cache_config_info"
+_QUERIES = "vllm:prefix_cache_queries_total"
+_HITS = ("vllm:prefix_cache_hits_total", "vllm:external_prefix_cache_hits_total")
 
 
 class NoAnswer(Exception):
     """The engine is down or busy, which says nothing about its cache."""
+
+
+class Busy(NoAnswer):
+    """It is there, but gave no answer this time. A proxy before an engine that is gone says 502, 503 or 504."""
 
 
 class Unproven(Exception):
@@ -109,11 +116,12 @@ class EngineClient:
                 while len(data) <= MAX_REPLY_BYTES and (chunk := await reply.content.readany()):
                     data += chunk
         except TimeoutError:
-            raise NoAnswer(f"It did not answer {path} within {seconds} s.") from None
+            raise Busy(f"It did not answer {path} within {seconds} s.") from None
         except aiohttp.ClientError:
             raise NoAnswer(f"The connection failed on {path}.") from None
         if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
-            raise NoAnswer(f"It answered {path} with HTTP {reply.status}.")
+            kind = NoAnswer if reply.status in (502, 503, 504) else Busy
+            raise kind(f"It answered {path} with HTTP {reply.status}.")
         return reply.status, bytes(data)
 
     async def process(self, *, whole: bool = True) -> Process:
@@ -136,6 +144,12 @@ class EngineClient:
                 lengths = {str(card.get("id")): card.get("max_model_len") for card in cards}
                 return {model: length if isinstance(length, int) else None for model, length in lengths.items()}
         raise Unproven(f"It answered {routes.MODELS} with HTTP {status} and no model. Check the pool's engine key.")
+
+
+class _Counters(NamedTuple):
+    started: list[str]
+    queried: int
+    hit: int
 
 
 class EngineCheck:
@@ -223,8 +237,9 @@ class EngineCheck:
     ) -> Tokens | None:
         """None if the route is not served."""
         before = await self._counters() if by_counters else None
-        # An ending of its own, so that no response cache answers it.
-        body = {"model": model, "cache_salt": salt, **_body(path, f"{prompt} {_letters(4)}")}
+        # An ending of its own, so that no response cache answers it, and no other probe is likely to be as long.
+        ending = _letters(4 + secrets.randbelow(LONGEST_ENDING - 4))
+        body = {"model": model, "cache_salt": salt, **_body(path, f"{prompt} {ending}")}
         status, data = await self._engine.ask(path, body, rank)
         if status in _NOT_SERVED:
             return None
@@ -233,20 +248,22 @@ class EngineCheck:
         used = tokens.read(path, _document(data).get("usage"))
         self._log(model, path, used)
         for _ in range(COUNTER_READS if before else 0):
-            queried, hit = (now - then for now, then in zip(await self._counters(), before or (), strict=True))
+            after = await self._counters()
             # The counters are server-wide, so they speak of this request only if they moved by exactly its size.
-            if queried:
-                return Tokens(used.input, hit) if queried == used.input else used
+            if before and after != before:
+                is_ours = after.started == before.started and after.queried - before.queried == used.input
+                return Tokens(used.input, after.hit - before.hit) if is_ours else used
             await asyncio.sleep(COUNTER_GAP_SECONDS)
         return used
 
-    async def _counters(self) -> tuple[int, int]:
-        queries = "vllm:prefix_cache_queries_total"
-        lines = await self._engine.metrics(queries, "vllm:prefix_cache_hits_total", "vllm:external_prefix_cache_hits_t")
-        counts = [(line, re.search(r" (\d{1,20}(\.\d+)?(e\+\d\d)?)$", line)) for line in lines]
-        total = sum(round(float(count[1])) for _, count in counts if count)
-        queried = sum(round(float(count[1])) for line, count in counts if count and line.startswith(queries))
-        return queried, total - queried
+    async def _counters(self) -> _Counters:
+        lines = await self._engine.metrics(_STARTED, _QUERIES, *_HITS)
+
+        def total(*names: str) -> int:
+            counts = [re.search(r" (\d{1,20}(\.\d+)?(e\+\d\d)?)$", line) for line in lines if line.startswith(names)]
+            return sum(round(float(count[1])) for count in counts if count)
+
+        return _Counters([line for line in lines if line.startswith(_STARTED)], total(_QUERIES), total(*_HITS))
 
 
 def _body(path: str, prompt: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import random
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -66,13 +66,15 @@ def check_cache(
     max_model_len: int | None = None,
     timing_samples: int | None = None,
     replicas: int = 1,
+    on_leak: Callable[[], object] | None = None,
     progress: Progress | None = None,
 ) -> CacheReport:
     """Run each arm `trials` times on each route, one request at a time, then a few long rounds, then the timed ones.
 
     With no `shape` it measures one, with `block_size` and `max_model_len` as hints. `replicas` is the least number
     to reach. With `timing_samples` None, only what has no counts is timed. A number also gets a second opinion on
-    the counts, and 0 times nothing. Raises ProbeUnavailable when a server is down or busy.
+    the counts, and 0 times nothing. `on_leak` is called at each count that shows a leak. Raises ProbeUnavailable
+    when a server is down or busy.
     """
     # Before anything is sent, so that a wrong call costs nothing.
     plan = Plan.of(routes, arms, engine is not None, trials, timing_samples, (shape or CacheShape()).behind(replicas))
@@ -85,7 +87,7 @@ def check_cache(
     shape, trials = plan.shape, plan.trials
     if shape.doubt is Doubt.NO_ROOM:
         return CacheReport([no_room(shape.long_words + TEMPLATE_ALLOWANCE)], [], trials=0, leak_rate_bound=None)
-    prober = Prober(Recorder(model, progress), shape)
+    prober = Prober(Recorder(model, progress), shape, on_leak=on_leak)
     samples = prober.recorder.samples
 
     def play(trial: int, cells: Sequence[Cell], words: int | None) -> None:
@@ -141,6 +143,7 @@ class Prober:
     recorder: Recorder
     shape: CacheShape
     stop_at_leak: bool = False
+    on_leak: Callable[[], object] | None = None
 
     def round(
         self,
@@ -172,8 +175,11 @@ class Prober:
             )
             if seen[step].refusal:
                 break
-            if self.stop_at_leak and Round(route, sender.arm, seen).leaked:
-                return True
+            if step in (Step.TRY, Step.BASELINE) and Round(route, sender.arm, seen).leaked:
+                if self.on_leak:
+                    self.on_leak()
+                if self.stop_at_leak:
+                    return True
         return False
 
 

@@ -456,7 +456,7 @@ class Fault(models.Model):
     run = models.PositiveBigIntegerField(null=True, blank=True)
     told = models.BooleanField(default=False)
     cleared_at = models.DateTimeField(null=True, blank=True)
-    # The run that passed. An endpoint that was only removed has none, so its fail still stands if it comes back.
+    # The run that passed. What only left the pool has none, so its fail still stands if it comes back.
     cleared_by = models.PositiveBigIntegerField(null=True, blank=True)
 
     objects = FaultQuerySet.as_manager()

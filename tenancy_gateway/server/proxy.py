@@ -105,7 +105,7 @@ class Proxy:
             endpoints = self._for_a_probe(sent, forward.pool.endpoints)
             passed |= {RANK_HEADER: rank} if (rank := sent.get(RANK_HEADER, "")).isdecimal() else {}
         else:
-            endpoints = await self._replica.admissions.serving(forward.pool.endpoints)
+            endpoints = await self._replica.admissions.serving(call.pool)
         if dropped := forward.cleaned.dropped + dropped:
             headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
         headers |= await call.admit()

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tenancy_gateway import routes
-from tenancy_gateway.channel import Names
+from tenancy_gateway.channel import Fail, Names
 from tenancy_gateway.engine_check import settings_of
 from tenancy_gateway.snapshot import EndpointConfig, EndpointState, Probe
 from tests.gateway.rig import MODEL, error_code, local_session
@@ -117,6 +117,16 @@ def test_the_gateways_own_check_passes_a_sound_engine(rig, flags):
         assert not pool.fail_of(sound.url)
 
 
+def test_an_engine_that_a_proxy_swaps_in_is_checked_and_its_fail_says_that_it_may_have_had_calls(rig, quick_engine):
+    with tapped(quick_engine.url) as proxy, engine("--ignore-salt") as leaking:
+        pool = Watched(rig, proxy.url, processes=("an earlier one",))
+        eventually(pool.is_checked)
+
+        proxy.target = leaking.url
+
+        assert '"was_serving":true' in eventually(lambda: pool.fail_of(proxy.url))
+
+
 def test_an_engine_that_cannot_be_proved_serves_only_as_security_accepted_it(rig, cold_engine):
     pool = Watched(rig, cold_engine.url, accepted=settings_of("0.31.0", 16, False))
     assert error_code(pool.call()) == (503, "engine_unchecked")
@@ -140,7 +150,7 @@ def test_an_endpoint_that_the_portal_holds_back_takes_probes_only(rig, gateway, 
         assert gateway.record(gateway.chat(probe, {"X-Tenancy-Endpoint": preferred})).endpoint == preferred
 
         # With no snapshot, as when a check has just seen a leak.
-        rig.redis.hset(Names(rig.name).fails, pool.admissions[spare].id, "It leaks.")
+        rig.redis.hset(Names(rig.name).fails, pool.admissions[spare].id, msgspec.json.encode(Fail("It leaks.", True)))
         eventually(lambda: {pool.call(replica=each).status_code for each in (0, 1)} == {503})
 
 

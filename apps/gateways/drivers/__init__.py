@@ -7,7 +7,7 @@ from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm.driver import LiteLLMDriver
 from apps.gateways.models import BUILTIN
 from apps.tenants.models import Tenant
-from tenancy_gateway.channel import Lease
+from tenancy_gateway.channel import Fail, Lease
 from tenancy_gateway.snapshot import Snapshot
 
 
@@ -25,10 +25,10 @@ class Driver(Protocol):
     def replicas(self) -> list[Lease]:
         """Who serves what."""
 
-    def fails(self) -> dict[str, str]:
+    def fails(self) -> dict[str, Fail]:
         """By endpoint id, why it failed a check."""
 
-    def fail(self, endpoint_id: str, reason: str) -> None:
+    def fail(self, endpoint_id: str, fail: Fail) -> None:
         """Every replica takes the endpoint out of service, without waiting for a snapshot."""
 
     def forget_fails(self, endpoint_ids: Collection[str]) -> None: ...

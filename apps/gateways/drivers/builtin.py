@@ -35,14 +35,14 @@ class BuiltinDriver:
         with redis() as client:
             return channel.leases(client, self.name)
 
-    def fails(self) -> dict[str, str]:
+    def fails(self) -> dict[str, channel.Fail]:
         with redis() as client:
             stored = cast(dict[bytes, bytes], client.hgetall(channel.Names(self.name).fails))
-        return {endpoint_id.decode(): reason.decode() for endpoint_id, reason in stored.items()}
+        return {each.decode(): msgspec.json.decode(fail, type=channel.Fail) for each, fail in stored.items()}
 
-    def fail(self, endpoint_id: str, reason: str) -> None:
+    def fail(self, endpoint_id: str, fail: channel.Fail) -> None:
         with redis() as client:
-            client.hsetnx(channel.Names(self.name).fails, endpoint_id, reason)
+            client.hsetnx(channel.Names(self.name).fails, endpoint_id, msgspec.json.encode(fail))
 
     def forget_fails(self, endpoint_ids: Collection[str]) -> None:
         if endpoint_ids:

@@ -10,6 +10,7 @@ from apps.isolation.measurements import Measurement
 from apps.isolation.results import Area, Result, placed
 from apps.salts.models import CANARY
 from tenancy_probe.caller import Caller
+from tenancy_probe.matrix import APART
 from tenancy_probe.routes import COUNTED_ROUTES
 from tenancy_probe.samples import Sample
 from tenancy_probe.shape import CacheShape
@@ -37,8 +38,9 @@ class Bench:
     results: list[Result]
     measurements: list[Measurement]
     progress: Callable[[], object]
-    # Called with a fail as soon as it is seen.
+    # Called with each fail, and before that with a leak's first sign, since finishing a stage may take minutes.
     contain: Callable[[Result], object]
+    suspect: Callable[[Result], object]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -48,6 +50,10 @@ class Bench:
         """With no tenant among `seats`, it concerns them all."""
         tenants = sorted({seat.party.name for seat in seats} - {CANARY})
         return cache_result(result, self.endpoint, self.model, route, tenants=tenants, part=Part.GATEWAY)
+
+    def saw_leak(self, finder: str, route: str, seats: Sequence[Seat]) -> None:
+        reason, remedy = f"A request as {finder} found a prompt that it must not.", "Read the run, once it has ended."
+        self.suspect(self.placed(CheckResult(APART, Verdict.FAIL, reason, remedy), route, seats))
 
     def found(self, result: CheckResult, route: str, seats: Sequence[Seat] = ()) -> None:
         self.results.append(self.placed(result, route, seats))

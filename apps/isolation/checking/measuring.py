@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -33,7 +34,7 @@ from apps.isolation.checking.engines import check_fitness, check_salts
 from apps.isolation.checking.plan import Plan
 from apps.isolation.measurements import Measurement
 from apps.isolation.results import Area, Bearing, Result, placed
-from apps.isolation.services import containment
+from apps.isolation.services import admission, containment
 from apps.isolation.surroundings.evidence import results_for
 from apps.tenants.models import Tenant
 from apps.usage.services import ingest
@@ -65,13 +66,14 @@ class Evidence:
 
 
 def measure(plan: Plan, processes: Mapping[str, Collection[str]], progress: Progress | None = None) -> Evidence:
-    """`processes` are those that gateways have met at each URL. A fail is contained before anything more is sent."""
+    """`processes` are those that gateways have met at each URL. A fail is contained as soon as it is seen."""
     run = _Measuring(plan, progress)
     try:
         run.check_all()
     except (ProbeUnavailable, Unavailable) as error:
         # A retry must not get the chance to wipe out a fail that has been seen.
         if overall(run.all_results()) is not Verdict.FAIL:
+            containment.tell(plan.pool, plan.pool.faults.all())
             raise Unavailable(f"The check was cut short. {_without_names(str(error), plan)}") from None
         reason, remedy = f"The run was cut short. {error}", "Run the check again when everything answers."
         run.results.append(Result(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy, area=Area.CACHE, part=Part.GATEWAY))
@@ -79,7 +81,11 @@ def measure(plan: Plan, processes: Mapping[str, Collection[str]], progress: Prog
         # So that the logs account for all of the engines' work.
         ingest(run.direct_calls)
     checks = {endpoint: run.check_of(endpoint, processes.get(endpoint.url, ())) for endpoint in run.of_engines}
-    return Evidence(run.all_results(), run.measurements, run.requests, checks, run.faults)
+    return Evidence(run.all_results(), run.measurements, run.requests, checks, run.faults + run.suspected)
+
+
+class _EngineLeaks(Exception):
+    """Ends the checks of tenants through an endpoint that has just failed."""
 
 
 @dataclass
@@ -97,6 +103,10 @@ class _Measuring:
     basis: Endpoint | None = None
     measurements: list[Measurement] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    suspected: list[Fault] = field(default_factory=list)
+    looked_again: set[Endpoint] = field(default_factory=set)
+    # Those that failed when they may have had calls.
+    exposed: set[Endpoint] = field(default_factory=set)
     direct_calls: list[UsageRecord] = field(default_factory=list)
     engine_key: str | None = field(default=None, repr=False)
 
@@ -181,49 +191,67 @@ class _Measuring:
     def _add_of_engine(self, endpoint: Endpoint, results: list[Result]) -> None:
         self.of_engines[endpoint] += results
         if fail := next((result for result in results if result.verdict is Verdict.FAIL), None):
-            containment.fail_endpoint(endpoint, fail, was_serving=_was_serving(endpoint))
+            if was_serving := admission.may_have_served(endpoint):
+                self.exposed.add(endpoint)
+            containment.fail_endpoint(endpoint, fail, was_serving=was_serving)
 
-    @sensitive_variables()
     def _check_tenants(self, basis: Endpoint) -> bool:
         """False, with nothing kept against the gateway, if a leak turns out to be this engine's after all."""
-        plan, self.basis = self.plan, basis
-        results, faults, has_looked = len(self.results), len(self.faults), False
-        for model in plan.models:
-            report = self.reports[basis].get(model)
-            if not (report and report.routes):
-                reason = f"{basis.url} does not serve {model} on any route that takes a salt."
-                remedy = "Check that the engine still serves the model. For an audio model, security can accept this."
-                unclear = CheckResult(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy)
-                self.results.append(cache_result(unclear, basis, model, "", part=Part.GATEWAY))
-                continue
-            # LiteLLM sends some routes to the engine as others, and not every route can pin a rank.
-            shape = report.shape.unpinned() if plan.behind_litellm else report.shape
-            rank = 0 if shape.ranks > 1 else None
-            engine = self._engine(basis) if rank is None else shapes.pinned(self._engine(basis), rank)
-            with callers_for(plan, model, max(PROBE_LIFETIME, SLOWDOWN * estimate(plan).duration)) as callers:
-                seated = pinned(callers, basis.url, rank)
-                bench = Bench(
-                    basis, model, shape, seated, engine, self.results, self.measurements, self._count, self._contain
-                )
-                # Where timing could not prove the engine, it is dear and can prove nothing of the gateway.
-                routes = report.routes if shape.counts or report.verdict is Verdict.PASS else report.routes[:1]
-                for stage in stages_for(plan, model, routes, counts=shape.counts):
-                    stage.run(bench)
-                    leak = next((each for each in self.results[results:] if each.verdict is Verdict.FAIL), None)
-                    if leak and not has_looked and self._is_the_engines(leak, basis, report):
-                        containment.withdraw(set(self.faults[faults:]) - set(self.faults[:faults]))
-                        del self.results[results:], self.faults[faults:]
-                        self.basis = None
-                        return False
-                    has_looked = bool(leak)
-        return True
+        self.basis, results, faults = basis, len(self.results), len(self.faults)
+        try:
+            for model in self.plan.models:
+                self._check_model(basis, model)
+        except _EngineLeaks:
+            self.suspected += self.faults[faults:]
+            del self.results[results:], self.faults[faults:]
+            self.basis = None
+        self._settle()
+        return self.basis is not None
 
-    def _is_the_engines(self, leak: Result, basis: Endpoint, report: EndpointReport) -> bool:
+    @sensitive_variables()
+    def _check_model(self, basis: Endpoint, model: str) -> None:
+        plan, report = self.plan, self.reports[basis].get(model)
+        if not (report and report.routes):
+            reason = f"{basis.url} does not serve {model} on any route that takes a salt."
+            remedy = "Check that the engine still serves the model. For an audio model, security can accept this."
+            unclear = CheckResult(CONTROLS, Verdict.INCONCLUSIVE, reason, remedy)
+            self.results.append(cache_result(unclear, basis, model, "", part=Part.GATEWAY))
+            return
+        # LiteLLM sends some routes to the engine as others, and not every route can pin a rank.
+        shape = report.shape.unpinned() if plan.behind_litellm else report.shape
+        rank = 0 if shape.ranks > 1 else None
+        engine = self._engine(basis) if rank is None else shapes.pinned(self._engine(basis), rank)
+        # Where timing could not prove the engine, it is dear and can prove nothing of the gateway.
+        routes = report.routes if shape.counts or report.verdict is Verdict.PASS else report.routes[:1]
+
+        def stop(faults: list[Fault], leak: Result) -> None:
+            faults += containment.contain(plan.pool, leak)
+            self._look_again(basis, leak, report)
+
+        with callers_for(plan, model, max(PROBE_LIFETIME, SLOWDOWN * estimate(plan).duration)) as callers:
+            found = self.results, self.measurements, self._count
+            stops = partial(stop, self.faults), partial(stop, self.suspected)
+            bench = Bench(basis, model, shape, pinned(callers, basis.url, rank), engine, *found, *stops)
+            for stage in stages_for(plan, model, routes, counts=shape.counts):
+                stage.run(bench)
+                self._settle()
+
+    def _look_again(self, basis: Endpoint, leak: Result, report: EndpointReport) -> None:
         """An engine that leaks now and then can pass its own few trials, and show it in the tenants' many."""
+        if basis in self.looked_again:
+            return
+        self.looked_again.add(basis)
         routes = [route for route in report.routes if route in (leak.route, COMPLETIONS)]
         by_timing = any(each.outcome is Outcome.LEAK for found in self.measurements for each in found.timings)
         samples = SECOND_OPINION_SAMPLES if by_timing and report.shape.counts else None
-        return self._ask_engine(basis, leak.model, routes, SECOND_LOOK_TRIALS, samples).verdict is Verdict.FAIL
+        if self._ask_engine(basis, leak.model, routes, SECOND_LOOK_TRIALS, samples).verdict is Verdict.FAIL:
+            raise _EngineLeaks
+
+    def _settle(self) -> None:
+        """Reopens the calls that were stopped at a leak's first sign, and that its trace does not concern."""
+        if self.suspected:
+            containment.withdraw(set(self.suspected) - set(self.faults))
+            self.suspected.clear()
 
     def _best(self) -> Endpoint | None:
         def rank(endpoint: Endpoint) -> tuple[bool, bool, bool, int]:
@@ -248,10 +276,11 @@ class _Measuring:
             for each in self.plan.pool.endpoints.all()
             if (self._verdict(each) is Verdict.PASS if each in self.of_engines else each.admitted_at)
         ]
+        was_serving = endpoint in self.exposed if verdict is Verdict.FAIL else endpoint.state == EndpointState.SERVING
         holds_back = endpoint == self.basis or not (can_serve or (verdict is Verdict.FAIL and self.basis))
-        if verdict is Verdict.PASS or (holds_back and (_was_serving(endpoint) or verdict is not Verdict.FAIL)):
+        if verdict is Verdict.PASS or (holds_back and (was_serving or verdict is not Verdict.FAIL)):
             return Bearing.ALL
-        if _was_serving(endpoint):
+        if was_serving:
             return Bearing.LIVE
         return Bearing.WAITING if holds_back else Bearing.NONE
 
@@ -290,11 +319,6 @@ class _Measuring:
         self.requests += 1
         if self.progress:
             self.progress()
-
-
-def _was_serving(endpoint: Endpoint) -> bool:
-    """An engine that has restarted is held back, so it has had no call."""
-    return endpoint.admitted_at is not None and endpoint.state != EndpointState.WAITING
 
 
 def _surroundings(plan: Plan) -> list[Result]:

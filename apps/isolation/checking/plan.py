@@ -103,12 +103,17 @@ def make_plan(
     judged = [each for each in current if grants is None or each in grants]
     if endpoints is None:
         endpoints = endpoints_to_check(pool, whole_pool=grants is None, on_request=on_request)
-    checked = [each for each in pool.endpoints.all() if each in endpoints and each.url not in (unreachable or {})]
+    # As they are now: a gateway may have failed one since it was chosen.
+    checked = [each for each in _askable(pool, on_request) if each in endpoints and each.url not in (unreachable or {})]
     return Plan(pool, depth, judged, parties, checked, grants is None, on_request, unreachable or {})
 
 
 def endpoints_to_check(pool: Pool, *, whole_pool: bool, on_request: bool) -> list[Endpoint]:
     """A run for some tenants leaves out those that they can do without: one that waits has a job of its own."""
-    endpoints = [each for each in pool.endpoints.all() if on_request or each.state != EndpointState.FAILED]
+    endpoints = _askable(pool, on_request)
     serving = [each for each in endpoints if each.state == EndpointState.SERVING]
     return endpoints if whole_pool or on_request or not serving else serving
+
+
+def _askable(pool: Pool, on_request: bool) -> list[Endpoint]:
+    return [each for each in pool.endpoints.all() if on_request or each.state != EndpointState.FAILED]

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 from apps.isolation.checking.bench import Bench
 from apps.isolation.checking.callers import Seat
 from apps.isolation.checking.false_alarms import within_the_runs_rate
-from apps.salts.models import CANARY
 from tenancy_probe import crossing
 from tenancy_probe.cache import check_cache, planned_requests
 from tenancy_probe.doubts import CONTROLS
-from tenancy_probe.matrix import APART
 from tenancy_probe.pairs import check_pairs, planned_pair_requests
 from tenancy_probe.routes import COMPLETIONS
 from tenancy_probe.samples import Arm, Recorder
@@ -44,10 +43,9 @@ class Pairs:
 
     def run(self, bench: Bench) -> None:
         def stop(finder: str) -> None:
-            """Finding out whose prompt it was may take minutes."""
-            if seats := [seat for seat in self.seats if seat.name == finder and seat.party.name != CANARY]:
-                reason, remedy = f"{finder} found another tenant's prompt.", "Read the run, once it has traced this."
-                bench.contain(bench.placed(CheckResult(APART, Verdict.FAIL, reason, remedy), self.route, seats))
+            # A tenant whose salt is lost shares with no other unless a second's is too, and then one is the finder.
+            if seats := [seat for seat in self.seats if seat.name == finder]:
+                bench.saw_leak(finder, self.route, seats)
 
         callers = [bench.callers[seat] for seat in self.seats]
         report = check_pairs(callers, on_leak=stop, **self._plan, **bench.options)
@@ -88,6 +86,7 @@ class Arms:
         # A second opinion could only confirm a fail, at a cost.
         has_failed = bench.shape.counts and overall(bench.results) is Verdict.FAIL
         plan: dict[str, Any] = self._plan | ({"timing_samples": 0} if has_failed else {})
+        plan["on_leak"] = partial(bench.saw_leak, self.other.name, self.route, [self.sender])
         report = check_cache(bench.callers[self.sender], bench.callers[self.other], **plan, **bench.options)
         report = within_the_runs_rate(report, bench.shape, bench.measurements)
         timings = [timing for timing in report.timings if timing.times.baseline]

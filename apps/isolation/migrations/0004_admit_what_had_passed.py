@@ -4,37 +4,48 @@ import uuid
 from typing import Any
 
 from django.db import migrations
-from django.utils import timezone
 
 from tenancy_gateway.engine_check import settings_of
 
+AGAIN = "Check the pool again, which names the part at fault and reopens the rest."
 LEAKS = ("Cache", "Access", "Exposure")
 
 
 def admit(apps: Any, schema_editor: Any) -> None:
     for endpoint in apps.get_model("catalog", "Endpoint").objects.all():
         endpoint.admission_id = uuid.uuid4()
-        if run := _pass_of(endpoint):
+        verdict, run, lead = _latest(endpoint, before=None)
+        if verdict == "fail":
+            endpoint.state, endpoint.state_reason = "failed", lead["reason"]
+            _, passed, _ = _latest(endpoint, before=run)
+            found = {"area": lead["area"], "reason": lead["reason"], "remedy": AGAIN, "run": run.pk}
+            since = passed.finished_at if passed else endpoint.pool.created_at
+            endpoint.pool.faults.create(
+                part="engine", endpoint=endpoint.url, stops_calls=False, exposed_since=since, **found
+            )
+        elif verdict:
             facts = endpoint.facts
-            endpoint.state, endpoint.state_reason = "serving", "It passed its check."
-            endpoint.admitted_at, endpoint.state_since = run.finished_at, timezone.now()
-            # Until its next run, a gateway that cannot repeat the proof takes the old one's word.
-            endpoint.accepted_settings = settings_of(facts["version"], facts["block_size"], facts["prefix_caching"])
+            endpoint.state, endpoint.admitted_at = "serving", run.finished_at
+            endpoint.state_reason = "It passed its check."
+            if verdict == "accepted":
+                endpoint.accepted_settings = settings_of(facts["version"], facts["block_size"], facts["prefix_caching"])
         endpoint.save()
 
 
-def _pass_of(endpoint: Any) -> Any:
-    """The latest run that passed it or was accepted, unless a later one failed it."""
-    for run in endpoint.pool.runs.defer("measurements").order_by("-pk").iterator(chunk_size=20):
+def _latest(endpoint: Any, before: Any) -> tuple[str, Any, Any]:
+    """Its latest verdict that counts, the run and a result. Before a run that failed, only a pass counts."""
+    runs = endpoint.pool.runs.defer("measurements").order_by("-pk")
+    for run in (runs.filter(pk__lt=before.pk) if before else runs).iterator(chunk_size=20):
         here = [each for each in run.findings if each.get("endpoint") == endpoint.url]
-        verdicts = {each["verdict"] for each in here}
-        if "fail" in verdicts:
-            return None
-        if any(each["area"] == "Cache" for each in here) and (
-            verdicts == {"pass"} or run.checks.exclude(accepted_by=None).exists()
-        ):
-            return run
-    return None
+        fail = next((each for each in here if each["verdict"] == "fail"), None)
+        if fail and not before:
+            return "fail", run, fail
+        if not fail and any(each["area"] == "Cache" for each in here):
+            if all(each["verdict"] == "pass" for each in here):
+                return "pass", run, None
+            if run.checks.exclude(accepted_by=None).exists():
+                return "accepted", run, None
+    return "", None, None
 
 
 def stop_failed_calls(apps: Any, schema_editor: Any) -> None:
@@ -50,7 +61,7 @@ def stop_failed_calls(apps: Any, schema_editor: Any) -> None:
                     "stops_calls": True,
                     "area": leaks[0]["area"],
                     "reason": f"{leaks[0]['reason']} That run could not tell the gateway's fault from an engine's.",
-                    "remedy": "Check the pool again, which names the part at fault and reopens the rest.",
+                    "remedy": AGAIN,
                     "exposed_since": passed.created_at if passed else grant.live_at,
                     "found_at": last.created_at,
                     "run": last.run_id,

@@ -2,23 +2,27 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from uuid import uuid4
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Endpoint, EndpointCheck, Part, Pool
 from apps.catalog.services.engines import check_endpoints
+from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.gateways import delivery, reconciler
 from apps.gateways.drivers import driver_for
 from apps.isolation.results import Area, Result
 from apps.isolation.services import containment
-from apps.jobs.models import UNFINISHED, Job
+from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.services import push_config
 from tenancy_gateway.channel import EndpointReport, Lease
 from tenancy_gateway.snapshot import EndpointState
@@ -26,6 +30,8 @@ from tenancy_probe.verdict import Verdict
 
 # How long a run waits for the gateway's replicas to have met a new endpoint.
 MEETING_SECONDS = 2.0
+# After a job that failed, which has told people so.
+REST = timedelta(minutes=30)
 RESTARTED = "Its engine has restarted or changed, and takes no call until it has been checked again."
 
 
@@ -69,7 +75,9 @@ def follow_gateways() -> None:
         )
     for pool in Pool.objects.in_service():
         sightings = follow(pool)
-        in_hand = Job.objects.filter(subject=pool.endpoints_subject, state__in=UNFINISHED)
+        containment.clear_for_those_who_left(pool)
+        just_failed = Q(state=JobState.FAILED, finished_at__gt=timezone.now() - REST)
+        in_hand = Job.objects.filter(Q(state__in=UNFINISHED) | just_failed, subject=pool.endpoints_subject)
         if due(pool, sightings) and not in_hand.exists():
             check_endpoints(pool)
 
@@ -96,13 +104,23 @@ def follow(pool: Pool) -> dict[str, Sighting]:
         if endpoint.state == EndpointState.DRAINING:
             if sighting.is_drained:
                 _forget(endpoint)
-        elif (reason := fails.get(endpoint.admission_id.hex)) and endpoint.state != EndpointState.FAILED:
+        elif (fail := fails.get(endpoint.admission_id.hex)) and endpoint.state != EndpointState.FAILED:
             remedy = "Find out how the engine was started, and what stands before it. Mend that, and check again."
-            found = Result("After a restart", Verdict.FAIL, reason, remedy, area=Area.CACHE, part=Part.ENGINE)
-            containment.fail_endpoint(endpoint, found, was_serving=False)
+            found = Result("After a restart", Verdict.FAIL, fail.reason, remedy, area=Area.CACHE, part=Part.ENGINE)
+            containment.fail_endpoint(endpoint, found, was_serving=fail.was_serving)
         elif _state(endpoint, sighting) != (endpoint.state, endpoint.state_reason):
             _restate(endpoint, sighting)
     return sightings
+
+
+def may_have_served(endpoint: Endpoint) -> bool:
+    """False where it was never admitted, or its engine has restarted and every replica still holds it back."""
+    if not (endpoint.admitted_at and endpoint.admitted_processes and endpoint.state == EndpointState.WAITING):
+        return endpoint.admitted_at is not None
+    with suppress(Unavailable):
+        sighting = Sighting.of(endpoint, driver_for(delivery.name_of(endpoint.pool.gateway_id)).replicas())
+        return not sighting.is_held(endpoint.admitted_processes) or any(each.was_swapped for each in sighting.reports)
+    return True
 
 
 def due(pool: Pool, sightings: dict[str, Sighting]) -> list[Endpoint]:
@@ -153,7 +171,9 @@ def _state(endpoint: Endpoint, sighting: Sighting) -> tuple[EndpointState, str]:
     if cause := sighting.no_answer if sighting.reports else endpoint.error:
         return EndpointState.DOWN, cause
     if not endpoint.admitted_at or sighting.is_held(endpoint.admitted_processes):
-        return EndpointState.WAITING, _why_it_waits(endpoint)
+        doubt = next((each.doubt for each in sighting.reports if each.doubt and not endpoint.is_unproven), "")
+        cause = doubt and f" The gateway's own check was inconclusive, so a worker must make one. {doubt}"
+        return EndpointState.WAITING, _why_it_waits(endpoint) + cause
     return EndpointState.SERVING, _why_it_serves(endpoint)
 
 
@@ -164,7 +184,7 @@ def _why_it_waits(endpoint: Endpoint) -> str:
 
 
 def _why_it_serves(endpoint: Endpoint) -> str:
-    if endpoint.accepted_settings and endpoint.last_check.verdict:
+    if endpoint.accepted_settings:
         return "Security accepted its inconclusive check."
     return "It passed its check."
 

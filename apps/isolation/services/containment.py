@@ -26,6 +26,7 @@ from apps.tenants.models import Tenant, TenantState
 from apps.tenants.services.states import suspend
 from apps.usage.models import Record
 from apps.usage.totals import ANSWERED
+from tenancy_gateway.channel import Fail
 from tenancy_gateway.snapshot import EndpointState
 from tenancy_probe.matrix import listed
 from tenancy_probe.verdict import Verdict
@@ -41,15 +42,14 @@ class Exposed:
 def fail_endpoint(endpoint: Endpoint, result: Result, *, was_serving: bool) -> None:
     """Replicas hear of it through Redis first, since the database's lock may be some seconds away."""
     with suppress(Unavailable):
-        driver_for(delivery.name_of(endpoint.pool.gateway_id)).fail(endpoint.admission_id.hex, result.reason)
+        driver_for(delivery.name_of(endpoint.pool.gateway_id)).fail(
+            endpoint.admission_id.hex, Fail(result.reason, was_serving)
+        )
     with serial():
         if not (current := Endpoint.objects.filter(pk=endpoint.pk).first()):
             return
         since = endpoint.admitted_at if was_serving else None
         fault = _open(current.pool, result, endpoint=current.url, exposed_since=since)
-        if since and not fault.exposed_since:
-            # The timer took the word in Redis for a replica's own.
-            Fault.objects.filter(pk=fault.pk).update(exposed_since=since, remedy=result.remedy, told=False)
         current.admitted_at, current.admitted_processes, current.accepted_settings = None, [], ""
         current.move_to(EndpointState.FAILED, result.reason)
     tell(endpoint.pool, Fault.objects.filter(pk=fault.pk))
@@ -70,7 +70,7 @@ def open_faults(pool: Pool, result: Result) -> list[Fault]:
 
 @serial()
 def withdraw(faults: Iterable[Fault]) -> None:
-    """For what a run contained, and then found to be an engine's fault or no fault at all."""
+    """For what a run contained, and then found to be another part's fault or none at all."""
     if Fault.objects.filter(pk__in=[fault.pk for fault in faults], told=False).delete()[0]:
         push_config()
 
@@ -82,6 +82,13 @@ def clear(faults: QuerySet[Fault], run: int) -> None:
         fault.save()
         record(SYSTEM, Action.FAULT_CLEARED, fault, run=run)
         push_config()
+
+
+def clear_for_those_who_left(pool: Pool) -> None:
+    """No check can clear these, and a tenant that comes back is checked before it goes live."""
+    pool.faults.open().exclude(tenant="").exclude(tenant__in=pool.grants.current().values("tenant__slug")).update(
+        cleared_at=timezone.now()
+    )
 
 
 def exposure(fault: Fault) -> list[Exposed]:

@@ -58,8 +58,10 @@ def _is_mended(fault: Fault, run: PoolRun, plan: Plan) -> bool:
     """An engine's fault is cleared with its endpoint."""
     if fault.part == Part.ENGINE or (fault.stops_calls and not plan.on_request):
         return False
-    judged = {party.name for party in plan.judged()}
-    if not judged or (fault.tenant and fault.tenant not in judged):
+    # A gateway can be at fault for one model alone.
+    grants = run.pool.grants.current().filter(**{"tenant__slug": fault.tenant} if fault.tenant else {})
+    judged = {grant.model_id for grant in plan.grants if fault.tenant in ("", grant.tenant.slug)}
+    if not judged or set(grants.values_list("model", flat=True)) - judged:
         return False
     same = [each for each in run.results if (each.part, each.area) == (fault.part, fault.area)]
     same = [each for each in same if not each.tenants or fault.tenant in each.tenants]

@@ -23,6 +23,7 @@ from apps.isolation.services.recording import record_run
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import NotItsTurn
+from apps.jobs.services import enqueue
 from apps.salts import services as salts
 from apps.tenants.models import Grant, TenantState
 from tenancy_gateway.snapshot import EndpointState
@@ -103,14 +104,18 @@ def _run(
     if grants is None or grants:
         salts.ensure_salt(salts.scope_for())
     plan = make_plan(pool, depth, grants, on_request=on_request, endpoints=endpoints, unreachable=unreachable)
-    if not (plan.grants or (endpoints and not grants)):
+    if not (plan.grants or ((plan.endpoints or unreachable) and not grants)):
         return None
     measured = fingerprint(pool)
     if judged := list(dict.fromkeys(grant.tenant for grant in plan.grants)):
         delivery.confirm([gateway], judged, [each.salt for each in plan.parties.values()])
     evidence = measure(plan, {url: each.processes for url, each in sightings.items()}, progress)
     if _is_spoilt(plan, overall(each for each in evidence.results if each.part != Part.ENGINE)):
-        containment.withdraw(evidence.faults)
+        # Only a leak between tenants can be an artefact of that.
+        containment.withdraw(each for each in evidence.faults if each.tenant)
+        containment.tell(pool, pool.faults.all())
+        if evidence.faults:
+            enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a check that was spoilt")
         raise Unavailable("A salt or a cache scope on the pool changed during the check, so it must run again.")
     run = PoolRun(
         pool=pool,

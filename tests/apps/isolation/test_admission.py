@@ -2,36 +2,41 @@
 
 from contextlib import ExitStack
 from functools import partial
+from unittest.mock import Mock
 
+import msgspec
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.utils import timezone
 
 from apps.accounts.roles import Role
 from apps.catalog.models import Endpoint, Fault
 from apps.catalog.services.engines import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
+from apps.isolation import tasks
 from apps.isolation.checking import measuring
 from apps.isolation.models import Depth, PoolRun
 from apps.isolation.services import accepting, admission, requesting
 from apps.isolation.services.gate import resume_provisioning
-from apps.isolation.services.running import run_checks
+from apps.isolation.services.running import run_admission, run_checks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
 from apps.monitoring.models import Alert
 from apps.monitoring.watching import endpoints as endpoint_alerts
+from apps.salts.services import ensure_salt, scope_for
 from apps.usage.services import ingest_lines
 from tenancy_gateway import routes
-from tenancy_gateway.channel import Names
+from tenancy_gateway.channel import Fail, Names
 from tests.apps.isolation.reading import having, state_of, verdicts
 from tests.gateway.rig import error_code, local_session
 from tests.support.engines import simulated_engine
-from tests.support.factories import make_user, run_jobs
+from tests.support.factories import make_pool, make_user, run_jobs
 from tests.support.load import under_load
 from tests.support.platform import fresh_prompt
 from tests.support.servers import free_port
-from tests.support.taps import drop_salt
+from tests.support.taps import drop_salt, tapped
 from tests.support.waiting import eventually
 
 
@@ -155,6 +160,55 @@ def test_a_fault_of_the_gateway_stops_its_tenant_until_a_check_that_somebody_ask
     requesting.request_check(security, beta)
     run_jobs(JobKind.CHECK_TENANT)
     assert statuses() == [200, 200]
+
+
+def test_calls_stop_at_a_leaks_first_sign_and_only_a_run_of_every_model_reopens_them(platform, security):
+    two_models = platform.start_engine(models=("smol", "large"))
+    tap = platform.cleanup.enter_context(tapped(two_models.url))
+    pool, closed = platform.add_pool("two", tap.url), []
+    tenant = platform.add_tenant(pool=pool)
+    salts = {platform.salt(scope) for scope in (tenant.own_scope, ensure_salt(scope_for()).scope)}
+    tap.meddle = lambda path, body: (
+        body["model"] == "large" and body.get("cache_salt") in salts and drop_salt(path, body)
+    )
+
+    def note():
+        closed.append(Fault.objects.closing(pool.pk, "alpha").exists())
+
+    run = run_checks(pool, "Test", Depth.GATE, progress=note)
+
+    # The run measures the engine again before it traces the leak, and calls stay stopped throughout.
+    assert closed[closed.index(True) :] == [True] * closed.count(True)
+    assert closed.count(True) > run.requests / 2
+    run_checks(pool, "Test", Depth.GATE, grants=[tenant.grants.get(model__name="smol")], on_request=True)
+    assert Fault.objects.closing(pool.pk, "alpha").exists()
+
+    pool.grants.update(ended_at=timezone.now())
+    admission.follow_gateways()
+    assert not Fault.objects.open().exclude(tenant="").exists()
+
+
+def test_a_run_that_nobody_asked_for_does_not_bring_back_what_a_gateway_has_just_failed(platform, monkeypatch):
+    endpoint, fail = platform.pool.endpoints.get(), msgspec.json.encode(Fail("It leaks.", was_serving=False))
+
+    def fail_it_once_it_is_chosen(pool, sightings):
+        platform.rig.redis.hset(Names(platform.rig.name).fails, endpoint.admission_id.hex, fail)
+        return [endpoint]
+
+    monkeypatch.setattr(admission, "due", fail_it_once_it_is_chosen)
+
+    assert (run_admission(platform.pool), states(platform.pool)) == (None, {endpoint.url: "failed"})
+
+
+def test_an_admission_job_that_fails_is_not_started_again_at_once(db, redis_client, monkeypatch):
+    make_pool().endpoints.update(state="waiting", admitted_at=None)
+    monkeypatch.setattr(tasks, "run_admission", Mock(side_effect=ValueError))
+
+    for _ in range(2):
+        admission.follow_gateways()
+        run_jobs(JobKind.RECHECK_POOL)
+
+    assert [job.state for job in Job.objects.filter(kind=JobKind.RECHECK_POOL)] == ["failed"]
 
 
 def test_a_leak_that_first_shows_through_the_gateway_is_blamed_on_the_engine_if_it_is_the_engines(site, monkeypatch):

@@ -19,7 +19,7 @@ migration = import_module("apps.isolation.migrations.0004_admit_what_had_passed"
         (["pass", "inconclusive"], "serving", []),
         (["inconclusive"], "waiting", []),
         (["accepted"], "serving", []),
-        (["pass", "fail", "inconclusive"], "waiting", ["alpha"]),
+        (["pass", "fail", "inconclusive"], "failed", ["alpha"]),
         (["fail", "pass"], "serving", []),
     ],
 )
@@ -36,4 +36,5 @@ def test_an_endpoint_that_had_passed_serves_on_and_a_standing_fail_is_contained(
     migration.stop_failed_calls(apps, None)
 
     assert pool.endpoints.get().config.state == state
+    assert bool(pool.endpoints.get().accepted_settings) is (verdicts == ["accepted"])
     assert [fault.tenant for fault in pool.faults.filter(stops_calls=True)] == stopped
