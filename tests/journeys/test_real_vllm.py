@@ -3,8 +3,6 @@
 import pytest
 import requests
 
-from tenancy_probe.matrix import LOST
-from tenancy_probe.routes import COUNTED_ROUTES
 from tests.support.crawl import demo_session
 from tests.support.installation import Installation
 from tests.support.platform import fresh_prompt
@@ -69,8 +67,7 @@ def test_the_sound_pool_passed_and_fails_once_the_salt_is_dropped_on_the_way(dem
     # A rotation ends in the short run, which is all that this needs.
     assert demo.cli("rotate-salt", alice.slug).returncode == 0
 
-    eventually(lambda: api("proofs/shared/")["verdict"] == "fail", 300)
-    run = api(f"proofs/shared/runs/{api('proofs/shared/runs/')['results'][0]['id']}/")
-    lost = {each["route"] for each in run["results"] if (each["name"], each["verdict"]) == (LOST, "fail")}
-    assert lost == set(COUNTED_ROUTES)
-    assert api(f"tenants/{alice.slug}/")["state"] == "suspended"
+    eventually(lambda: api("pools/shared/")["endpoints"][0]["state"] == "failed", 300)
+    (fault,) = [each for each in api("proofs/shared/faults/")["results"] if not each["cleared_at"]]
+    assert (fault["part"], fault["endpoint"]) == ("engine", tap.url)
+    eventually(lambda: api(f"tenants/{alice.slug}/")["state"] == "suspended", 300)
