@@ -114,7 +114,8 @@ class Call:
         """Screens `body` and salts it, in place."""
         cleaned, pool = self.screen(body)
         self._rate = pool.rates.get(body["model"])
-        self.estimate = max(size - cleaned.inline_media_bytes, 0) // tokens.BYTES_PER_TOKEN
+        text = max(size - cleaned.inline_media_bytes, 0)
+        self.estimate = text // tokens.BYTES_PER_TOKEN + cleaned.media_parts * tokens.TOKENS_PER_MEDIA_PART
         self._possible_cost = billing.possible_cost(self.route, cleaned, size, self.estimate, pool)
 
         salt = ""

@@ -61,6 +61,8 @@ class Lease(msgspec.Struct, frozen=True):
     # Calls to our pools that were only observed or came with a key not yet adopted, by LiteLLM team ("" for
     # none), since the worker started.
     unadopted_calls: dict[str, int] = msgspec.field(default_factory=dict)
+    # Endpoints that take a key of LiteLLM's own. None until it has tried them.
+    exposed: list[str] | None = None
 
 
 class Names:

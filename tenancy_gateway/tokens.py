@@ -9,6 +9,8 @@ from tenancy_gateway import routes
 
 # Near enough for English text and code. It stands in only until the engine has counted.
 BYTES_PER_TOKEN = 4
+# A picture takes from under a hundred to several thousand, depending on the model.
+TOKENS_PER_MEDIA_PART = 1_000
 # What Whisper's encoder makes of audio. It stands in where a reply gives only the recording's length.
 TOKENS_PER_AUDIO_SECOND = 50
 # About 150 words a minute.

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import hvac
@@ -38,12 +39,19 @@ def credential() -> tuple[str, str]:
 
 
 class Refused(Exception):
-    """Vault does not know the role id or the secret id."""
+    """Vault does not know the role id or the secret id. The message says when it is asked again."""
+
+    def __init__(self, retry_at: float) -> None:
+        super().__init__(f"It is not tried again before {datetime.fromtimestamp(retry_at, UTC):%H:%M:%S} UTC")
 
 
 class _Refusals(NamedTuple):
-    retry_at: float = 0.0
+    """Of one role, since that is how Vault counts them."""
+
+    changed_at: float = 0.0
     in_a_row: int = 0
+    retry_at: float = 0.0
+    credentials: tuple[str, ...] = ()
 
 
 class Login:
@@ -60,19 +68,21 @@ class Login:
 
     def __call__(self, client: hvac.Client, role_id: str, secret_id: str) -> dict[str, Any]:
         """Gives the client a token, and returns what Vault says of it. A locked role is `Forbidden`."""
-        name = f"tenancy:vault:refused:{fingerprint(role_id, secret_id)}"
+        name, tried = f"tenancy:vault:refused:{fingerprint(role_id, '')}", fingerprint(role_id, secret_id)
         with self._turn(name):
             refusals = self._recall(name)
-            if time.time() < refusals.retry_at:
-                raise Refused
+            others = tuple(each for each in refusals.credentials if each != tried)
+            if tried in refusals.credentials and time.time() < refusals.retry_at:
+                raise Refused(refusals.retry_at)
             try:
                 auth = client.auth.approle.login(role_id, secret_id)["auth"]
             except exceptions.InvalidRequest:
-                wait = RETRY_SECONDS[min(refusals.in_a_row, len(RETRY_SECONDS) - 1)]
-                self._remember(name, _Refusals(time.time() + wait, refusals.in_a_row + 1))
-                raise Refused from None
+                retry_at = time.time() + RETRY_SECONDS[min(refusals.in_a_row, len(RETRY_SECONDS) - 1)]
+                self._remember(name, _Refusals(time.time(), refusals.in_a_row + 1, retry_at, (*others, tried)))
+                raise Refused(retry_at) from None
             if refusals.in_a_row:
-                self._remember(name, _Refusals(time.time()))
+                # Vault starts its count afresh too.
+                self._remember(name, _Refusals(time.time(), 0, refusals.retry_at, others))
             return auth
 
     @contextmanager
@@ -140,8 +150,8 @@ class Vault:
         role = fingerprint(role_id, secret_id)
         try:
             self._login(self._client, role_id, secret_id)
-        except Refused:
-            raise VaultProblem(f"Vault refused the gateway's credential {role}") from None
+        except Refused as next_try:
+            raise VaultProblem(f"Vault refused the gateway's credential {role}. {next_try}") from None
         except exceptions.Forbidden:
             raise VaultProblem(f"Vault forbade the login of the gateway's credential {role}. {LOCKED}") from None
         except (exceptions.VaultError, requests.RequestException) as error:

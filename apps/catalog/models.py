@@ -175,6 +175,8 @@ class Pool(models.Model):
     gateway = models.ForeignKey("gateways.LiteLLM", models.PROTECT, null=True, blank=True, related_name="pools")
     extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
     engine_key_version = models.PositiveIntegerField(null=True, blank=True)
+    # As the plug-in last reported. It is kept here because it matters most once the plug-in is gone.
+    takes_litellms_key = models.BooleanField(default=False, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
     # A retired pool has no endpoints or models. It stays for the grants, checks and bills that name it.
     retired_at = models.DateTimeField(null=True, blank=True)

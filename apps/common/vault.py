@@ -63,9 +63,10 @@ def vault() -> Iterator[KvV2]:
 def _sign_in(client: hvac.Client) -> _Session:
     try:
         auth = _login(settings.REDIS_URL)(client, settings.VAULT_ROLE_ID, settings.VAULT_SECRET_ID)
-    except Refused:
+    except Refused as next_try:
         raise Unavailable(
-            "Vault refused the role ID or the secret ID. Check TENANCY_VAULT_ROLE_ID and TENANCY_VAULT_SECRET_ID."
+            "Vault refused the role ID or the secret ID. Check TENANCY_VAULT_ROLE_ID and TENANCY_VAULT_SECRET_ID. "
+            f"{next_try}."
         ) from None
     except exceptions.Forbidden:
         raise Unavailable(f"Vault forbade the login. {LOCKED}.") from None

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.gateways import budgets, delivery, reconciler
 from apps.gateways.drivers.litellm import master_keys
-from apps.gateways.drivers.litellm.sync import COMPARE_EVERY, is_due
+from apps.gateways.drivers.litellm.sync import COMPARE_EVERY, follow_exposure, is_due
 from apps.gateways.models import BUILTIN, LiteLLM
 from apps.gateways.services.gateways import enqueue_comparison
 from apps.jobs.kinds import JobKind
@@ -34,6 +34,7 @@ def reconcile() -> None:
     delivery.publish()
     just_failed = Q(state=JobState.FAILED, finished_at__gt=timezone.now() - COMPARE_EVERY)
     for gateway in LiteLLM.objects.all():
+        follow_exposure(gateway)
         in_hand = Job.objects.filter(Q(state__in=UNFINISHED) | just_failed, subject=gateway.job_subject)
         if not in_hand.exists() and is_due(gateway):
             enqueue_comparison(gateway)

@@ -29,7 +29,8 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
     from django.db import OperationalError, ProgrammingError
     from psycopg.errors import UndefinedColumn, UndefinedTable
 
-    from tenancy_admin.settings.stored import database_failure
+    from tenancy_admin import config
+    from tenancy_admin.settings import stored
 
     wants_help = bool({"-h", "--help"} & set(arguments)) or (name == MANAGE and arguments[:1] in ([], ["help"]))
     select_django_settings(offline=wants_help)
@@ -37,12 +38,14 @@ def delegate(program: str, name: str, arguments: list[str]) -> int:
         if name == MANAGE:
             management.execute_from_command_line([f"{program} {MANAGE}", *arguments])
         else:
+            if not wants_help:
+                stored.require(config.load())
             django.setup()
             module = name.replace("-", "_")
             command = management.load_command_class(management.get_commands()[module], module)
             command.run_from_argv([program, name, *arguments])
     except OperationalError as error:
-        raise database_failure(error) from error
+        raise stored.database_failure(error) from error
     except ProgrammingError as error:
         if not isinstance(error.__cause__, UndefinedTable | UndefinedColumn):
             raise

@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
-from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_gateway.arguments import count, port
 
@@ -56,8 +55,7 @@ def _check_installation() -> None:
 
     settings = config.load()
     require_fit_redis(settings.redis_url)
-    if not stored.read(settings):
-        raise StackError("The database is not ready for this release. Run `tenancy-admin manage prepare` first.")
+    stored.require(settings)
 
 
 def _portal(options: Namespace) -> None:

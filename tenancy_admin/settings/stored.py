@@ -48,6 +48,15 @@ def read(config: "Config") -> Basis | None:
     return Basis(*row)
 
 
+def require(config: "Config") -> None:
+    """Without it, a process would count in the currency and zone of its own shell."""
+    if not read(config):
+        raise StackError(
+            "The database is not ready for this release.\n"
+            "Restart `up`, or with servers of your own run `tenancy-admin manage prepare`."
+        )
+
+
 def database_failure(error: Exception) -> StackError:
     return StackError(
         f"The database failed: {str(error).splitlines()[0]}\n"

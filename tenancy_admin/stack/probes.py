@@ -97,8 +97,8 @@ def vault_access_problem(server: VaultServer, role_id: str, secret_id: str, redi
         may = client.sys.get_capabilities([path])["data"]["capabilities"]
         may_sign = client.sys.get_capabilities([signing_path(server.mount)])["data"]["capabilities"]
         client.auth.token.revoke_self()
-    except Refused:
-        return "refuses the AppRole: check its role ID and secret ID"
+    except Refused as next_try:
+        return f"refuses the AppRole: check its role ID and secret ID. {next_try}"
     except exceptions.VaultDown:
         return "sealed"
     except exceptions.VaultError as error:

@@ -77,6 +77,8 @@ class Meter:
         # What was spent meanwhile.
         self.unsent = 0
         self._unsent_until = 0.0
+        # The part of it that `spent` lacks, since Redis has answered meanwhile.
+        self._uncounted = 0
         self._counted_at = time.monotonic()
         # For the next report.
         self.used_tokens = 0
@@ -108,7 +110,7 @@ class Meter:
 
     def take_report(self) -> Report:
         if self.unsent and time.monotonic() > self._unsent_until:
-            self.unsent = 0
+            self.unsent = self._uncounted = 0
         ended = self.used_tokens, self.refunds, self.costs
         report = Report(self.caps, self.open, float(self.reserved + self.unsent), *ended, self.counter, self.spent)
         self.used_tokens, self.refunds, self.costs = 0, {}, {}
@@ -116,7 +118,7 @@ class Meter:
 
     def observe(self, requests: int, tokens: int, spent: int, reserved_elsewhere: int) -> None:
         self.requests, self.tokens, self.spent = requests, tokens, spent
-        self.reserved_elsewhere, self._ceded = reserved_elsewhere, None
+        self.reserved_elsewhere, self._ceded, self._uncounted = reserved_elsewhere, None, self.unsent
         self._counted_at = time.monotonic()
 
     def exceeded(self) -> Exceeded | None:
@@ -140,8 +142,9 @@ class Meter:
         budget = self.caps.budget
         if budget is None or not self.caps.budget_stops:
             return False
+        taken = self.spent + self._uncounted + self.reserved
         if self._ceded is None:
-            left = max(budget - self.spent - self.reserved - self.reserved_elsewhere, 0)
+            left = max(budget - taken - self.reserved_elsewhere, 0)
             self._ceded = self.reserved_elsewhere + left - left // replicas
         # Several replicas may not each pass their share by one request.
-        return self.spent + self.reserved + self._ceded + (reserve if replicas > 1 else 0) >= budget
+        return taken + self._ceded + (reserve if replicas > 1 else 0) >= budget

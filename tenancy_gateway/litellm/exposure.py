@@ -31,6 +31,8 @@ class Exposure:
         self._deployments = deployments
         # Endpoint to what the operator should do.
         self.found: dict[str, str] = {}
+        # Whether every engine that there was to try gave an answer.
+        self.has_tried = False
 
     @property
     def problem(self) -> str:
@@ -48,8 +50,9 @@ class Exposure:
                             url: f"The pool {pool} takes the API key of LiteLLM's deployment {each.name}, so it "
                             "is closed to tenants. Give its engines a key that only Vault holds, and no other"
                             for (pool, url, each), answered in zip(tries, answers, strict=True)
-                            if answered
+                            if answered or (answered is None and url in self.found)
                         }
+                        self.has_tried = None not in answers and not self._replica.secrets.problem
                         tried, due = (snapshot.version, tries), time.monotonic() + RETRY_SECONDS
                 await asyncio.sleep(LOOK_SECONDS)
 
@@ -64,11 +67,12 @@ class Exposure:
                     yield from ((name, url, each) for url in pool.endpoints)
 
 
-async def _answers(session: aiohttp.ClientSession, endpoint: str, deployment: Deployment) -> bool:
+async def _answers(session: aiohttp.ClientSession, endpoint: str, deployment: Deployment) -> bool | None:
+    """None if the engine cannot be reached."""
     url = endpoint.rstrip("/").removesuffix("/v1") + routes.MODELS
     headers = {"Authorization": f"Bearer {deployment.api_key}"}
     try:
         async with session.get(url, headers=headers, allow_redirects=False) as reply:
             return reply.status == 200
     except (aiohttp.ClientError, TimeoutError, ValueError):
-        return False
+        return None

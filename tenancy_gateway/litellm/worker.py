@@ -104,6 +104,7 @@ class Worker:
             proxy=self.proxy,
             litellm_version=self.litellm_version,
             unadopted_calls=dict(self._unadopted_calls),
+            exposed=sorted(self.exposure.found) if self.exposure.has_tried else None,
         )
 
 

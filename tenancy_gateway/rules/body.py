@@ -26,6 +26,7 @@ class Cleaned(Struct):
     wants_usage: bool = False
     wants_running_usage: bool = False
     end_user: str = ""
+    media_parts: int = 0
     inline_media_bytes: int = 0
     # Its size does not bound its tokens: it has media, asks for padding, or uses what an operator has allowed.
     can_fill_context: bool = False
@@ -64,8 +65,8 @@ def clean(path: str, body: dict[str, Any], pool: PoolConfig) -> Cleaned:
 
     media = MediaCheck(extras)
     media.run(path, body)
-    cleaned.inline_media_bytes = media.inline_bytes
-    cleaned.can_fill_context = media.found or body.get("padding") == "max_length" or not extras.isdisjoint(body)
+    cleaned.media_parts, cleaned.inline_media_bytes = media.parts, media.inline_bytes
+    cleaned.can_fill_context = media.parts > 0 or body.get("padding") == "max_length" or not extras.isdisjoint(body)
     if media.dropped_uuid:
         cleaned.dropped.append("uuid")
     return cleaned

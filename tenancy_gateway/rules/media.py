@@ -30,7 +30,7 @@ class MediaCheck:
     def __init__(self, extras: frozenset[str]) -> None:
         self._extras = extras
         self.dropped_uuid = False
-        self.found = False
+        self.parts = 0
         # Inline media is long in bytes and short in tokens, so estimates leave it out.
         self.inline_bytes = 0
 
@@ -71,12 +71,12 @@ class MediaCheck:
         if source.get("type") == "url":
             self._check_url(name, source.get("url"))
         elif type(data := source.get("data")) is str:
-            self.found = True
+            self.parts += 1
             self.inline_bytes += len(data)
         self._check(source)
 
     def _check_url(self, name: str, url: Any) -> None:
-        self.found = True
+        self.parts += 1
         if type(url) is str and url.startswith("data:"):
             self.inline_bytes += len(url)
         elif not (fields.MEDIA_URLS in self._extras and _is_web_address(url)):
@@ -89,7 +89,7 @@ class MediaCheck:
     def _refuse_unless_allowed(self, name: str) -> None:
         if name not in self._extras:
             raise unsupported([name])
-        self.found = True
+        self.parts += 1
 
 
 def unsupported(names: list[str]) -> Refusal:

@@ -11,6 +11,7 @@ import pytest
 
 from tenancy_gateway import routes, spend
 from tenancy_gateway.limits import billing
+from tenancy_gateway.limits.meter import Meter
 from tenancy_gateway.snapshot import Limits, key_digest
 from tests.gateway.rig import MODEL, error_code
 from tests.support.waiting import eventually
@@ -79,3 +80,25 @@ def test_audio_uses_up_a_budget_however_it_is_answered(rig, gateway, upstream, p
 
     assert (gateway.record(first).input_tokens, gateway.record(first).estimated) == (150, True)
     assert error_code(second) == (429, "budget_exceeded")
+
+
+def test_pictures_count_when_the_engine_gives_no_count(gateway, tenant, upstream):
+    upstream.respond = lambda exchange: exchange.stream([{"type": "response.output_text.delta", "delta": "Hi"}])
+    picture = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 40_000}
+    body = {"model": MODEL, "stream": True, "input": [{"role": "user", "content": [picture, picture]}]}
+
+    record = gateway.record(gateway.request("POST", routes.RESPONSES, tenant.key, json=body))
+
+    assert record.estimated
+    assert 2_000 < record.input_tokens < 2_100
+
+
+def test_what_was_spent_while_redis_was_away_is_not_spent_again_when_it_goes_again():
+    meter, budget = Meter("tenant:alpha"), spend.to_units(Decimal(10))
+    meter.configure(Limits(monthly_budget=Decimal(10)), True, "2026-12")
+    assert not meter.is_reserved(1, replicas=1)
+
+    meter.spend_unsent(budget)
+    meter.observe(requests=0, tokens=0, spent=0, reserved_elsewhere=0)
+
+    assert meter.is_reserved(1, replicas=1)

@@ -94,7 +94,7 @@ def test_inline_media_passes_without_its_cache_id():
     cleaned = rules.clean(routes.CHAT, with_part(part | {"uuid": "shared"}), pool())
 
     assert (cleaned.body, cleaned.dropped) == (with_part(part), ["uuid"])
-    assert cleaned.inline_media_bytes == len(IMAGE)
+    assert (cleaned.media_parts, cleaned.inline_media_bytes) == (1, len(IMAGE))
 
 
 def test_a_tools_own_arguments_and_schema_are_left_alone():

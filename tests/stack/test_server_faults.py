@@ -1,9 +1,11 @@
 """What servers of one's own do, and those of `up` never: lock a role out, lag behind, and fail over."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
 from uuid import uuid4
 
 import hvac
@@ -83,6 +85,19 @@ def test_replicas_with_a_wrong_secret_do_not_lock_out_the_right_one(locking, red
     (right := as_gateway(locking.url, role_id, secret_id)).follow_credential()
     assert right.role == gateway_vault.fingerprint(role_id, secret_id)
     assert all("refused the gateway's credential" in str(error) for error in errors)
+
+
+def test_a_wrong_correction_does_not_lock_out_the_right_secret(locking, redis_client, settings, monkeypatch):
+    role_id, secret_id = locking.approle("gateway")
+    login, client = gateway_vault.Login(settings.REDIS_URL), hvac.Client(locking.url, "")
+    now = time.time()
+
+    for second in range(0, 600, 5):
+        monkeypatch.setattr(gateway_vault, "time", SimpleNamespace(time=lambda second=second: now + second))
+        with pytest.raises(gateway_vault.Refused, match="not tried again before"):
+            login(client, role_id, "mistyped" if second < 300 else "mistyped again")
+
+    assert login(client, role_id, secret_id)["client_token"]
 
 
 def test_a_locked_role_is_named_and_works_as_soon_as_it_is_unlocked(locking, redis_client, use_vault):

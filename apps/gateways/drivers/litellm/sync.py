@@ -12,6 +12,7 @@ from apps.audit.services import record
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
+from apps.gateways.drivers.builtin import BuiltinDriver
 from apps.gateways.drivers.litellm.client import LAG_ADVICE, Client, once_shown
 from apps.gateways.drivers.litellm.diff import Change, Difference, Operation, Standing, Wanted, compare
 from apps.gateways.drivers.litellm.proxies import Proxies, survey
@@ -26,6 +27,15 @@ COMPARE_EVERY = timedelta(minutes=5)
 OBSERVING = (
     "It only observes, so nothing is changed in LiteLLM and no tenant goes live. An operator can switch that off."
 )
+
+
+def follow_exposure(gateway: LiteLLM) -> None:
+    """A pool that a plug-in finds open to LiteLLM's own key stays closed until a plug-in finds otherwise."""
+    reports = [lease.exposed for lease in BuiltinDriver(gateway.name).replicas() if lease.exposed is not None]
+    if reports:
+        exposed = gateway.pools.filter(endpoints__url__in=[url for report in reports for url in report])
+        gateway.pools.filter(takes_litellms_key=True).exclude(pk__in=exposed).update(takes_litellms_key=False)
+        exposed.filter(takes_litellms_key=False).update(takes_litellms_key=True)
 
 
 def is_due(gateway: LiteLLM) -> bool:

@@ -35,7 +35,8 @@ def wanted_state(gateway: LiteLLM, tenants: Sequence[Tenant] | None = None) -> W
     opened = grants.exclude(live_at=None).exclude(tenant__in=unready)
     models: dict[str, set[str]] = defaultdict(set)
     # LiteLLM itself then refuses these, with or without the plug-in.
-    closed = {pool.pk for pool in gateway.pools.in_service().with_engines() if pool.unguarded}
+    pools = gateway.pools.in_service().with_engines()
+    closed = {pool.pk for pool in pools if pool.unguarded or pool.takes_litellms_key}
     for slug, model, pool, ended_at in opened.values_list("tenant__slug", "model__name", "pool", "ended_at"):
         models[slug].update([] if ended_at or pool in closed else [model])
     return Wanted(

@@ -17,10 +17,12 @@ from apps.audit.models import Entry
 from apps.catalog.services.engines import read_again
 from apps.common.errors import Unavailable
 from apps.gateways.drivers.litellm import client
+from apps.gateways.drivers.litellm.proxies import survey
 from apps.gateways.drivers.litellm.state import NO_MODELS
 from apps.gateways.models import Key, LiteLLM
 from apps.gateways.services import gateways, keys
 from apps.gateways.status import gateway_status
+from apps.gateways.tasks import reconcile
 from apps.jobs.models import Job
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Tenant
@@ -207,8 +209,18 @@ def test_a_pool_that_takes_litellms_own_key_is_closed_to_tenants_until_it_does_n
     eventually(lambda: edge.statuses(key) == [403, 403])
     assert "takes the API key of LiteLLM's deployment" in eventually(lambda: gateway_status("edge").problem)
 
+    def models_in_litellm():
+        reconcile()
+        run_jobs()
+        (team,) = survey(edge.gateway).any.teams(team_id=f"tenancy-{Tenant.objects.get().slug}").values()
+        return team.models
+
+    # So a proxy that restarts without the plug-in refuses the tenant too.
+    eventually(lambda: models_in_litellm() == [NO_MODELS])
+
     edge.tap.keys.remove(edge.deployment.own_key)
-    eventually(lambda: edge.statuses(key) == [200, 200])
+    eventually(lambda: models_in_litellm() != [NO_MODELS])
+    eventually(lambda: edge.statuses(key) == [200, 200], 90)
 
 
 def test_a_read_replica_that_lags_voids_no_key_and_fails_no_push(edge, monkeypatch):
