@@ -70,7 +70,10 @@ def unfit_grants(request: AccessRequest, terms: Terms) -> list[Unfit]:
     for grant in tenant.grants.live().select_related("model__cleared_for", "pool"):
         reasons = fleet.reasons(tenant.slug, terms, grant.model, grant.pool)
         why = " ".join(reason.text for reason in reasons if reason.stops_calls)
-        if why := why or (unmet_demand(grant.pool, terms.data_class) if newly_probed else ""):
+        if newly_probed and terms.data_class.needs_network_probe:
+            elsewhere = f"{why} {terms.data_class} data also needs a network probe of whichever pool serves it."
+            why = elsewhere if why else unmet_demand(grant.pool, terms.data_class)
+        if why:
             unfit.append(Unfit(grant, why))
     return unfit
 

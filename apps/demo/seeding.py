@@ -24,6 +24,7 @@ from apps.gateways.models import LiteLLM
 from apps.gateways.services.keys import create_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
+from apps.jobs.registry import paused
 from apps.jobs.services import retry, wait_for
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Tenant, TenantState
@@ -166,6 +167,8 @@ def wait_until_live(say: Callable[[str], None]) -> None:
 
 def wait_for_endpoints() -> None:
     """An engine on a new port is a new endpoint, which serves only once it has passed."""
+    if paused():
+        return
     subjects = [pool.endpoints_subject for pool in Pool.objects.filter(endpoints__admitted_at=None)]
     for job in Job.objects.filter(subject__in=subjects, state__in=UNFINISHED):
         wait_for(job, PROVISION_SECONDS)

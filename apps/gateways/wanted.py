@@ -36,7 +36,7 @@ def wanted_snapshot(gateway: str) -> config.Snapshot:
     on_hold = KeyHold.in_force() is not None
     known = ({} if on_hold else _keys(litellm)) | _probe_keys(litellm)
     keys = {digest: key for digest, key in known.items() if key.tenant in tenants}
-    snapshot = config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(litellm), tenants, keys)
+    snapshot = config.Snapshot(gateway, 0, settings.TIME_ZONE, _pools(litellm, on_hold), tenants, keys)
     if litellm is None:
         return snapshot
     revoked_probes = ProbeKey.objects.filter(pool__gateway=litellm, revoked=True).values_list("digest", flat=True)
@@ -57,12 +57,13 @@ def _served_by(gateway: LiteLLM | None) -> QuerySet[Tenant]:
     return Tenant.objects.current().filter(Q(pk__in=granted) | Q(pk__in=with_keys))
 
 
-def _pools(gateway: LiteLLM | None) -> dict[str, config.PoolConfig]:
+def _pools(gateway: LiteLLM | None, on_hold: bool) -> dict[str, config.PoolConfig]:
     prices, today = PriceList.load(), timezone.localdate()
     return {
         pool.slug: config.PoolConfig(
             endpoints=tuple(endpoint.url for endpoint in pool.listed_endpoints),
-            admissions={endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
+            # Gateways watch and probe these, and a restored copy must leave the original's engines alone.
+            admissions={} if on_hold else {endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
             closed_to=frozenset(fault.tenant for fault in pool.open_faults if fault.stops_calls),
             shared=pool.shared,
             engine_version=pool.engine_version,

@@ -83,6 +83,15 @@ def _void_secrets(actor: Actor) -> None:
     """Any of them may have been used up or revoked after the backup was made."""
     for model in (Session, AccountLink, SetupLink, ReleaseLink, ProbeToken, ProbeKey):
         model._default_manager.all().delete()
+    codes = Authenticator.objects.filter(type=Authenticator.Type.RECOVERY_CODES)
+    body = "This installation was restored from a backup, which voids every recovery code. Generate new ones."
+    holders = User.objects.filter(pk__in=codes.values("user"))
+    notify(holders, "Your recovery codes no longer work", body=body, link=reverse("account"))
+    codes.delete()
+    _revoke_tokens(actor)
+
+
+def _revoke_tokens(actor: Actor) -> None:
     usable = ApiToken.objects.filter(revoked_at=None, expires_at__gt=timezone.now())
     holders = list(User.objects.filter(pk__in=usable.values("user")))
     for user in holders:
@@ -171,6 +180,8 @@ def release(
             _chosen(held_tenants(), "slug", suspend, "suspend"),
         )
         ReleaseLink.objects.all().delete()
+        # A hold that was begun by 0.1.0 has left them usable.
+        _revoke_tokens(actor)
         KeyHold.objects.filter(confirmed_at=None).update(confirmed_at=timezone.now())
         record(
             actor,

@@ -64,7 +64,7 @@ class Exposure:
             for name, secret in keys.items():
                 pool = snapshot.pools.get(name)
                 if pool and pool.shared and (name == addressed or each.api_key == secret.value):
-                    yield from ((name, url, each) for url in pool.endpoints)
+                    yield from ((name, url, each) for url in pool.admissions)
 
 
 async def _answers(session: aiohttp.ClientSession, endpoint: str, deployment: Deployment) -> bool | None:

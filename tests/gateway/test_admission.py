@@ -14,6 +14,7 @@ from tenancy_gateway.limits import billing
 from tenancy_gateway.limits.meter import Meter
 from tenancy_gateway.snapshot import Limits, key_digest
 from tests.gateway.rig import MODEL, error_code
+from tests.gateway.upstream import event
 from tests.support.waiting import eventually
 
 
@@ -83,7 +84,7 @@ def test_audio_uses_up_a_budget_however_it_is_answered(rig, gateway, upstream, p
 
 
 def test_pictures_count_when_the_engine_gives_no_count(gateway, tenant, upstream):
-    upstream.respond = lambda exchange: exchange.stream([{"type": "response.output_text.delta", "delta": "Hi"}])
+    upstream.respond = lambda exchange: exchange.stream(event({"type": "response.output_text.delta", "delta": "Hi"}))
     picture = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 40_000}
     body = {"model": MODEL, "stream": True, "input": [{"role": "user", "content": [picture, picture]}]}
 

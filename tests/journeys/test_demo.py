@@ -262,8 +262,10 @@ def test_a_backup_holds_no_salt_or_credential_and_restores_closed_until_it_is_re
         old_token = {"Authorization": f"Bearer {demo.demo['tokens']['operator']}"}
         assert requests.get(f"{restored.portal_url}/api/v1/me/", headers=old_token, timeout=60).status_code == 401
         assert alice.usage()["requests"] == history["requests"]
-        models = f"{restored.gateway_url}/models"
-        eventually(lambda: requests.get(models, headers={"Authorization": f"Bearer {alice.entry['key']}"}).ok)
+        # The copy's engines have new ports, so they are checked first.
+        chat, key = f"{restored.gateway_url}/chat/completions", {"Authorization": f"Bearer {alice.entry['key']}"}
+        hello = {"model": alice.demo["model"], "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+        eventually(lambda: requests.post(chat, json=hello, headers=key, timeout=60).ok, 120)
         assert alice.cached(fresh_prompt()) == 0
         with pytest.raises(openai.AuthenticationError):
             bob.cached("Hello")

@@ -87,6 +87,12 @@ def test_a_class_that_needs_a_network_probe_is_not_served_without_one_on_the_sam
     assert "network probe" in told(change.owner, "was approved")[0].body
 
 
+def test_the_owner_hears_of_the_probe_while_no_pool_is_fit_yet(client_for):
+    change = ask(make_tenant(**DESCRIBED), data_class=data_class("restricted"))
+
+    assert "also needs a network probe" in client_for(change.owner).get(change.get_absolute_url()).text
+
+
 def test_the_owner_and_the_reviewer_are_told_beforehand(client_for, api_for, owner, security):
     change = ask(make_tenant(owner=owner, **DESCRIBED), data_class=data_class("restricted"))
     review = client_for(security).get(reverse("request-review", args=[change.pk])).text

@@ -4,6 +4,7 @@ import io
 from datetime import timedelta
 
 import pytest
+from allauth.mfa.recovery_codes.internal.auth import RecoveryCodes
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.management import CommandError, call_command
 from django.db import connection
@@ -71,9 +72,10 @@ def test_keys_are_held_until_the_release_which_happens_once(owner):
     link = services.link_for(secret_of(restore()))
     with pytest.raises(ValidationError, match="not on the list: key-unknown"):
         services.release(link, revoke=[doomed.pk, "key-unknown"])
-    assert wanted_snapshot(BUILTIN).keys == {}
+    assert wanted_snapshot(BUILTIN).keys == wanted_snapshot(BUILTIN).pools["shared"].admissions == {}
 
     services.release(link, revoke=[doomed.pk])
+    assert wanted_snapshot(BUILTIN).pools["shared"].admissions
     assert set(wanted_snapshot(BUILTIN).keys) == {kept.digest}
     with pytest.raises(PermissionDenied):
         services.release(link)
@@ -96,6 +98,24 @@ def test_no_old_token_session_or_link_works_before_the_release_or_after(operator
     assert browser.get("/").url.startswith("/accounts/login/")
     assert [Client().get(page).status_code for page in (invitation, url)] == [404, 404]
     assert not ProbeToken.objects.exists()
+
+
+def test_recovery_codes_are_void_since_they_may_have_been_spent(owner):
+    RecoveryCodes.activate(owner)
+
+    restore()
+
+    assert not owner.authenticator_set.exists()
+    assert owner.notifications.get().subject == "Your recovery codes no longer work"
+
+
+def test_a_hold_that_left_tokens_usable_ends_them_at_the_release(operator, api_for):
+    api = api_for(operator)
+    KeyHold.objects.create(backup_made_at=timezone.now())
+
+    release(services.issue_link(SYSTEM))
+
+    assert api.get("/api/v1/me/").status_code == 401
 
 
 def test_no_job_schedule_or_command_runs_before_the_release(monkeypatch):

@@ -46,7 +46,12 @@ _NAMES = {
         "cost ctr, cost code, charge code, billing code, cc",
     ],
     Field.SLUG: ["short name, slug, tenant slug"],
-    Field.KIND: ["tenant kind, tenant type, internal external, internal or external", "kind", "type"],
+    # Also those whose cells say yes or no, which is then an error: passed over, they would leave a vendor trusted.
+    Field.KIND: [
+        "kind, type, tenant kind, tenant type, kind of tenant, type of tenant, team kind, team type, customer type, "
+        "internal external, internal or external, trust, trust level, trusted, untrusted, internal, external, "
+        "is trusted, is untrusted, is internal, is external, third party"
+    ],
 }
 _BRACKETS = re.compile(r"[(\[]([^)\]]*)[)\]]")
 _CURRENCY = re.compile(r"[$€£¥₹]|(?<![a-z])(usd|eur|gbp|chf|jpy|cad|aud|nzd|inr|sek|nok|dkk|pln|cny)(?![a-z])", re.I)

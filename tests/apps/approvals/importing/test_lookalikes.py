@@ -48,6 +48,14 @@ def test_a_kind_that_is_not_understood_is_an_error(run):
     assert not AccessRequest.objects.exists()
 
 
+@pytest.mark.parametrize(
+    ("heading", "cell"), [("Untrusted", "Yes"), ("External?", "x"), ("Type,Kind", "Internal,Vendor")]
+)
+def test_no_other_way_to_mark_an_outsider_is_passed_over(run, heading, cell):
+    assert run(f"{HEADER},{heading}", f"T,a@example.com,Internal,smol,{cell}")["errors"]
+    assert not AccessRequest.objects.exists()
+
+
 def test_an_unquoted_amount_is_not_read_as_a_budget_and_a_cost_centre(run):
     rows = ["A,a@example.com,Internal,smol,$1,200.00", "B,a@example.com,Internal,smol,500,100"]
 
