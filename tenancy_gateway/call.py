@@ -88,6 +88,10 @@ class Call:
         """Applies `check_again` for as long as a block waits."""
         return Watch(self._replica.follower.open_calls, self)
 
+    @property
+    def pool(self) -> str:
+        return self._facts["pool"]
+
     def models(self) -> list[str]:
         return access.models(self.caller, self.time)
 
@@ -110,7 +114,8 @@ class Call:
         """Screens `body` and salts it, in place."""
         cleaned, pool = self.screen(body)
         self._rate = pool.rates.get(body["model"])
-        self.estimate = max(size - cleaned.inline_media_bytes, 0) // tokens.BYTES_PER_TOKEN
+        text = max(size - cleaned.inline_media_bytes, 0)
+        self.estimate = text // tokens.BYTES_PER_TOKEN + cleaned.media_parts * tokens.TOKENS_PER_MEDIA_PART
         self._possible_cost = billing.possible_cost(self.route, cleaned, size, self.estimate, pool)
 
         salt = ""

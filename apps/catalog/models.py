@@ -270,6 +270,8 @@ class Pool(models.Model):
     gateway = models.ForeignKey(Gateway, models.PROTECT, default=BUILTIN, related_name="pools")
     extra_fields = ArrayField(models.CharField(max_length=100), default=list, blank=True)
     engine_key_version = models.PositiveIntegerField(null=True, blank=True)
+    # As the plug-in last reported. It is kept here because it matters most once the plug-in is gone.
+    takes_litellms_key = models.BooleanField(default=False, editable=False)
     created_at = models.DateTimeField(default=timezone.now)
     # A retired pool has no endpoints or models. It stays for the grants, checks and bills that name it.
     retired_at = models.DateTimeField(null=True, blank=True)
@@ -538,7 +540,7 @@ class Fault(models.Model):
     run = models.PositiveBigIntegerField(null=True, blank=True)
     told = models.BooleanField(default=False)
     cleared_at = models.DateTimeField(null=True, blank=True)
-    # The run that passed. An endpoint that was only removed has none, so its fail still stands if it comes back.
+    # The run that passed. What only left the pool has none, so its fail still stands if it comes back.
     cleared_by = models.PositiveBigIntegerField(null=True, blank=True)
 
     objects = FaultQuerySet.as_manager()

@@ -35,7 +35,7 @@ def wanted_snapshot(name: str) -> config.Snapshot:
     on_hold = KeyHold.in_force() is not None
     known = ({} if on_hold else _keys(gateway)) | _probe_keys(gateway)
     keys = {digest: key for digest, key in known.items() if key.tenant in tenants}
-    snapshot = config.Snapshot(name, 0, settings.TIME_ZONE, _pools(gateway), tenants, keys)
+    snapshot = config.Snapshot(name, 0, settings.TIME_ZONE, _pools(gateway, on_hold), tenants, keys)
     return driver_for(gateway).complete(snapshot, _salt(salts.get(UNADOPTED), CacheMode.TENANT), on_hold=on_hold)
 
 
@@ -46,12 +46,13 @@ def _served_by(gateway: Gateway) -> QuerySet[Tenant]:
     return Tenant.objects.current().filter(Q(pk__in=granted) | Q(pk__in=with_keys))
 
 
-def _pools(gateway: Gateway) -> dict[str, config.PoolConfig]:
+def _pools(gateway: Gateway, on_hold: bool) -> dict[str, config.PoolConfig]:
     prices, today = PriceList.load(), timezone.localdate()
     return {
         pool.slug: config.PoolConfig(
             endpoints=tuple(endpoint.url for endpoint in pool.listed_endpoints),
-            admissions={endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
+            # Gateways watch and probe these, and a restored copy must leave the original's engines alone.
+            admissions={} if on_hold else {endpoint.url: endpoint.config for endpoint in pool.listed_endpoints},
             closed_to=frozenset(fault.tenant for fault in pool.open_faults if fault.stops_calls),
             shared=pool.shared,
             engine_version=pool.engine_version,

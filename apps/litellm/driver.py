@@ -89,6 +89,7 @@ class LiteLLMDriver(Driver):
                 sync.settle_tenants(gateway, tenants)
 
     def settle_when_due(self) -> None:
+        sync.follow_exposure(self.litellm)
         just_failed = Q(state=JobState.FAILED, finished_at__gt=timezone.now() - sync.COMPARE_EVERY)
         in_hand = Job.objects.filter(Q(state__in=UNFINISHED) | just_failed, subject=self.gateway.job_subject)
         if not in_hand.exists() and sync.is_due(self.litellm):

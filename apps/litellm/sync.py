@@ -16,6 +16,7 @@ from apps.catalog.models import ServedModel
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
+from apps.gateways.drivers import Driver
 from apps.gateways.models import Key
 from apps.litellm import services
 from apps.litellm.client import LAG_ADVICE, Actual, Client, once_shown
@@ -32,6 +33,15 @@ COMPARE_EVERY = timedelta(minutes=5)
 OBSERVING = (
     "It only observes, so nothing is changed in LiteLLM and no tenant goes live. An operator can switch that off."
 )
+
+
+def follow_exposure(gateway: LiteLLM) -> None:
+    """A pool that a plug-in finds open to LiteLLM's own key stays closed until a plug-in finds otherwise."""
+    reports = [lease.exposed for lease in Driver(gateway).replicas() if lease.exposed is not None]
+    if reports:
+        exposed = gateway.pools.filter(endpoints__url__in=[url for report in reports for url in report])
+        gateway.pools.filter(takes_litellms_key=True).exclude(pk__in=exposed).update(takes_litellms_key=False)
+        exposed.filter(takes_litellms_key=False).update(takes_litellms_key=True)
 
 
 def is_due(gateway: LiteLLM) -> bool:
@@ -204,7 +214,8 @@ def wanted_state(gateway: LiteLLM, tenants: Sequence[Tenant] | None = None) -> W
     opened = grants.exclude(live_at=None).exclude(tenant__in=unready)
     models: dict[str, set[str]] = defaultdict(set)
     # LiteLLM itself then refuses these, with or without the plug-in.
-    closed = {pool.pk for pool in gateway.pools.in_service().with_engines() if pool.unguarded}
+    pools = gateway.pools.in_service().with_engines()
+    closed = {pool.pk for pool in pools if pool.unguarded or pool.takes_litellms_key}
     for slug, model, pool, ended_at in opened.values_list("tenant__slug", "model__name", "pool", "ended_at"):
         models[slug].update([] if ended_at or pool in closed else [model])
     return Wanted(

@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from apps.gateways.drivers.litellm.diff import Difference
+from apps.gateways.services.keys import create_key
 from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
@@ -19,8 +21,6 @@ from apps.accounts.services.tokens import create_token
 from apps.approvals.services import requesting
 from apps.catalog.models import Accelerator, ServedModel
 from apps.common.permissions import SYSTEM
-from apps.gateways.drivers.litellm.diff import Difference
-from apps.gateways.services.keys import create_key
 from apps.jobs.models import Job
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Separation

@@ -4,7 +4,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("catalog", "0005_gateway"),
+        ("catalog", "0006_gateway"),
         ("gateways", "0003_embedded_litellm"),
     ]
 

@@ -21,7 +21,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("catalog", "0005_gateway"),
+        ("catalog", "0006_gateway"),
         ("tenants", "0001_initial"),
     ]
     # That one drops the tables that this copies.

@@ -19,12 +19,14 @@ from apps.common.errors import Unavailable
 from apps.gateways import services
 from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status
+from apps.gateways.tasks import reconcile
 from apps.jobs.models import Job
 from apps.lifecycle.offboarding import offboard
 from apps.litellm import client
 from apps.litellm import services as litellm
 from apps.litellm.client import NO_MODELS
 from apps.litellm.models import LiteLLM
+from apps.litellm.proxies import survey
 from apps.tenants.models import Tenant
 from tenancy_admin.stack.ports import free_port
 from tenancy_gateway.litellm import bundle
@@ -209,8 +211,18 @@ def test_a_pool_that_takes_litellms_own_key_is_closed_to_tenants_until_it_does_n
     eventually(lambda: edge.statuses(key) == [403, 403])
     assert "takes the API key of LiteLLM's deployment" in eventually(lambda: gateway_status("edge").problem)
 
+    def models_in_litellm():
+        reconcile()
+        run_jobs()
+        (team,) = survey(edge.gateway).any.teams(team_id=f"tenancy-{Tenant.objects.get().slug}").values()
+        return team.models
+
+    # So a proxy that restarts without the plug-in refuses the tenant too.
+    eventually(lambda: models_in_litellm() == [NO_MODELS])
+
     edge.tap.keys.remove(edge.deployment.own_key)
-    eventually(lambda: edge.statuses(key) == [200, 200])
+    eventually(lambda: models_in_litellm() != [NO_MODELS])
+    eventually(lambda: edge.statuses(key) == [200, 200], 90)
 
 
 def test_a_read_replica_that_lags_voids_no_key_and_fails_no_push(edge, monkeypatch):

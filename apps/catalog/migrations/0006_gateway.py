@@ -24,7 +24,7 @@ LEFT JOIN gateways_gateway USING (name)
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("catalog", "0004_endpoint_admission"),
+        ("catalog", "0005_pool_takes_litellms_key"),
         ("gateways", "0003_embedded_litellm"),
     ]
 
