@@ -36,7 +36,7 @@ class LiteLLM(Gateway):
     class Meta:
         verbose_name = "gateway"
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, **kwargs: Any) -> None:
         """Leaves the config's state alone, since the reconciler may have moved on since this was loaded."""
         self.kind = KIND
         if LiteLLM.ever_registered.filter(name=self.name).exists():
