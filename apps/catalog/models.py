@@ -2,7 +2,6 @@ import re
 import uuid
 from datetime import date
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +12,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator, RegexVa
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.functional import cached_property
 from packaging.version import InvalidVersion, Version
 
 from apps.catalog.boundaries import Boundary
