@@ -1,14 +1,21 @@
-"""Requests every URL as every role, an outsider and nobody. The files in matrix/ say what should happen."""
+"""Requests every URL as every role, an outsider and nobody. The files in matrix/ say what should happen.
 
+Whoever is allowed sends a valid request, from bodies.py, and must succeed. Everybody else must be refused with that
+request, and with an empty one too, so that the permission comes before validation.
+"""
+
+import socket
 from collections import defaultdict
 from datetime import timedelta
+from http.cookies import SimpleCookie
 from importlib import import_module
 from pathlib import Path
 
 import pytest
-from apps.gateways.drivers.litellm.diff import Difference
-from apps.gateways.services.keys import create_key
+from django.contrib import messages
+from django.core.handlers.exception import get_exception_response
 from django.db import transaction
+from django.http import HttpResponse
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 from django.utils import timezone
@@ -21,11 +28,15 @@ from apps.accounts.services.tokens import create_token
 from apps.approvals.services import requesting
 from apps.catalog.models import Accelerator, ServedModel
 from apps.common.permissions import SYSTEM
+from apps.gateways.services import create_key
 from apps.jobs.models import Job
+from apps.litellm.diff import Difference
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Separation
 from apps.tenants.services import exceptions, sharing
-from tests.support.factories import make_litellm, make_pool, make_tenant, make_user, model
+from tests.access.bodies import PASSWORD, VALID, valid_for
+from tests.apps.accounts.helpers import code_for
+from tests.support.factories import data_class, make_litellm, make_pool, make_tenant, make_user, model
 
 HERE = Path(__file__).parent
 # Each adds what its rows name with `make(people)`, and says in `SEEN_BY` who can see that.
@@ -84,20 +95,32 @@ def test_every_url_and_method_has_a_row():
     assert not missing, "\n".join(missing)
 
 
+def test_every_valid_request_is_for_a_row():
+    assert not [key for key in VALID if key.split()[-1] not in MATRIX]
+
+
+@pytest.fixture
+def nowhere():
+    """The URL of a port that is ours, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture
 def people(db):
     made = {letter: make_user(f"{role}@example.com", role) for letter, role in ROLES.items()}
     made |= {letter: make_user(f"{letter.lower()}@example.com") for letter in "OMX"}
     for person in made.values():
-        person.set_password("correct horse battery staple")
+        person.set_password(PASSWORD)
         person.save()
     return made
 
 
 @pytest.fixture
-def objects(people):
+def objects(people, nowhere):
     owner, colleague = people["O"], make_user("colleague@example.com")
-    alpha, beta = make_tenant(owner=owner, purpose="p", data_description="d"), make_tenant("beta")
+    alpha, beta = make_tenant(owner=owner, purpose="p", data_description="d", monthly_budget=100), make_tenant("beta")
     for user in (people["M"], colleague):
         alpha.memberships.create(user=user, role="member")
     request = requesting.start_change(owner, alpha)
@@ -109,10 +132,16 @@ def objects(people):
     ServedModel.objects.filter(name="old").update(retires_on=timezone.localdate())
     breach, excepted = find_breaches()
     until = timezone.localdate() + timedelta(days=7)
-    make_litellm("edge")
+    make_litellm("edge", proxies=[f"{nowhere}/edge"])
     invitation = invite(SYSTEM, email="new@example.com")
     return {
         "unknown": "unknown",
+        "nowhere": nowhere,
+        "today": timezone.localdate(),
+        "next_week": until,
+        "internal": data_class("internal").pk,
+        "restricted": data_class("restricted").pk,
+        "operator": people["P"].pk,
         "link": invitation.link.split("/")[-2],
         "person": invitation.user.pk,
         "colleague": colleague.pk,
@@ -132,12 +161,30 @@ def objects(people):
     } | {name: value for area in AREAS for name, value in area.make(people).items()}
 
 
-def outcome(reply, url):
+def filled(value, objects):
+    if isinstance(value, list):
+        return [filled(each, objects) for each in value]
+    return value(objects) if callable(value) else value.format_map(objects) if isinstance(value, str) else value
+
+
+def complaints(reply):
+    """What the reply says is wrong with the request. A page says it with a 200 or a redirect."""
+    if reply.status_code == 400:
+        return [reply.text]
+    form = reply.context.get("form") if reply.context else None
+    errors = [f"{name}: {text}" for name, texts in form.errors.items() for text in texts] if form else []
+    return errors + [each.message for each in messages.get_messages(reply.wsgi_request) if each.level == messages.ERROR]
+
+
+def outcome(reply, url, stops_at):
     to_sign_in = reply.status_code == 302 and reply.url == f"/accounts/login/?next={url}"
     if to_sign_in or reply.status_code == 401:
         return "sign in"
-    # An empty body is refused as bad input, but only once access has been granted.
-    return "allowed" if reply.status_code in (200, 201, 202, 204, 302, 400) else reply.status_code
+    if reply.status_code not in (200, 201, 202, 204, 302, 400):
+        return reply.status_code
+    said = " ".join(complaints(reply))
+    as_it_should = stops_at in said if stops_at else not said
+    return "allowed" if as_it_should else said or "no complaint"
 
 
 def expected(url, allowed, who):
@@ -152,23 +199,45 @@ def expected(url, allowed, who):
 
 @pytest.mark.parametrize("who", sorted({*SIGNED_IN, NOBODY}))
 def test_each_url_answers_as_its_row_says(people, objects, who, api_for, redis_client, monkeypatch):
-    monkeypatch.setattr("apps.gateways.services.keys.CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("apps.gateways.services.CONFIRM_SECONDS", 0)
     # No LiteLLM is behind the gateway.
-    monkeypatch.setattr("apps.gateways.drivers.litellm.sync.preview", lambda gateway: Difference())
+    monkeypatch.setattr("apps.litellm.sync.preview", lambda gateway: Difference())
     api, browser = api_for(people[who]) if who in people else APIClient(), Client()
     if who in people:
         browser.force_login(people[who])
     cookies = browser.cookies.output(header="", attrs=[], sep=";")
 
+    def error_page(request, resolver, status, error):
+        """The page is the same for every method, and drawing it would be much of a refused write's time."""
+        drawn = request.method == "GET"
+        return get_exception_response(request, resolver, status, error) if drawn else HttpResponse(status=status)
+
+    monkeypatch.setattr("django.core.handlers.exception.get_exception_response", error_page)
+
+    def send(method, url, body):
+        if not url.startswith("/api/"):
+            return getattr(browser, method.lower())(url, body)
+        encoding = {} if method == "GET" else {"format": "multipart" if "file" in body else "json"}
+        return getattr(api, method.lower())(url, body or None, **encoding)
+
+    def second_factor_code():
+        page = browser.get("/account/second-factor/add/")
+        return code_for(page.context["form"].secret) if who in people else "123456"
+
+    objects |= {"code": second_factor_code, "importer": people.get(who, people["P"])}
     wrong = []
     for row, methods in MATRIX.items():
         url = row.format_map(objects)
         for method, allowed in methods.items():
-            browser.cookies.load(cookies)
+            valid, wanted = valid_for(method, row), expected(row, allowed, who)
+            browser.cookies = SimpleCookie(cookies)
             with transaction.atomic():
-                reply = getattr(api if url.startswith("/api/") else browser, method.lower())(url)
+                valid.given(objects)
+                body = {name: filled(value, objects) for name, value in valid.body.items()}
+                for sent in [{}, body] if body and who not in allowed else [body]:
+                    got = outcome(send(method, url, sent), url, filled(valid.stops_at, objects))
+                    if got not in wanted:
+                        wrong.append(f"{method} {row} with {sorted(sent)}: {got}, not {wanted}")
                 transaction.set_rollback(True)
-            if outcome(reply, url) not in expected(row, allowed, who):
-                wrong.append(f"{method} {row}: {outcome(reply, url)}, not {expected(row, allowed, who)}")
 
     assert not wrong, "\n".join(wrong)
