@@ -10,8 +10,9 @@ from django.core.exceptions import ValidationError
 from apps.approvals.models import AccessRequest, Approval, Placement
 from apps.approvals.options import ModelOptions, compare_pools, unfit_grants
 from apps.approvals.services.reviewing import standing_approvals
-from apps.catalog.models import Pool, ServedModel
+from apps.catalog.models import Gateway, Pool, ServedModel
 from apps.common.forms import paragraph, service_fields
+from apps.gateways.drivers import driver_for
 from apps.tenants.models import LIMIT_FIELDS, TERM_FIELDS, Terms
 
 
@@ -54,8 +55,9 @@ class ReviewForm(RemarkForm):
         terms = self._terms_so_far()
         self.comparisons = compare_pools(access_request, revision, terms)
         self.unfit = unfit_grants(access_request, terms)
-        # An imported team's keys work only at the LiteLLM that they came from.
-        reachable = set(Pool.objects.filter(gateway__adoptions__request_number=access_request.pk))
+        # An imported team's keys work only at the gateway that they came from.
+        sources = [each for each in Gateway.objects.all() if driver_for(each).is_source_of(access_request.pk)]
+        reachable = set(Pool.objects.filter(gateway__in=sources))
         for comparison in self.comparisons:
             name = _field_name(comparison.model)
             choices = [("", ""), *((option.pool.slug, option.pool.name) for option in comparison.options)]

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn, YesNoColumn
 from apps.common.views import Page
-from apps.gateways import delivery
+from apps.gateways.selectors import gateway_urls
 from apps.isolation.models import CheckRun
 from apps.isolation.services.accepting import why_not_acceptable
 from apps.jobs.kinds import JobKind
@@ -110,7 +110,7 @@ class Overview(OneTenant, Page):
             open_request=tenant.requests.under_review().first(),
             month=usage.summary(tenant.slug, *usage.this_month()),
             top_up=TopUp.objects.this_month().get(tenant.slug),
-            endpoints=delivery.endpoints(tenant),
+            endpoints=gateway_urls(tenant),
             other_profile=self.facts(PROFILE_FIELDS),
             other_terms=self.facts(TERM_FIELDS),
         )

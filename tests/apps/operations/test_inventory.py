@@ -3,12 +3,12 @@ import io
 
 import openpyxl
 import pytest
-from apps.gateways.wanted import wanted_snapshot
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
+from apps.gateways.snapshots import wanted_snapshot
 from apps.lifecycle.expiry import expire_grants
 from tests.support.factories import make_pool, make_tenant
 from tests.support.runs import make_run
