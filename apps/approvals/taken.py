@@ -1,7 +1,7 @@
 from itertools import count
 
 from apps.approvals.models import AccessRequest
-from apps.common.slugs import first_free, slug_for
+from apps.common.validation import first_free, slug_for
 from apps.tenants.models import Tenant, TenantState
 
 

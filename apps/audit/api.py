@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.audit import exports
-from apps.audit.filters import EntryFilter
 from apps.audit.models import Entry
 from apps.audit.verification import check_head
+from apps.audit.views import EntryFilter
 from apps.common.api import Endpoint
 from apps.common.pagination import Pagination
 from apps.common.permissions import Permission

@@ -1,12 +1,14 @@
 """Checks that services share, so that pages, the API and commands refuse the same things."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date
+from itertools import count
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db.models import Model
 from django.utils import timezone
+from django.utils.text import slugify
 
 EARLIEST_DAY = date(2020, 1, 1)
 # A cost can be spread over ten years.
@@ -51,3 +53,20 @@ def save_changes(instance: Model, values: Mapping[str, Any]) -> dict[str, list[A
     instance.full_clean()
     instance.save()
     return changes
+
+
+# Slugs
+
+
+# Routes such as pools/new/ have these.
+RESERVED = {"import", "new"}
+
+
+def slug_for(name: str, fallback: str) -> str:
+    # Short enough for a suffix. A name with no Latin letter or digit gives nothing.
+    return slugify(name.replace("_", " "))[:44].strip("-") or fallback
+
+
+def first_free(base: str, taken: Container[str]) -> str:
+    candidates = (base if number == 1 else f"{base}-{number}" for number in count(1))
+    return next(slug for slug in candidates if slug not in taken and slug not in RESERVED)

@@ -16,7 +16,7 @@ from apps.catalog.models import BUILTIN, Accelerator, DataClass, Gateway, Pool
 from apps.catalog.services import engines, policy, pools, rates
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
-from apps.common.slugs import slug_for
+from apps.common.validation import slug_for
 from apps.demo import organisation as sample
 from apps.demo import traffic
 from apps.demo.organisation import Fate, Team

@@ -19,8 +19,7 @@ from apps.catalog.models import BUILTIN, Gateway
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
-from apps.common.slugs import RESERVED
-from apps.common.validation import save_changes
+from apps.common.validation import RESERVED, save_changes
 from apps.gateways.models import Key
 from apps.gateways.services import void_key
 from apps.jobs.kinds import JobKind

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from apps.approvals.importing.reading.grid import quoted
 from apps.approvals.models import AccessRequest, RequestState, Revision
 from apps.catalog.models import DataClass, ServedModel
-from apps.common.slugs import first_free, slug_for
+from apps.common.validation import first_free, slug_for
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Tenant
 

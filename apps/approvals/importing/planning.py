@@ -17,7 +17,7 @@ from apps.approvals.importing.reading.table import Table
 from apps.approvals.models import AccessRequest, Revision
 from apps.catalog.models import ServedModel, validate_slug
 from apps.common.permissions import Actor, Permission
-from apps.common.slugs import RESERVED
+from apps.common.validation import RESERVED
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import Tenant, TenantKind
 

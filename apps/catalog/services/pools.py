@@ -17,8 +17,7 @@ from apps.catalog.models import Accelerator, Endpoint, Pool
 from apps.catalog.services import engines
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
-from apps.common.slugs import first_free, slug_for
-from apps.common.validation import required, save_changes
+from apps.common.validation import first_free, required, save_changes, slug_for
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 

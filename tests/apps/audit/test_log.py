@@ -13,9 +13,9 @@ from openpyxl import load_workbook
 
 from apps.audit import exports, head
 from apps.audit.actions import Action
-from apps.audit.filters import EntryFilter
 from apps.audit.models import Entry
 from apps.audit.services import record
+from apps.audit.views import EntryFilter
 from apps.common.permissions import System
 
 
