@@ -10,6 +10,7 @@ from apps.common.schema import SchemaView
 _APPS = (
     "audit",
     "accounts",
+    "notifications",
     "jobs",
     "catalog",
     "tenants",

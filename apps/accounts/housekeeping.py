@@ -3,7 +3,8 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from apps.accounts.models import AccountLink, Email, Notification
+from apps.accounts.models import AccountLink
+from apps.notifications.models import Email, Notification
 
 
 def forget_what_is_over() -> None:

@@ -3,11 +3,10 @@ from allauth.mfa.base import views as mfa
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from apps.accounts.api.notifications import Notifications
 from apps.accounts.api.people import Me, People
 from apps.accounts.api.policy import GroupMappings, Policy
 from apps.accounts.api.tokens import Tokens
-from apps.accounts.views import account, entrance, notifications, people, policy, provider
+from apps.accounts.views import account, entrance, people, policy, provider
 
 # nginx logs no path under setup/ or accounts/, so one-time links belong there.
 # Names with underscores are allauth's.
@@ -34,9 +33,6 @@ urlpatterns = [
     path("account/recovery-codes/", account.ReplaceRecoveryCodes.as_view(), name="recovery-codes"),
     path("account/tokens/new/", account.CreateToken.as_view(), name="token-create"),
     path("account/tokens/<int:pk>/revoke/", account.RevokeToken.as_view(), name="token-revoke"),
-    path("notifications/", notifications.NotificationList.as_view(), name="notifications"),
-    path("notifications/read/", notifications.MarkAllRead.as_view(), name="notifications-read"),
-    path("notifications/<int:pk>/", notifications.Open.as_view(), name="notification"),
     path("people/", people.PersonList.as_view(), name="people"),
     path("people/invite/", people.Invite.as_view(), name="person-invite"),
     path("people/<int:pk>/", people.PersonDetail.as_view(), name="person"),
@@ -54,7 +50,6 @@ urlpatterns = [
 router = SimpleRouter()
 router.register("people", People, basename="person")
 router.register("tokens", Tokens, basename="token")
-router.register("notifications", Notifications, basename="notification")
 router.register("group-mappings", GroupMappings, basename="group-mapping")
 api_patterns = [
     path("me/", Me.as_view(), name="me"),

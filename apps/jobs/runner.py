@@ -8,12 +8,12 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.common.errors import Unavailable
 from apps.common.locks import serial, try_lock
 from apps.common.permissions import Permission
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import STEPS, JobFailed, NotItsTurn, paused
+from apps.notifications.services import notify
 from tenancy_gateway.logs import on_behalf_of
 
 logger = logging.getLogger(__name__)

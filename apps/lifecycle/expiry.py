@@ -7,13 +7,13 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
 
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.gateways.models import Key
 from apps.jobs.services import push_config
+from apps.notifications.services import notify
 from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.grants import end_grant, stop_breaches
 

@@ -3,7 +3,6 @@
 from django.core.exceptions import ValidationError
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.approvals.services.requesting import withdraw_for_offboarding
 from apps.audit.actions import Action
 from apps.audit.services import record
@@ -16,6 +15,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step
 from apps.jobs.services import enqueue
+from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.tenants.models import Tenant
 from apps.tenants.services import sharing, states

@@ -3,7 +3,6 @@
 from django.core.exceptions import ValidationError
 from django.db.models import Max, QuerySet
 
-from apps.accounts.services.notifications import notify
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
@@ -15,6 +14,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import Step
 from apps.jobs.services import enqueue
+from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.salts.models import CacheScope, SaltState, SaltVersion
 from apps.salts.queries import salt_in_use, salts_in_use

@@ -7,10 +7,10 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
 
-from apps.accounts.services.notifications import notify
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.lifecycle.rotation import COLD_CACHE, rotate_scope
+from apps.notifications.services import notify
 from apps.salts import timing
 from apps.salts.models import CacheScope, SaltState
 from apps.salts.queries import deadlines, salts_in_use

@@ -12,8 +12,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.accounts.services.alerts import done_by
 from apps.accounts.services.invitations import ensure_all_invited
-from apps.accounts.services.notifications import done_by, notify
 from apps.accounts.services.people import find_person
 from apps.approvals.importing.reading.grid import tidy
 from apps.approvals.models import RequestState
@@ -29,6 +29,7 @@ from apps.litellm.client import TEAM_MODELS, Actual, Team, allows_all
 from apps.litellm.models import LiteLLM
 from apps.litellm.proxies import survey
 from apps.litellm.sync import wanted_state
+from apps.notifications.services import notify
 
 LARGEST_LIMIT = 2**31 - 1
 

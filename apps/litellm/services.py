@@ -12,7 +12,6 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import BUILTIN, Gateway
@@ -28,6 +27,7 @@ from apps.jobs.services import enqueue, push_config
 from apps.litellm import master_keys
 from apps.litellm.client import Client, VirtualKey
 from apps.litellm.models import Adoption, LiteLLM, Unadopted
+from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.tenants.models import Grant, Tenant
 from apps.tenants.services.grants import end_grant

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Permission
 from apps.monitoring.detectors.finding import Finding
 from apps.monitoring.models import Alert, AlertKind
+from apps.notifications.services import notify
 from apps.tenants.models import Tenant
 
 # An episode ends once it has not been found for this long, so that a condition that comes and goes is one alert.

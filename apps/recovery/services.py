@@ -16,9 +16,8 @@ from django.db.models.functions import Greatest
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import AccountLink, ApiToken, Email, EmailState, SetupLink, User
+from apps.accounts.models import AccountLink, ApiToken, SetupLink, User
 from apps.accounts.secrets import digest, new_secret
-from apps.accounts.services.notifications import notify
 from apps.accounts.services.people import deactivate
 from apps.accounts.services.tokens import revoke_all_tokens
 from apps.audit.actions import Action
@@ -35,6 +34,8 @@ from apps.gateways.services import revoke_key
 from apps.isolation.surroundings.models.network import ProbeToken
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
+from apps.notifications.models import Email, EmailState
+from apps.notifications.services import notify
 from apps.recovery.models import ReleaseLink
 from apps.salts import services as salts
 from apps.salts import store

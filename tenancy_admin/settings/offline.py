@@ -46,6 +46,7 @@ SOCIALACCOUNT_PROVIDERS: dict[str, Any] = {}
 INSTALLED_APPS = [
     "apps.common",
     "apps.audit",
+    "apps.notifications",
     "apps.accounts",
     "apps.jobs",
     "apps.forwarding",

@@ -1,5 +1,4 @@
 from apps.accounts.models.links import AccountLink, LinkPurpose, SetupLink
-from apps.accounts.models.notifications import Email, EmailState, Notification
 from apps.accounts.models.people import PersonState, User
 from apps.accounts.models.sign_in import GroupRole, Identity, SignInPolicy
 from apps.accounts.models.tokens import ApiToken, TokenState
@@ -7,12 +6,9 @@ from apps.accounts.models.tokens import ApiToken, TokenState
 __all__ = [
     "AccountLink",
     "ApiToken",
-    "Email",
-    "EmailState",
     "GroupRole",
     "Identity",
     "LinkPurpose",
-    "Notification",
     "PersonState",
     "SetupLink",
     "SignInPolicy",

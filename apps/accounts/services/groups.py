@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils.module_loading import import_string
 
 from apps.accounts.models import GroupRole, User
-from apps.accounts.services.notifications import alert_security
+from apps.accounts.services.alerts import alert_security
 from apps.accounts.services.roles import require_an_administrator, store_roles
 from apps.audit.actions import Action
 from apps.audit.services import record

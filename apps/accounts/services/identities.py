@@ -8,14 +8,15 @@ from django.utils import timezone
 
 from apps.accounts.claims import Claims
 from apps.accounts.models import Identity, SignInPolicy, User
+from apps.accounts.services.alerts import alert_person
 from apps.accounts.services.groups import follow_groups, memberships_for, roles_for
 from apps.accounts.services.links import void_links
-from apps.accounts.services.notifications import alert_person, notify
 from apps.accounts.services.people import create_person, find_person
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
+from apps.notifications.services import notify
 
 PROVIDER = System("identity provider")
 GROUPS_WITHHELD = (

@@ -7,9 +7,9 @@ from django.core.exceptions import ValidationError
 
 from apps.accounts.models import Identity, LinkPurpose, SetupLink, User
 from apps.accounts.roles import Role
+from apps.accounts.services.alerts import alert_person, alert_security
 from apps.accounts.services.groups import follow_groups
 from apps.accounts.services.links import email_links, issue_link
-from apps.accounts.services.notifications import alert_person, alert_security
 from apps.accounts.services.people import (
     create_person,
     end_access,

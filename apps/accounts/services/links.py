@@ -6,9 +6,11 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import Email, EmailState, LinkPurpose, User
+from apps.accounts.models import LinkPurpose, User
 from apps.accounts.secrets import digest, new_secret
 from apps.common.permissions import Actor, signature
+from apps.notifications.mail import send_outbox
+from apps.notifications.models import Email, EmailState
 
 
 def issue_link(user: User, purpose: LinkPurpose, *, shown_to: Actor | None = None) -> str:
@@ -30,6 +32,16 @@ def email_link(user: User, purpose: LinkPurpose, subject: str, body: str) -> Non
 def email_links(people: Iterable[User], purpose: LinkPurpose, subject: str, body: str) -> None:
     if settings.MAIL_SERVER:
         Email.objects.bulk_create(Email(user=user, subject=subject, body=body, link_purpose=purpose) for user in people)
+
+
+def send_pending() -> int:
+    """Sends the outbox, making each one-time link as its e-mail goes."""
+    return send_outbox(_link_paragraph)
+
+
+def _link_paragraph(user: User, link_purpose: str) -> str:
+    purpose = LinkPurpose(link_purpose)
+    return f"This link works once, for {purpose.lifetime_in_words}:\n{issue_link(user, purpose)}"
 
 
 def void_links(user: User) -> None:

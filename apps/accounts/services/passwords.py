@@ -2,9 +2,9 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 
 from apps.accounts.models import AccountLink, LinkPurpose, User
+from apps.accounts.services.alerts import alert_person
 from apps.accounts.services.invitations import email_invitation
 from apps.accounts.services.links import email_link, void_links
-from apps.accounts.services.notifications import alert_person
 from apps.accounts.services.people import end_access, find_person
 from apps.audit.actions import Action
 from apps.audit.services import record

@@ -4,8 +4,8 @@ from django.core.exceptions import ValidationError
 
 from apps.accounts.models import User
 from apps.accounts.roles import Role
+from apps.accounts.services.alerts import alert_security
 from apps.accounts.services.links import void_links
-from apps.accounts.services.notifications import alert_security
 from apps.accounts.services.roles import known_roles, require_an_administrator
 from apps.accounts.services.tokens import revoke_all_tokens
 from apps.audit.actions import Action

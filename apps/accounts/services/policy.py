@@ -3,7 +3,7 @@ from typing import Any
 from django.urls import reverse
 
 from apps.accounts.models import SignInPolicy
-from apps.accounts.services.notifications import alert_security
+from apps.accounts.services.alerts import alert_security
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial

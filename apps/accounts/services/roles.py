@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 
 from apps.accounts.models import User
 from apps.accounts.roles import Role
-from apps.accounts.services.notifications import alert_person, alert_security
+from apps.accounts.services.alerts import alert_person, alert_security
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial

@@ -7,7 +7,7 @@ from allauth.mfa.totp.internal.auth import TOTP
 from django.core.exceptions import ValidationError
 
 from apps.accounts.models import SignInPolicy, User
-from apps.accounts.services.notifications import alert_person
+from apps.accounts.services.alerts import alert_person
 from apps.accounts.services.people import end_sessions
 from apps.audit.actions import Action
 from apps.audit.services import record

@@ -5,7 +5,6 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.accounts.services.invitations import ensure_all_invited
-from apps.accounts.services.notifications import notify
 from apps.approvals.importing.planning import Planner
 from apps.approvals.importing.plans import Line, Plan, Upload
 from apps.approvals.importing.reading.grid import Unreadable, tidy
@@ -16,6 +15,7 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
+from apps.notifications.services import notify
 
 
 def preview(actor: Actor, upload: Upload) -> Plan:

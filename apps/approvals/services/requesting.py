@@ -9,7 +9,6 @@ from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
 from apps.approvals.options import pools_open_to
 from apps.approvals.taken import Taken
@@ -20,6 +19,7 @@ from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
+from apps.notifications.services import notify
 from apps.tenants.models import Tenant, TenantKind
 
 # What a draft may leave open and a submission may not, with what to say of each.

@@ -6,7 +6,6 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.approvals.models import AccessRequest, Approval, NoteKind, RequestState
 from apps.approvals.options import unfit_grants
 from apps.approvals.services.requesting import add_note
@@ -17,6 +16,7 @@ from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
 from apps.gateways.services import apply_now
+from apps.notifications.services import notify
 from apps.tenants.services.admission import Admission, Placements, admit, check_placements
 from apps.tenants.services.grants import end_grant
 

@@ -4,7 +4,6 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from apps.accounts.services.notifications import NO_ATTACHMENT, Attachment, notify, write_to
 from apps.chargeback.exports.files import statement_file
 from apps.chargeback.models import BillingDetails, Statement
 from apps.chargeback.money import written
@@ -13,6 +12,7 @@ from apps.common.permissions import Actor, Permission, require
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
+from apps.notifications.services import NO_ATTACHMENT, Attachment, notify, write_to
 
 
 @serial()

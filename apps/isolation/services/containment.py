@@ -10,7 +10,6 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Endpoint, Fault, Pool
@@ -22,6 +21,7 @@ from apps.gateways.drivers import driver_for
 from apps.isolation.models import CheckRun
 from apps.isolation.results import Result
 from apps.jobs.services import push_config
+from apps.notifications.services import notify
 from apps.tenants.models import Tenant, TenantState
 from apps.tenants.services.states import suspend
 from apps.usage.models import Record

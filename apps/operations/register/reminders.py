@@ -4,9 +4,9 @@ from django.utils import timezone
 from django.utils.formats import date_format
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.common.locks import serial
 from apps.common.permissions import Permission
+from apps.notifications.services import notify
 from apps.operations.register.models import Duty, DutyState
 
 REPEAT_AFTER = timedelta(days=7)

@@ -6,12 +6,12 @@ from django.utils import timezone
 from django.utils.formats import date_format
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.validation import required, save_changes
+from apps.notifications.services import notify
 from apps.operations.register import recertification
 from apps.operations.register.facts import facts_of
 from apps.operations.register.kinds import DutyKind

@@ -4,7 +4,6 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Endpoint, Pool
@@ -12,6 +11,7 @@ from apps.catalog.services.engines import preflight
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import required
+from apps.notifications.services import notify
 from apps.operations.releases.models import DECISIONS, Release, ReleaseState, Review, Sighting, fingerprint_of
 from tenancy_probe.preflight import EngineFacts
 

@@ -3,13 +3,13 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.common.templatetags.ui import money
 from apps.jobs.services import push_config
+from apps.notifications.services import notify
 from apps.tenants.models import Tenant, TopUp
 
 

@@ -6,12 +6,12 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required
+from apps.notifications.services import notify
 from apps.tenants.breaches import Breach, find_breach
 from apps.tenants.models import PolicyException, Tenant
 from apps.tenants.services.grants import stop_breaches

@@ -4,12 +4,12 @@ from datetime import datetime, time, timedelta
 
 from django.utils import timezone
 
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor
 from apps.jobs.services import push_config
+from apps.notifications.services import notify
 from apps.tenants.breaches import Breach, find_breaches
 from apps.tenants.fleet import site_of_grant
 from apps.tenants.models import Grant, Tenant, TenantState

@@ -8,9 +8,9 @@ from django.db import transaction
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission
+from apps.notifications.services import notify
 from apps.tenants.breaches import Breach, find_breaches, fingerprint, new_or_worse
 from apps.tenants.models import Tenant
 from apps.tenants.services.grants import stop_breaches

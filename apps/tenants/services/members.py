@@ -5,12 +5,13 @@ from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from apps.accounts.models import User
+from apps.accounts.services.alerts import done_by
 from apps.accounts.services.invitations import ensure_invited
-from apps.accounts.services.notifications import done_by, notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission
+from apps.notifications.services import notify
 from apps.tenants.models import MemberRole, Membership, Tenant
 
 _OWNER_BY_HAND = Q(group_role="", role=MemberRole.OWNER) | Q(role_without_group=MemberRole.OWNER)

@@ -6,13 +6,13 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
+from apps.notifications.services import notify
 from apps.tenants.fleet import Fleet
 from apps.tenants.models import GroupState, MemberRole, Sharer, SharingGroup, Tenant
 from apps.tenants.services.grants import stop_breaches

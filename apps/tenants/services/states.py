@@ -4,13 +4,13 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import required
 from apps.jobs.services import push_config
+from apps.notifications.services import notify
 from apps.tenants.models import Tenant, TenantState
 
 

@@ -6,14 +6,15 @@ from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.mail import send_pending
-from apps.accounts.models import AccountLink, Email, Notification, User
+from apps.accounts.models import AccountLink, User
 from apps.accounts.roles import Role
 from apps.accounts.services.invitations import ensure_invited, invite, reset_sign_in
+from apps.accounts.services.links import send_pending
 from apps.accounts.services.passwords import use_link
 from apps.accounts.services.second_factor import add_second_factor
 from apps.audit.actions import Action
 from apps.audit.models import Entry
+from apps.notifications.models import Email, Notification
 from tests.apps.accounts.helpers import (
     NEW_PASSWORD,
     PASSWORD,

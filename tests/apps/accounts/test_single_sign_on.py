@@ -14,7 +14,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.claims import read_claims
-from apps.accounts.models import Email, GroupRole, Identity, User
+from apps.accounts.models import GroupRole, Identity, User
 from apps.accounts.roles import Role
 from apps.accounts.services.groups import map_group, unmap_group
 from apps.accounts.services.invitations import ensure_invited, invite, reset_sign_in
@@ -24,6 +24,7 @@ from apps.accounts.services.roles import set_roles
 from apps.accounts.services.second_factor import add_second_factor
 from apps.audit.actions import Action
 from apps.common.permissions import SYSTEM
+from apps.notifications.models import Email
 from apps.tenants.services.member_groups import add_group
 from apps.tenants.services.members import set_member
 from tenancy_admin.settings.connections import identity_providers

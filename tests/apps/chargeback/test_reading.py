@@ -7,8 +7,7 @@ import pytest
 from django.core.exceptions import PermissionDenied
 from pypdf import PdfReader
 
-from apps.accounts.mail import send_pending
-from apps.accounts.models import Email
+from apps.accounts.services.links import send_pending
 from apps.chargeback.reading import reconcile
 from apps.chargeback.services import closing
 from apps.chargeback.services.settings import change_settings, set_details
@@ -16,6 +15,7 @@ from apps.chargeback.tasks import send_statements
 from apps.common.permissions import SYSTEM
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.notifications.models import Email
 from apps.tenants.models import Tenant
 from apps.usage.queries import month_spend
 from tests.apps.chargeback.books import JUNE, MARCH, NOW, add_cost, book, recover, settle, use

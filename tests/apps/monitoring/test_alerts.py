@@ -6,12 +6,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from apps.accounts.models import Notification
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.jobs.registry import SCHEDULES
 from apps.monitoring.models import Alert, AlertKind
 from apps.monitoring.watching import budgets, latency, probing
+from apps.notifications.models import Notification
 from apps.operations.attention.alerts import unacknowledged
 from apps.salts.models import CacheScope, SaltState
 from apps.usage.services import ingest

@@ -11,9 +11,8 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from apps.accounts.models import Email, User
+from apps.accounts.models import User
 from apps.accounts.services.invitations import invite
-from apps.accounts.services.notifications import notify
 from apps.accounts.services.second_factor import add_second_factor
 from apps.audit.actions import Action
 from apps.audit.chain import Fault
@@ -35,6 +34,8 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState, Timer
 from apps.jobs.registry import SCHEDULES, Schedule
 from apps.litellm.models import Unadopted
+from apps.notifications.models import Email
+from apps.notifications.services import notify
 from apps.operations.evidence.services import build_now
 from apps.recovery import services
 from apps.salts.models import CacheScope, SaltState

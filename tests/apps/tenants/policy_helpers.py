@@ -2,8 +2,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from apps.accounts.models import Notification
 from apps.accounts.roles import Role
+from apps.notifications.models import Notification
 from apps.tenants.breaches import find_breaches
 from apps.tenants.services import exceptions, sharing
 from apps.tenants.services.guard import WouldBreach

@@ -3,7 +3,6 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
@@ -12,6 +11,7 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
 from apps.common.validation import required
 from apps.isolation.surroundings.models import Declaration, Topic
+from apps.notifications.services import notify
 
 
 @serial()

@@ -9,7 +9,6 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from apps.accounts.models import User
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
@@ -23,6 +22,7 @@ from apps.isolation.surroundings.workloads import loads_on
 from apps.jobs.kinds import JobKind
 from apps.jobs.registry import JobFailed
 from apps.jobs.services import enqueue
+from apps.notifications.services import notify
 from tenancy_gateway.routes import COMPLETIONS
 from tenancy_probe.load import Caps, Load, Plan, Run
 

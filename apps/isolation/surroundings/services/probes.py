@@ -13,7 +13,6 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.secrets import digest, new_secret
-from apps.accounts.services.notifications import notify
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
@@ -27,6 +26,7 @@ from apps.isolation.surroundings.models import NetworkProbe, ProbeToken
 from apps.isolation.surroundings.models.network import TOKEN_LIFETIME, VANTAGES, addresses_to_try
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
+from apps.notifications.services import notify
 from tenancy_probe.network import AT_ONCE, Observation, Vantage
 from tenancy_probe.transport import CONNECT_SECONDS, TransportError, fetch
 from tenancy_probe.verdict import Verdict, overall

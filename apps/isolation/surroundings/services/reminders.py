@@ -5,12 +5,13 @@ from datetime import timedelta
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import Notification, User
-from apps.accounts.services.notifications import notify
+from apps.accounts.models import User
 from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Permission
 from apps.isolation.surroundings.evidence import standings
+from apps.notifications.models import Notification
+from apps.notifications.services import notify
 from apps.tenants.models import Grant
 
 NOTICE = timedelta(days=14)

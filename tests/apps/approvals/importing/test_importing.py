@@ -10,7 +10,7 @@ from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from apps.accounts.models import Notification, User
+from apps.accounts.models import User
 from apps.accounts.models.people import COMMAND_LINE
 from apps.accounts.services.invitations import reset_sign_in
 from apps.accounts.services.people import deactivate, reactivate
@@ -25,6 +25,7 @@ from apps.audit.actions import Action
 from apps.audit.chain import follow
 from apps.audit.models import Entry
 from apps.common.permissions import SYSTEM, Permission
+from apps.notifications.models import Notification
 from apps.tenants.models import Tenant
 from tests.support.factories import answers, approve, make_litellm, make_pool, make_tenant, make_user, model
 

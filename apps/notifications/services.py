@@ -1,13 +1,16 @@
+"""Tells people of events, in the portal and by e-mail."""
+
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.conf import settings
 from django.db.models import QuerySet
-from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import Email, Notification, User
-from apps.common.permissions import Actor, Permission, signature
+from apps.notifications.models import Email, Notification
+
+if TYPE_CHECKING:
+    from apps.accounts.models import User
 
 
 class Attachment(NamedTuple):
@@ -21,7 +24,7 @@ NO_ATTACHMENT = Attachment()
 
 
 def notify(
-    people: Iterable[User], subject: str, *, link: str, body: str = "", attachment: Attachment = NO_ATTACHMENT
+    people: Iterable["User"], subject: str, *, link: str, body: str = "", attachment: Attachment = NO_ATTACHMENT
 ) -> None:
     """Call it in the transaction of the event, so that nobody hears of what was rolled back."""
     readers = {user for user in people if user.is_active}
@@ -39,25 +42,6 @@ def write_to(address: str, subject: str, *, body: str, attachment: Attachment = 
         Email.objects.create(address=address, subject=subject, body=body, **attached)
 
 
-def alert_security(actor: Actor, subject: str, *, link: str) -> None:
-    """For whatever could let one person do without a second: another account, a role, a weaker class.
-
-    Auditors hear of it too, in case that person is all of security.
-    """
-    people = User.objects.holding(Permission.VIEW_AUDIT)
-    notify((user for user in people if user.pk != actor.pk), subject, link=link, body=done_by(actor))
-
-
-def alert_person(actor: Actor, user: User, subject: str) -> None:
-    """For a change to someone's account."""
-    body = "If this was not you, tell an administrator at once." if actor == user else done_by(actor)
-    notify([user], subject, link=reverse("account"), body=body)
-
-
-def done_by(actor: Actor) -> str:
-    return f"Done by {signature(actor)}."
-
-
-def mark_read(user: User, notifications: QuerySet[Notification]) -> int:
+def mark_read(user: "User", notifications: QuerySet[Notification]) -> int:
     """It changes nothing that anyone else can see, so it is not audited."""
     return notifications.filter(user=user, read_at=None).update(read_at=timezone.now())

@@ -15,11 +15,12 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.housekeeping import forget_what_is_over
-from apps.accounts.mail import FIRST_WAIT, send_pending
-from apps.accounts.models import Email, EmailState, Notification
-from apps.accounts.services.notifications import notify
+from apps.accounts.services.links import send_pending
 from apps.accounts.services.people import deactivate
 from apps.jobs.registry import SCHEDULES
+from apps.notifications.mail import FIRST_WAIT
+from apps.notifications.models import Email, EmailState, Notification
+from apps.notifications.services import notify
 from tenancy_admin.settings.connections import mail_server
 from tests.support.factories import make_user
 

@@ -5,10 +5,10 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.models import Notification
-from apps.accounts.services.notifications import mark_read
-from apps.accounts.views.notifications import NotificationFilter
 from apps.common.api import Endpoint
+from apps.notifications.models import Notification
+from apps.notifications.services import mark_read
+from apps.notifications.views import NotificationFilter
 
 
 class NotificationSerializer(serializers.ModelSerializer):

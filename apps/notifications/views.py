@@ -1,3 +1,5 @@
+"""A person's inbox."""
+
 import django_filters
 import django_tables2 as tables
 from django.db.models import QuerySet
@@ -5,11 +7,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from apps.accounts.models import Notification
-from apps.accounts.services.notifications import mark_read
 from apps.common.lists import ListPage, Search
 from apps.common.templatetags.ui import badge
 from apps.common.views import Button, Guarded
+from apps.notifications.models import Notification
+from apps.notifications.services import mark_read
 
 
 class NotificationTable(tables.Table):
@@ -36,7 +38,7 @@ class NotificationFilter(django_filters.FilterSet):
 
 
 class NotificationList(ListPage):
-    template_name = "accounts/notifications.html"
+    template_name = "notifications/list.html"
     title = "Notifications"
     table_class = NotificationTable
     filterset_class = NotificationFilter

@@ -2,9 +2,11 @@
 
 import logging
 import smtplib
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from email.header import Header
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.core.mail import EmailMessage
@@ -12,9 +14,11 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.accounts.models import Email, EmailState, LinkPurpose
-from apps.accounts.services.links import issue_link
 from apps.common.locks import serial
+from apps.notifications.models import Email, EmailState
+
+if TYPE_CHECKING:
+    from apps.accounts.models import User
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +29,11 @@ GIVE_UP_AFTER = timedelta(days=2)
 # Keeps one turn from holding a worker for long.
 BATCH = 50
 
+# Makes a link for a person and a `link_purpose`, and gives the paragraph that holds it.
+OneTimeLink = Callable[["User", str], str]
 
-def send_pending() -> int:
+
+def send_outbox(one_time_link: OneTimeLink) -> int:
     """Returns how many went out. Any number of workers may run it at once."""
     _waiting().filter(created_at__lt=timezone.now() - GIVE_UP_AFTER).update(state=EmailState.FAILED)
     _waiting().filter(user__is_active=False).delete()
@@ -43,7 +50,7 @@ def send_pending() -> int:
             _wait_for_server(error)
             break
         else:
-            sent += _send(email, server)
+            sent += _send(email, server, one_time_link)
         finally:
             with suppress(OSError):
                 server.close()
@@ -64,8 +71,8 @@ def _wait_for_server(error: Exception) -> None:
         _retry(_due().filter(attempts=attempts), attempts, error)
 
 
-def _send(email: Email, server: EmailBackend) -> bool:
-    if (body := _claim(email)) is None:
+def _send(email: Email, server: EmailBackend, one_time_link: OneTimeLink) -> bool:
+    if (body := _claim(email, one_time_link)) is None:
         return False
     row = Email.objects.filter(pk=email.pk)
     try:
@@ -93,18 +100,14 @@ def _message(email: Email, body: str) -> EmailMessage:
 
 
 @serial()
-def _claim(email: Email) -> str | None:
+def _claim(email: Email, one_time_link: OneTimeLink) -> str | None:
     """Returns the text to send, or None if another worker took the message or its link was voided."""
     if not _due().filter(pk=email.pk).update(state=EmailState.UNCONFIRMED):
         return None
     if email.user is None:
         # Someone with no account could not follow a link.
         return f"{email.body}\n"
-    if email.link_purpose:
-        purpose = LinkPurpose(email.link_purpose)
-        ending = f"This link works once, for {purpose.lifetime_in_words}:\n{issue_link(email.user, purpose)}"
-    else:
-        ending = settings.PORTAL_URL + email.link
+    ending = one_time_link(email.user, email.link_purpose) if email.link_purpose else settings.PORTAL_URL + email.link
     return f"{email.body or email.subject}\n\n{ending}\n"
 
 

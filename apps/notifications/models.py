@@ -1,13 +1,11 @@
+from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models.links import LinkPurpose
-from apps.accounts.models.people import User
-
 
 class Notification(models.Model):
-    user = models.ForeignKey(User, models.PROTECT, related_name="notifications")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="notifications")
     subject = models.TextField()
     body = models.TextField(blank=True)
     # A path in the portal.
@@ -37,14 +35,14 @@ class EmailState(models.TextChoices):
 class Email(models.Model):
     """The outbox. A row is written in the transaction of its event, and a worker sends it."""
 
-    user = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="emails")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="emails")
     # In place of `user`, for someone who has no account.
     address = models.EmailField(blank=True)
     subject = models.TextField()
     body = models.TextField(blank=True)
     link = models.CharField(max_length=300, blank=True)
     # In place of `link`: a one-time link, which is made as the e-mail is sent and so is never stored.
-    link_purpose = models.CharField(max_length=10, choices=LinkPurpose, blank=True)
+    link_purpose = models.CharField(max_length=10, blank=True)
     attachment_name = models.CharField(max_length=200, blank=True)
     attachment = models.BinaryField(default=b"", blank=True)
     state = models.CharField(max_length=12, choices=EmailState, default=EmailState.WAITING)

@@ -1,0 +1,1 @@
+"""The inbox and the outbox. Every later app, accounts included, tells people of events through it."""
