@@ -14,9 +14,9 @@ from django.http import HttpRequest
 from django.utils.crypto import salted_hmac
 
 from apps.accounts.models import User
-from apps.accounts.services.passwords import VISITOR
 from apps.accounts.services.people import find_person
-from apps.accounts.views import provider
+from apps.accounts.services.sign_in import VISITOR
+from apps.accounts.views import sign_in
 from apps.audit.actions import Action
 from apps.audit.services import record
 
@@ -74,7 +74,7 @@ class ProviderAdapter(DefaultSocialAccountAdapter):
     """allauth speaks the protocol. Which account an identity opens is never left to it."""
 
     def pre_social_login(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
-        raise ImmediateHttpResponse(provider.arrive(request, sociallogin))
+        raise ImmediateHttpResponse(sign_in.finish_sign_on(request, sociallogin))
 
     def on_authentication_error(self, request: HttpRequest, *args: Any, **details: Any) -> None:
-        raise ImmediateHttpResponse(provider.fail(request, details.get("exception")))
+        raise ImmediateHttpResponse(sign_in.refuse_sign_on(request, details.get("exception")))

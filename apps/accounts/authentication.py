@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from apps.accounts.middleware import SECOND_FACTOR_NEEDED
 from apps.accounts.models import ApiToken, TokenState, User
 from apps.accounts.secrets import digest
-from apps.accounts.services.second_factor import lacks_second_factor
+from apps.accounts.services.sign_in import lacks_second_factor
 
 UNKNOWN = "This API token is unknown or was revoked."
 REFUSALS = {

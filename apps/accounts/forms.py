@@ -9,7 +9,7 @@ from django.contrib.auth.password_validation import validate_password
 
 from apps.accounts.models import SignInPolicy, User
 from apps.accounts.roles import Role
-from apps.accounts.services import policy, tokens
+from apps.accounts.services import sign_in, tokens
 
 ROLE_CHOICES = [
     (Role.ADMINISTRATOR.value, "Administrator: manages people and how they sign in"),
@@ -136,4 +136,4 @@ class GroupRoleForm(forms.Form):
 class PolicyForm(forms.ModelForm):
     class Meta:
         model = SignInPolicy
-        fields = policy.FIELDS
+        fields = sign_in.FIELDS

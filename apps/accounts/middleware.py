@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.utils.deprecation import MiddlewareMixin
 
-from apps.accounts.services.second_factor import lacks_second_factor
+from apps.accounts.services.sign_in import lacks_second_factor
 
 SECOND_FACTOR_NEEDED = "Your roles need a second factor. Sign in to the portal to add one."
 STILL_OPEN = {"second-factor-add", "account_logout"}

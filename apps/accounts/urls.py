@@ -3,26 +3,24 @@ from allauth.mfa.base import views as mfa
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from apps.accounts.api.people import Me, People
-from apps.accounts.api.policy import GroupMappings, Policy
-from apps.accounts.api.tokens import Tokens
-from apps.accounts.views import account, entrance, people, policy, provider
+from apps.accounts.api import GroupMappings, Me, People, Policy, Tokens
+from apps.accounts.views import account, people, sign_in
 
 # nginx logs no path under setup/ or accounts/, so one-time links belong there.
 # Names with underscores are allauth's.
 urlpatterns = [
-    path("setup/<str:secret>/", entrance.Setup.as_view(), name="setup"),
-    path("accounts/link/<str:secret>/", entrance.UseLink.as_view(), name="account-link"),
-    path("accounts/login/", entrance.SignIn.as_view(), name="account_login"),
+    path("setup/<str:secret>/", sign_in.Setup.as_view(), name="setup"),
+    path("accounts/link/<str:secret>/", sign_in.UseLink.as_view(), name="account-link"),
+    path("accounts/login/", sign_in.SignIn.as_view(), name="account_login"),
     path("accounts/login/code/", mfa.authenticate, name="mfa_authenticate"),
     path("accounts/logout/", allauth.logout, name="account_logout"),
     path("accounts/inactive/", allauth.account_inactive, name="account_inactive"),
-    path("accounts/forgotten/", entrance.Forgotten.as_view(), name="account_reset_password"),
-    path("accounts/oidc/login/", provider.start, name="single-sign-on-start"),
+    path("accounts/forgotten/", sign_in.Forgotten.as_view(), name="account_reset_password"),
+    path("accounts/oidc/login/", sign_in.start_sign_on, name="single-sign-on-start"),
     path(
         "accounts/oidc/callback/",
-        provider.callback,
-        {"provider_id": provider.PROVIDER_ID},
+        sign_in.provider_callback,
+        {"provider_id": sign_in.PROVIDER_ID},
         name="openid_connect_callback",
     ),
     path("account/", account.Account.as_view(), name="account"),
@@ -40,11 +38,11 @@ urlpatterns = [
     path("people/<int:pk>/deactivate/", people.Deactivate.as_view(), name="person-deactivate"),
     path("people/<int:pk>/reactivate/", people.Reactivate.as_view(), name="person-reactivate"),
     path("people/<int:pk>/reset/", people.ResetSignIn.as_view(), name="person-reset"),
-    path("single-sign-on/", policy.Overview.as_view(), name="single-sign-on"),
-    path("single-sign-on/policy/", policy.ChangePolicy.as_view(), name="sign-in-policy"),
-    path("single-sign-on/test/", policy.TrySignIn.as_view(), name="single-sign-on-test"),
-    path("single-sign-on/groups/new/", policy.MapGroup.as_view(), name="group-map"),
-    path("single-sign-on/groups/<int:pk>/remove/", policy.UnmapGroup.as_view(), name="group-unmap"),
+    path("single-sign-on/", people.SingleSignOn.as_view(), name="single-sign-on"),
+    path("single-sign-on/policy/", people.ChangePolicy.as_view(), name="sign-in-policy"),
+    path("single-sign-on/test/", people.TrySignIn.as_view(), name="single-sign-on-test"),
+    path("single-sign-on/groups/new/", people.MapGroup.as_view(), name="group-map"),
+    path("single-sign-on/groups/<int:pk>/remove/", people.UnmapGroup.as_view(), name="group-unmap"),
 ]
 
 router = SimpleRouter()

@@ -7,8 +7,7 @@ from django.db.models import OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import User
-from apps.accounts.models.people import COMMAND_LINE
+from apps.accounts.models import COMMAND_LINE, User
 from apps.catalog.models import DataClass, Pool, ServedModel
 from apps.common.permissions import Permission
 from apps.tenants.models import Profile, Tenant, Terms, conflict_of_interest

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
-from apps.accounts.views.base import show_once
+from apps.accounts.views.account import show_once
 from apps.catalog.models import BUILTIN, GATEWAY_KINDS
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission

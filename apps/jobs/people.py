@@ -2,8 +2,7 @@
 
 from datetime import timedelta
 
-from apps.accounts.housekeeping import forget_what_is_over
-from apps.accounts.services.links import send_pending
+from apps.accounts.services.links import forget_what_is_over, send_pending
 from apps.jobs.registry import schedule
 
 schedule("send e-mail", timedelta(seconds=5), send_pending)

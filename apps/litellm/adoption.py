@@ -12,9 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.alerts import done_by
-from apps.accounts.services.invitations import ensure_all_invited
-from apps.accounts.services.people import find_person
+from apps.accounts.services.people import done_by, ensure_all_invited, find_person
 from apps.approvals.importing.reading.grid import tidy
 from apps.approvals.models import RequestState
 from apps.approvals.options import models_on_offer

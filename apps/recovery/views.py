@@ -5,7 +5,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
-from apps.accounts.views.entrance import public
+from apps.accounts.views.sign_in import public
 from apps.common.errors import Unavailable
 from apps.common.views import FormPage
 from apps.gateways.models import KeyHold

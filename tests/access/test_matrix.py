@@ -23,7 +23,7 @@ from rest_framework.test import APIClient
 
 from apps.accounts.models import GroupRole
 from apps.accounts.roles import Role
-from apps.accounts.services.invitations import invite
+from apps.accounts.services.people import invite
 from apps.accounts.services.tokens import create_token
 from apps.approvals.services import requesting
 from apps.catalog.models import Accelerator, ServedModel

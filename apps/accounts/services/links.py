@@ -1,16 +1,18 @@
 """One-time links to an account. These are parts of other services, which check the permission."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.sessions.models import Session
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.models import LinkPurpose, User
+from apps.accounts.models import AccountLink, LinkPurpose, User
 from apps.accounts.secrets import digest, new_secret
 from apps.common.permissions import Actor, signature
 from apps.notifications.mail import send_outbox
-from apps.notifications.models import Email, EmailState
+from apps.notifications.models import Email, EmailState, Notification
 
 
 def issue_link(user: User, purpose: LinkPurpose, *, shown_to: Actor | None = None) -> str:
@@ -47,3 +49,15 @@ def _link_paragraph(user: User, link_purpose: str) -> str:
 def void_links(user: User) -> None:
     user.links.all().delete()
     user.emails.filter(state=EmailState.WAITING).exclude(link_purpose="").delete()
+
+
+# Clearing up
+
+
+def forget_what_is_over() -> None:
+    """The audit log keeps the events themselves."""
+    now = timezone.now()
+    Session.objects.filter(expire_date__lt=now).delete()
+    AccountLink.objects.filter(expires_at__lt=now).delete()
+    Email.objects.filter(created_at__lt=now - timedelta(days=30)).delete()
+    Notification.objects.filter(created_at__lt=now - timedelta(days=365)).delete()

@@ -12,18 +12,43 @@ from django.conf import settings
 from django.contrib.auth import update_session_auth_hash
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
+from django.utils.cache import add_never_cache_headers
 from django.utils.decorators import method_decorator
 from django.views.decorators.cache import never_cache
 
 from apps.accounts.forms import AddSecondFactorForm, ChangePasswordForm, CodeForm, ConfirmForm, TokenForm
 from apps.accounts.models import ApiToken
-from apps.accounts.services import passwords, second_factor, tokens
-from apps.accounts.views.base import AccountForm, ConfirmedForm, show_once
-from apps.accounts.views.provider import Errand, depart, provider_name
+from apps.accounts.services import sign_in, tokens
+from apps.accounts.views.sign_in import SignOnPurpose, provider_name, redirect_to_provider
 from apps.common.permissions import Permission, require
-from apps.common.views import Crumb, Page
+from apps.common.views import Crumb, FormPage, Page, Titled
+
+
+def show_once(view: Titled, template_name: str, **context: Any) -> HttpResponse:
+    """Answers the POST itself. After a redirect the secret would have had to wait somewhere."""
+    response = render(view.request, template_name, {"view": view, **context})
+    add_never_cache_headers(response)
+    return response
+
+
+class AccountForm(FormPage):
+    """A form under the account page."""
+
+    @property
+    def crumbs(self) -> Sequence[Crumb]:
+        return [("Your account", reverse("account"))]
+
+
+class ConfirmedForm(AccountForm):
+    """Its form asks for the password or a code again, and so needs to know whose."""
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return super().get_form_kwargs() | {"user": self.user}
+
+
+# The account page
 
 
 class Account(Page):
@@ -33,7 +58,7 @@ class Account(Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         return super().get_context_data(
             provider=provider_name(),
-            codes_left=second_factor.recovery_codes_left(self.user),
+            codes_left=sign_in.recovery_codes_left(self.user),
             tokens=self.user.api_tokens.filter(revoked_at=None),
         )
 
@@ -51,7 +76,7 @@ class ChangePassword(NeedsPassword):
     submit_label = "Change password"
 
     def perform(self, form: ChangePasswordForm) -> HttpResponse:
-        passwords.change_password(self.user, form.cleaned_data["password"])
+        sign_in.change_password(self.user, form.cleaned_data["password"])
         update_session_auth_hash(self.request, self.user)
         return self.done("Your password is changed.", "account")
 
@@ -68,7 +93,7 @@ class LinkIdentity(NeedsPassword):
         super().check_access()
 
     def perform(self, form: ConfirmForm) -> HttpResponse:
-        return depart(self.request, Errand.LINK)
+        return redirect_to_provider(self.request, SignOnPurpose.LINK)
 
 
 @method_decorator(never_cache, name="dispatch")
@@ -84,11 +109,11 @@ class AddSecondFactor(NeedsPassword):
         svg = adapter.build_totp_svg(adapter.build_totp_url(self.user, context["form"].secret))
         return context | {
             "qr_code": base64.b64encode(svg.encode()).decode(),
-            "required": second_factor.lacks_second_factor(self.user),
+            "required": sign_in.lacks_second_factor(self.user),
         }
 
     def perform(self, form: AddSecondFactorForm) -> HttpResponse:
-        codes = second_factor.add_second_factor(self.user, form.secret)
+        codes = sign_in.add_second_factor(self.user, form.secret)
         clear_totp_secret(self.request)
         update_session_auth_hash(self.request, self.user)
         return show_once(self, "mfa/recovery_codes.html", codes="\n".join(codes))
@@ -108,7 +133,7 @@ class ReplaceRecoveryCodes(NeedsCode):
     submit_label = "Get new codes"
 
     def perform(self, form: CodeForm) -> HttpResponse:
-        codes = second_factor.replace_recovery_codes(self.user)
+        codes = sign_in.replace_recovery_codes(self.user)
         return show_once(self, "mfa/recovery_codes.html", codes="\n".join(codes))
 
 
@@ -119,7 +144,7 @@ class RemoveSecondFactor(NeedsCode):
     dangerous = True
 
     def perform(self, form: CodeForm) -> HttpResponse:
-        second_factor.remove_second_factor(self.user)
+        sign_in.remove_second_factor(self.user)
         return self.done("Your second factor is removed.", "account")
 
 

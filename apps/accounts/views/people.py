@@ -5,22 +5,25 @@ from typing import Any
 
 import django_filters
 import django_tables2 as tables
+from django import forms
 from django.conf import settings
 from django.db.models import Q, QuerySet
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from apps.accounts.forms import InviteForm, RolesForm
-from apps.accounts.models import LinkPurpose, PersonState, User
+from apps.accounts.forms import GroupRoleForm, InviteForm, PolicyForm, RolesForm
+from apps.accounts.models import GroupRole, LinkPurpose, PersonState, SignInPolicy, User
 from apps.accounts.roles import Role
-from apps.accounts.services import invitations, people
-from apps.accounts.services.roles import set_roles
-from apps.accounts.views.base import show_once
+from apps.accounts.services import people
+from apps.accounts.services.people import set_roles
+from apps.accounts.services.sign_in import set_sign_in_policy
+from apps.accounts.views.account import show_once
+from apps.accounts.views.sign_in import PROVIDER_ID, SignOnPurpose, redirect_to_provider
 from apps.common.forms import ReasonForm
 from apps.common.lists import BadgeColumn, ListPage, Search, YesNoColumn
 from apps.common.permissions import Permission
-from apps.common.views import Crumb, FormPage, Page, Titled
+from apps.common.views import Crumb, FormPage, Guarded, Page, Titled
 
 IN_STATE = {
     PersonState.INVITED: Q(is_active=True, last_login=None),
@@ -65,7 +68,7 @@ class PersonList(ListPage):
         return User.objects.for_listing()
 
 
-def show_link(view: Titled, invitation: invitations.Invitation) -> HttpResponse:
+def show_link(view: Titled, invitation: people.Invitation) -> HttpResponse:
     return show_once(
         view,
         "accounts/invitation.html",
@@ -87,7 +90,7 @@ class Invite(FormPage):
         return [("People", reverse("people"))]
 
     def perform(self, form: InviteForm) -> HttpResponse:
-        return show_link(self, invitations.invite(self.user, **form.cleaned_data))
+        return show_link(self, people.invite(self.user, **form.cleaned_data))
 
 
 class OnePerson(Titled):
@@ -188,4 +191,79 @@ class ResetSignIn(PersonForm):
         )
 
     def perform(self, form: ReasonForm) -> HttpResponse:
-        return show_link(self, invitations.reset_sign_in(self.user, self.person, form.cleaned_data["reason"]))
+        return show_link(self, people.reset_sign_in(self.user, self.person, form.cleaned_data["reason"]))
+
+
+# How people sign in: the policy, the identity provider, and the roles that its groups give.
+
+
+class SingleSignOn(Page):
+    template_name = "accounts/single_sign_on.html"
+    title = "Single sign-on"
+    permission = Permission.VIEW_PEOPLE
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(
+            issuer=settings.OIDC_ISSUER,
+            groups_claim=settings.OIDC_GROUPS_CLAIM,
+            redirect_uri=settings.PORTAL_URL + reverse("openid_connect_callback", kwargs={"provider_id": PROVIDER_ID}),
+            policy=SignInPolicy.current(),
+            mappings=GroupRole.objects.all(),
+        )
+
+
+class SignInSetting(FormPage):
+    permission = Permission.MANAGE_PEOPLE
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [(SingleSignOn.title, reverse("single-sign-on"))]
+
+
+class ChangePolicy(SignInSetting):
+    title = "Change the sign-in policy"
+    intro = "It holds at once, for people who are signed in too."
+    form_class = PolicyForm
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return super().get_form_kwargs() | {"instance": SignInPolicy.current()}
+
+    def perform(self, form: PolicyForm) -> HttpResponse:
+        set_sign_in_policy(self.user, **form.cleaned_data)
+        return self.done("The policy is saved.", "single-sign-on")
+
+
+class MapGroup(SignInSetting):
+    title = "Give a group a role"
+    intro = "People get the role at their next sign-in, and lose it at their first one after leaving the group."
+    form_class = GroupRoleForm
+    submit_label = "Add mapping"
+
+    def perform(self, form: GroupRoleForm) -> HttpResponse:
+        people.map_group(self.user, **form.cleaned_data)
+        return self.done("The mapping is added.", "single-sign-on")
+
+
+class UnmapGroup(SignInSetting):
+    intro = "Whoever has the role only through this group loses it at once."
+    submit_label = "Remove mapping"
+    dangerous = True
+
+    @cached_property
+    def mapping(self) -> GroupRole:
+        return get_object_or_404(GroupRole, pk=self.kwargs["pk"])
+
+    @property
+    def title(self) -> str:
+        return f"Take the {self.mapping.get_role_display()} role from the group “{self.mapping.group}”"
+
+    def perform(self, form: forms.Form) -> HttpResponse:
+        people.unmap_group(self.user, self.mapping)
+        return self.done("The mapping is removed, and with it the role that it gave.", "single-sign-on")
+
+
+class TrySignIn(Guarded):
+    permission = Permission.MANAGE_PEOPLE
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        return redirect_to_provider(request, SignOnPurpose.TEST)

@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.accounts.services.invitations import ensure_all_invited
+from apps.accounts.services.people import ensure_all_invited
 from apps.approvals.importing.planning import Planner
 from apps.approvals.importing.plans import Line, Plan, Upload
 from apps.approvals.importing.reading.grid import Unreadable, tidy

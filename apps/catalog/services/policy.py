@@ -8,7 +8,7 @@ from typing import Any
 
 from django.urls import reverse
 
-from apps.accounts.services.alerts import alert_security
+from apps.accounts.services.people import alert_security
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel

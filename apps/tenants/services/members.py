@@ -5,8 +5,7 @@ from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from apps.accounts.models import User
-from apps.accounts.services.alerts import done_by
-from apps.accounts.services.invitations import ensure_invited
+from apps.accounts.services.people import done_by, ensure_invited
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial

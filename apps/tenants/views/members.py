@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 
 from apps.accounts.forms import group_field
-from apps.accounts.views.provider import provider_name
+from apps.accounts.views.sign_in import provider_name
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage

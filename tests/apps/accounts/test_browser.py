@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from apps.accounts.roles import Role
-from apps.accounts.services.policy import set_policy
+from apps.accounts.services.sign_in import set_sign_in_policy
 from tests.apps.accounts.helpers import PASSWORD, code_for, with_password
 from tests.support.browser import watched_pages
 
@@ -32,7 +32,7 @@ def test_an_invited_auditor_sets_a_password_and_a_second_factor_and_signs_in(liv
         admin.get_by_label("E-mail address").fill("grace@example.com")
         press(admin, "Invite")
         link = admin.locator("#link").inner_text()
-        set_policy(administrator, require_second_factor=True)
+        set_sign_in_policy(administrator, require_second_factor=True)
 
         page.goto(link)
         page.get_by_label("Your name").fill("Grace")

@@ -8,10 +8,9 @@ from django.utils import timezone
 
 from apps.accounts.models import AccountLink, User
 from apps.accounts.roles import Role
-from apps.accounts.services.invitations import ensure_invited, invite, reset_sign_in
 from apps.accounts.services.links import send_pending
-from apps.accounts.services.passwords import use_link
-from apps.accounts.services.second_factor import add_second_factor
+from apps.accounts.services.people import ensure_invited, invite, reset_sign_in
+from apps.accounts.services.sign_in import add_second_factor, use_link
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.notifications.models import Email, Notification

@@ -6,10 +6,8 @@ from django.urls import reverse
 
 from apps.accounts.models import Identity
 from apps.accounts.roles import Role
-from apps.accounts.services.invitations import invite
-from apps.accounts.services.people import deactivate, reactivate
-from apps.accounts.services.roles import set_roles
-from apps.accounts.services.second_factor import add_second_factor
+from apps.accounts.services.people import deactivate, invite, reactivate, set_roles
+from apps.accounts.services.sign_in import add_second_factor
 from apps.audit.actions import Action
 from tests.apps.accounts.helpers import code_for, entries, sign_in, signed_in_as, subjects, with_password
 from tests.support.factories import make_user

@@ -8,8 +8,7 @@ from django.core.management import CommandError, call_command
 from apps.accounts.models import Identity, SetupLink, User
 from apps.accounts.roles import Role
 from apps.accounts.services.people import deactivate
-from apps.accounts.services.second_factor import add_second_factor
-from apps.accounts.services.setup import create_first_administrator, issue_setup_link
+from apps.accounts.services.sign_in import add_second_factor, create_first_administrator, issue_setup_link
 from apps.audit.actions import Action
 from tests.apps.accounts.helpers import PASSWORD, entries, signed_in_as, subjects
 from tests.support.factories import make_user

@@ -4,8 +4,7 @@ from django.contrib.sessions.models import Session
 from django.urls import reverse
 
 from apps.accounts.roles import Role
-from apps.accounts.services.policy import set_policy
-from apps.accounts.services.second_factor import add_second_factor
+from apps.accounts.services.sign_in import add_second_factor, set_sign_in_policy
 from apps.audit.actions import Action
 from tests.apps.accounts.helpers import (
     NEW_PASSWORD,
@@ -155,7 +154,7 @@ def test_the_policy_holds_staff_on_every_path_until_they_enrol(client_for, api_f
 
 
 def test_the_policy_leaves_people_with_no_role_or_no_password_alone(client_for, administrator):
-    set_policy(administrator, require_second_factor=True)
+    set_sign_in_policy(administrator, require_second_factor=True)
     for user in (with_password("owner@example.com"), administrator):
         assert signed_in_as(client_for(user)) == user.email
 

@@ -16,12 +16,16 @@ from django.utils import timezone
 from apps.accounts.claims import read_claims
 from apps.accounts.models import GroupRole, Identity, User
 from apps.accounts.roles import Role
-from apps.accounts.services.groups import map_group, unmap_group
-from apps.accounts.services.invitations import ensure_invited, invite, reset_sign_in
-from apps.accounts.services.people import deactivate
-from apps.accounts.services.policy import set_policy
-from apps.accounts.services.roles import set_roles
-from apps.accounts.services.second_factor import add_second_factor
+from apps.accounts.services.people import (
+    deactivate,
+    ensure_invited,
+    invite,
+    map_group,
+    reset_sign_in,
+    set_roles,
+    unmap_group,
+)
+from apps.accounts.services.sign_in import add_second_factor, set_sign_in_policy
 from apps.audit.actions import Action
 from apps.common.permissions import SYSTEM
 from apps.notifications.models import Email
@@ -179,7 +183,7 @@ def test_the_api_maps_groups_for_administrators(api_for, administrator, security
 def test_a_stranger_comes_in_only_if_the_policy_admits_everyone(provider, administrator):
     assert_refused(provider.sign_on(), "has no invitation")
     assert entries(Action.SIGN_IN_REFUSED)[0].details["email"] == ADA
-    set_policy(administrator, admit_everyone=True)
+    set_sign_in_policy(administrator, admit_everyone=True)
     assert_refused(provider.sign_on(email_verified=False), "verified e-mail address")
     assert signed_in_as(provider.sign_on()[0]) == ADA
     assert ada().roles == []

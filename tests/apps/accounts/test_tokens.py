@@ -6,7 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import ApiToken, Identity
-from apps.accounts.services.policy import set_policy
+from apps.accounts.services.sign_in import set_sign_in_policy
 from apps.accounts.services.tokens import create_token
 from apps.audit.actions import Action
 from apps.audit.models import Entry
@@ -101,5 +101,5 @@ def test_a_token_lapses_when_its_owner_has_not_signed_on_for_the_set_time(owner,
     ten_days_ago = timezone.now() - timedelta(days=10)
     Identity.objects.create(user=owner, issuer="https://idp.example", subject="1", seen_at=ten_days_ago)
     assert signed_in_as(bearer(secret)) == owner.email
-    set_policy(administrator, token_lapse_days=9)
+    set_sign_in_policy(administrator, token_lapse_days=9)
     assert "lapsed" in refusal(secret)

@@ -14,8 +14,7 @@ from django.db import connection
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.housekeeping import forget_what_is_over
-from apps.accounts.services.links import send_pending
+from apps.accounts.services.links import forget_what_is_over, send_pending
 from apps.accounts.services.people import deactivate
 from apps.jobs.registry import SCHEDULES
 from apps.notifications.mail import FIRST_WAIT

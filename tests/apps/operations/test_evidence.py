@@ -15,7 +15,7 @@ from hvac.exceptions import InvalidRequest
 
 from apps.accounts.models import ApiToken
 from apps.accounts.roles import Role
-from apps.accounts.services.invitations import invite
+from apps.accounts.services.people import invite
 from apps.accounts.services.tokens import create_token
 from apps.audit.actions import Action
 from apps.audit.models import Entry

@@ -4,7 +4,7 @@ from uuid import uuid4
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.accounts.services.setup import FIRST_ROLES
+from apps.accounts.services.sign_in import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
 from apps.audit import head
 from apps.catalog.models import ServedModel

@@ -12,8 +12,8 @@ from django.test import Client
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.accounts.services.invitations import invite
-from apps.accounts.services.second_factor import add_second_factor
+from apps.accounts.services.people import invite
+from apps.accounts.services.sign_in import add_second_factor
 from apps.audit.actions import Action
 from apps.audit.chain import Fault
 from apps.audit.models import Entry

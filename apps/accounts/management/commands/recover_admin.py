@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from apps.accounts.models import LinkPurpose
-from apps.accounts.services.invitations import recover_administrator
+from apps.accounts.services.people import recover_administrator
 from apps.common.permissions import command_line
 
 

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
-from apps.accounts.views.base import show_once
+from apps.accounts.views.account import show_once
 from apps.catalog.models import DataClass
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission

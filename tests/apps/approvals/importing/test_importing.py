@@ -10,11 +10,8 @@ from django.db import IntegrityError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from apps.accounts.models import User
-from apps.accounts.models.people import COMMAND_LINE
-from apps.accounts.services.invitations import reset_sign_in
-from apps.accounts.services.people import deactivate, reactivate
-from apps.accounts.services.roles import set_roles
+from apps.accounts.models import COMMAND_LINE, User
+from apps.accounts.services.people import deactivate, reactivate, reset_sign_in, set_roles
 from apps.approvals.importing import services
 from apps.approvals.importing.plans import Upload
 from apps.approvals.importing.reading.grid import MAX_BYTES

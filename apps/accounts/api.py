@@ -1,17 +1,74 @@
+"""The API for people, their tokens and the sign-in policy."""
+
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, views, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api.tokens import TokenSerializer
-from apps.accounts.models import PersonState, User
+from apps.accounts.models import ApiToken, GroupRole, PersonState, SignInPolicy, TokenState, User
 from apps.accounts.roles import Role
-from apps.accounts.services import invitations, people
-from apps.accounts.services.roles import set_roles
+from apps.accounts.services import people, sign_in, tokens
+from apps.accounts.services.people import set_roles
 from apps.accounts.views.people import PersonFilter
 from apps.common.api import Endpoint, ReasonSerializer
-from apps.common.permissions import Permission
+from apps.common.permissions import Permission, require
+
+
+class TokenSerializer(serializers.ModelSerializer):
+    state = serializers.ChoiceField(TokenState.choices)
+
+    class Meta:
+        model = ApiToken
+        fields = ["id", "name", "state", "read_only", "parent", "created_at", "expires_at", "revoked_at"]
+
+
+class NewTokenSerializer(serializers.ModelSerializer):
+    days = serializers.IntegerField(
+        min_value=1,
+        max_value=tokens.MOST_DAYS,
+        default=tokens.DEFAULT_DAYS,
+        help_text="Cut short to the expiry of the token that asks.",
+    )
+
+    class Meta:
+        model = ApiToken
+        fields = ["name", "days", "read_only"]
+
+
+class IssuedTokenSerializer(TokenSerializer):
+    token = serializers.SerializerMethodField(help_text="It is not shown again.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+    def get_token(self, token: ApiToken) -> str:
+        return self.context["secret"]
+
+
+class Tokens(Endpoint, viewsets.ReadOnlyModelViewSet):
+    """The caller's own API tokens."""
+
+    queryset = ApiToken.objects.none()
+    serializer_class = TokenSerializer
+
+    def get_queryset(self) -> QuerySet[ApiToken]:
+        return ApiToken.objects.visible_to(self.user) if self.detail else self.user.api_tokens.all()
+
+    @extend_schema(request=NewTokenSerializer, responses={201: IssuedTokenSerializer})
+    def create(self, request: Request) -> Response:
+        parent = request.auth if isinstance(request.auth, ApiToken) else None
+        token, secret = tokens.create_token(self.user, parent=parent, **self.parse(NewTokenSerializer))
+        return Response(IssuedTokenSerializer(token, context={"secret": secret}).data, status.HTTP_201_CREATED)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """Revokes a token and those that it made. An administrator may revoke anyone's."""
+        tokens.revoke_token(self.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+
+# People
 
 
 class PersonSerializer(serializers.ModelSerializer):
@@ -81,7 +138,7 @@ class People(Endpoint, viewsets.ReadOnlyModelViewSet):
     @extend_schema(request=InviteSerializer, responses={201: InvitationSerializer})
     def create(self, request: Request) -> Response:
         """Invites a person."""
-        invitation = invitations.invite(self.user, **self.parse(InviteSerializer))
+        invitation = people.invite(self.user, **self.parse(InviteSerializer))
         return Response(InvitationSerializer(invitation).data, status.HTTP_201_CREATED)
 
     @extend_schema(responses=TokenSerializer(many=True), filters=False)
@@ -116,5 +173,51 @@ class People(Endpoint, viewsets.ReadOnlyModelViewSet):
     @action(methods=["post"], detail=True, url_path="reset-sign-in")
     def reset_sign_in(self, request: Request, pk: str) -> Response:
         """Ends every way into the person's account, and invites them afresh."""
-        invitation = invitations.reset_sign_in(self.user, self.get_object(), **self.parse(ReasonSerializer))
+        invitation = people.reset_sign_in(self.user, self.get_object(), **self.parse(ReasonSerializer))
         return Response(InvitationSerializer(invitation).data)
+
+
+# The sign-in policy
+
+
+class SignInPolicySerializer(serializers.ModelSerializer):
+    class Meta:
+        model = SignInPolicy
+        fields = sign_in.FIELDS
+
+
+class GroupRoleSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = GroupRole
+        fields = ["id", "group", "role"]
+        # The service refuses a repeat, in the same words as on the page.
+        validators: list[object] = []
+
+
+class Policy(Endpoint, views.APIView):
+    permission = Permission.VIEW_PEOPLE
+    serializer_class = SignInPolicySerializer
+
+    def get(self, request: Request) -> Response:
+        return Response(SignInPolicySerializer(SignInPolicy.current()).data)
+
+    def patch(self, request: Request) -> Response:
+        saved = sign_in.set_sign_in_policy(self.user, **self.parse(SignInPolicySerializer, partial=True))
+        return Response(SignInPolicySerializer(saved).data)
+
+
+class GroupMappings(Endpoint, viewsets.ReadOnlyModelViewSet):
+    """The roles that identity-provider groups give. A tenant's groups are under the tenant."""
+
+    permission = Permission.VIEW_PEOPLE
+    queryset = GroupRole.objects.all()
+    serializer_class = GroupRoleSerializer
+
+    def create(self, request: Request) -> Response:
+        require(self.user, Permission.MANAGE_PEOPLE)
+        mapping = people.map_group(self.user, **self.parse(GroupRoleSerializer))
+        return Response(GroupRoleSerializer(mapping).data, status.HTTP_201_CREATED)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        people.unmap_group(self.user, self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
