@@ -22,7 +22,7 @@ ENDPOINTS = (1, 3)
 
 
 def measure(platform: Any, urls: Sequence[str], sizes: Sequence[int]) -> dict[str, float]:
-    from apps.catalog.services.engines import set_endpoints
+    from apps.catalog.services import set_endpoints
     from apps.common.permissions import SYSTEM
     from apps.gateways import reconciler
     from apps.isolation.services.requesting import request_run

@@ -1,9 +1,8 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from apps.catalog import engine_keys
+from apps.catalog import engine_keys, services
 from apps.catalog.models import Pool
-from apps.catalog.services import engines
 from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
@@ -13,7 +12,7 @@ from apps.jobs.registry import Step, define, schedule
 def read_engines(job: Job) -> str:
     # A pool that cannot be reached is this job's result, and shows on the pool's page.
     try:
-        engines.read_again(Pool.objects.get(pk=job.arguments["pool"]))
+        services.read_again(Pool.objects.get(pk=job.arguments["pool"]))
     except Unavailable as error:
         return str(error)
     return "Every endpoint answered."
@@ -22,7 +21,7 @@ def read_engines(job: Job) -> str:
 def read_all_engines() -> None:
     for pool in Pool.objects.in_service():
         with suppress(Unavailable):
-            engines.read_again(pool)
+            services.read_again(pool)
 
 
 def destroy_engine_keys(job: Job) -> str:

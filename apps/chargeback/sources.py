@@ -17,7 +17,7 @@ from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, Rate
-from apps.catalog.prices import PriceList
+from apps.catalog.services import PriceList
 from apps.chargeback.allocation import Allocation, Period, Plan, PoolFacts, Use, allocate
 from apps.chargeback.allocation.costing import daily
 from apps.chargeback.allocation.facts import PerToken

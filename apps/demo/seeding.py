@@ -11,9 +11,9 @@ from apps.accounts.models import User
 from apps.accounts.services.people import add_person
 from apps.approvals.models import AccessRequest
 from apps.approvals.services import requesting, reviewing
+from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import BUILTIN, Accelerator, DataClass, Gateway, Pool
-from apps.catalog.services import engines, policy, pools, rates
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.common.validation import slug_for
@@ -76,12 +76,12 @@ def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: st
             raise SeedError(f"This demo was made {was} --vllm. Start it the same way, or use a new --data-dir.")
         # An engine's port can differ from one start to the next.
         if not pool.retired_at and not pool.endpoints.filter(url=normalise_url(engine.url)).exists():
-            engines.set_endpoints(SYSTEM, pool, urls=[engine.url], api_key=engine.api_key)
+            catalog_services.set_endpoints(SYSTEM, pool, urls=[engine.url], api_key=engine.api_key)
     else:
-        gpus = Accelerator.objects.filter(node=node).first() or pools.save_accelerator(
+        gpus = Accelerator.objects.filter(node=node).first() or catalog_services.save_accelerator(
             person("operator"), Accelerator(), name=f"{node} GPU", node=node, gpu_model="L4", count=1, memory_gb=24
         )
-        pool = pools.register_pool(
+        pool = catalog_services.register_pool(
             person("operator"),
             slug=slug,
             name=name,
@@ -99,10 +99,12 @@ def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: st
 def _open_for_business(pool: Pool) -> None:
     restricted = DataClass.objects.get(slug="restricted")
     for model in pool.served_models.filter(cleared_for=None):
-        policy.save_model(person("security"), model, cleared_for=restricted)
+        catalog_services.save_model(person("security"), model, cleared_for=restricted)
     uncached, cached, output = map(Decimal, sample.RATES[pool.slug])
     starts_on = (timezone.localdate() - HISTORY).replace(day=1)
-    rates.set_rate(person("finance"), pool, starts_on=starts_on, input=uncached, cached_input=cached, output=output)
+    catalog_services.set_rate(
+        person("finance"), pool, starts_on=starts_on, input=uncached, cached_input=cached, output=output
+    )
 
 
 @serial()

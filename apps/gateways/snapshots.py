@@ -9,11 +9,11 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.catalog.models import Gateway, Pool
-from apps.catalog.prices import PriceList
+from apps.catalog.services import PriceList
 from apps.gateways.drivers import driver_for
 from apps.gateways.models import Key, KeyHold, ProbeKey
 from apps.salts.models import CANARY, UNADOPTED, SaltVersion
-from apps.salts.queries import salts_in_use
+from apps.salts.selectors import salts_in_use
 from apps.tenants.models import LIMIT_FIELDS, CacheMode, Grant, Tenant, TenantState, TopUp
 from tenancy_gateway import snapshot as config
 from tenancy_gateway.rules import fields

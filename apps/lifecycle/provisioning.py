@@ -14,7 +14,7 @@ from apps.isolation.services.running import run_gate
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.salts import services as salts
-from apps.salts.queries import salt_in_use
+from apps.salts.selectors import salt_in_use
 from apps.salts.store import SALT_BYTES
 from apps.tenants.models import Tenant
 from apps.tenants.services.states import begin_verifying

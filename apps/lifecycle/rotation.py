@@ -17,7 +17,7 @@ from apps.jobs.services import enqueue
 from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.salts.models import CacheScope, SaltState, SaltVersion
-from apps.salts.queries import salt_in_use, salts_in_use
+from apps.salts.selectors import salt_in_use, salts_in_use
 from apps.tenants.models import Grant, Tenant
 
 COLD_CACHE = "The prompt cache starts cold, so first calls are slower and cost the uncached rate. No call fails."

@@ -11,9 +11,9 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.lifecycle.rotation import COLD_CACHE, rotate_scope
 from apps.notifications.services import notify
-from apps.salts import timing
+from apps.salts import schedule
 from apps.salts.models import CacheScope, SaltState
-from apps.salts.queries import deadlines, salts_in_use
+from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.models import Grant
 
 # A turn that was missed by more than this, while workers were down, is planned again.
@@ -32,11 +32,11 @@ def plan_rotations() -> None:
     for scope_id, deadline in sorted(deadlines(salts).items(), key=lambda item: item[1]):
         scope = scopes[scope_id]
         # A stricter class may have brought the deadline forward since it was planned.
-        is_planned = scope.rotates_at and now - LATE < scope.rotates_at <= max(deadline, now + timing.SOON)
-        if deadline > now + timing.LOOK_AHEAD or is_planned:
+        is_planned = scope.rotates_at and now - LATE < scope.rotates_at <= max(deadline, now + schedule.SOON)
+        if deadline > now + schedule.LOOK_AHEAD or is_planned:
             continue
         taken = [other.rotates_at for other in scopes.values() if other.rotates_at and pools[other] & pools[scope]]
-        scope.rotates_at = timing.plan(scope.window, now=now, deadline=deadline, taken=taken)
+        scope.rotates_at = schedule.plan(scope.window, now=now, deadline=deadline, taken=taken)
         scope.save(update_fields=["rotates_at"])
         _give_notice(scope, scope.rotates_at)
 

@@ -7,7 +7,7 @@ from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
-from apps.catalog.views.pools import OnePool
+from apps.catalog.views import OnePool
 from apps.common.permissions import Permission
 from apps.common.views import FormPage
 from apps.gateways.services import apply_now
@@ -15,7 +15,7 @@ from apps.isolation.models import CheckRun
 from apps.lifecycle import rotation
 from apps.lifecycle.forms import OffboardForm, RotateForm, StateForm, TopUpForm, WindowForm
 from apps.lifecycle.offboarding import offboard
-from apps.salts.queries import salt_in_use
+from apps.salts.selectors import salt_in_use
 from apps.salts.services import set_window
 from apps.tenants.models import Tenant
 from apps.tenants.services import budgets, states

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from apps.catalog.api.base import Collection
+from apps.catalog.api import Collection
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission
 from apps.gateways.api import GatewaySerializer

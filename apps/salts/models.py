@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.salts.timing import Window
+from apps.salts.schedule import Window
 from apps.tenants.models import SharingGroup, Tenant
 
 # The name that the built-in neighbour of every check has on a gateway. No tenant's slug can look like it.

@@ -11,8 +11,8 @@ from apps.common.validation import required, save_changes
 from apps.jobs.services import push_config
 from apps.salts import store
 from apps.salts.models import CacheScope, SaltState, SaltVersion
-from apps.salts.queries import salt_in_use
-from apps.salts.timing import SOON
+from apps.salts.schedule import SOON
+from apps.salts.selectors import salt_in_use
 from apps.tenants.models import SharingGroup, Tenant
 
 WRITING = "writing salts"

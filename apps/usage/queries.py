@@ -10,7 +10,7 @@ from decimal import Decimal
 from django.core.exceptions import ValidationError
 from django.db.models import F, Max, Q, QuerySet, Sum
 
-from apps.catalog.prices import PriceList
+from apps.catalog.services import PriceList
 from apps.usage import clock
 from apps.usage.horizon import Horizon
 from apps.usage.models import DailyUsage, Record

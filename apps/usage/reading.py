@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import F, Func, IntegerField, Max, Min, Q, QuerySet, Sum, Value
 
 from apps.catalog.models import Rate
-from apps.catalog.prices import PriceList
+from apps.catalog.services import PriceList
 from apps.usage import clock
 from apps.usage.fields import Merged
 from apps.usage.histogram import Histogram

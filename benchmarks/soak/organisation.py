@@ -16,9 +16,9 @@ from requests import RequestException
 
 from apps.accounts.roles import Role
 from apps.accounts.services.tokens import create_token
+from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass
-from apps.catalog.services import policy, pools, rates
 from apps.common.permissions import SYSTEM
 from apps.jobs.models import UNFINISHED, Job
 from apps.salts.models import CacheScope
@@ -139,7 +139,9 @@ class Organisation:
 
 
 def _open_pool(engine_url: str) -> None:
-    pool = pools.register_pool(SYSTEM, slug=POOL, name="Shared", boundary=Boundary.SHARED_PROCESS, urls=[engine_url])
-    policy.save_model(SYSTEM, pool.served_models.get(), cleared_for=DataClass.objects.get(slug="internal"))
+    pool = catalog_services.register_pool(
+        SYSTEM, slug=POOL, name="Shared", boundary=Boundary.SHARED_PROCESS, urls=[engine_url]
+    )
+    catalog_services.save_model(SYSTEM, pool.served_models.get(), cleared_for=DataClass.objects.get(slug="internal"))
     prices = {"input": Decimal(1), "cached_input": Decimal("0.1"), "output": Decimal(4)}
-    rates.set_rate(SYSTEM, pool, starts_on=timezone.localdate().replace(day=1), **prices)
+    catalog_services.set_rate(SYSTEM, pool, starts_on=timezone.localdate().replace(day=1), **prices)

@@ -9,11 +9,10 @@ from apps.accounts.models import User
 from apps.accounts.roles import Role
 from apps.accounts.services.people import add_person
 from apps.approvals.services import reviewing
+from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Gateway, Pool, ServedModel
-from apps.catalog.services import engines
-from apps.catalog.services.defaults import create_default_classes
-from apps.catalog.services.rates import set_rate
+from apps.catalog.services import create_default_classes, set_rate
 from apps.common.permissions import SYSTEM
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.runner import run_job
@@ -61,7 +60,7 @@ def make_pool(slug="shared", *, boundary=Boundary.SHARED_PROCESS, tee=False, mod
     pool = Pool.objects.create(
         slug=slug, name=slug.title(), boundary=boundary, tee=tee, gateway=gateway or Gateway.builtin()
     )
-    engines.store(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
+    catalog_services.store_reading(pool, {f"http://127.0.0.1:9/{slug}": engine_facts(models, **facts)})
     admit_unchecked(pool)
     pool.served_models.update(cleared_for=data_class("restricted"))
     return pool

@@ -11,7 +11,7 @@ import pytest
 from apps.accounts.roles import Role
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import BUILTIN
-from apps.catalog.services.pools import register_pool
+from apps.catalog.services import register_pool
 from apps.gateways import reconciler
 from apps.gateways.services import apply_now, create_key
 from apps.salts.services import ensure_salt, scope_for

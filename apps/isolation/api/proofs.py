@@ -7,7 +7,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.catalog.api.serializers import FaultSerializer
+from apps.catalog.api import FaultSerializer
 from apps.catalog.models import Fault, Pool
 from apps.common.api import Endpoint, ReasonSerializer
 from apps.common.permissions import Permission, require

@@ -4,7 +4,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.serializers import BooleanField, CharField, FloatField, IntegerField, ListField
 
-from apps.catalog.api.serializers import FaultSerializer
+from apps.catalog.api import FaultSerializer
 from apps.catalog.models import Fault
 from apps.isolation.checking.duration import estimates
 from apps.isolation.models import PoolAcceptance, PoolRun, Schedule

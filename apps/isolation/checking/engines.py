@@ -7,7 +7,7 @@ from apps.isolation.checking.plan import Plan
 from apps.isolation.results import OWN_SALTS, Area, Result
 from apps.salts import store
 from apps.salts.models import CANARY, SaltState, SaltVersion
-from apps.salts.queries import salts_in_use
+from apps.salts.selectors import salts_in_use
 from tenancy_gateway.channel import Lease
 from tenancy_probe.findings import SHARED_POOL_FLOOR
 from tenancy_probe.matrix import listed

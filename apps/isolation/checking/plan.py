@@ -9,7 +9,7 @@ from apps.catalog.models import Endpoint, Pool
 from apps.gateways.drivers import Driver, driver_for
 from apps.isolation.models import Depth
 from apps.salts.models import CANARY, SaltVersion
-from apps.salts.queries import salts_in_use
+from apps.salts.selectors import salts_in_use
 from apps.tenants.models import CacheMode, Grant
 from tenancy_gateway import routes
 from tenancy_gateway.snapshot import EndpointState, PoolConfig

@@ -14,7 +14,7 @@ from django.utils import timezone
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Endpoint, EndpointCheck, Gateway, Part, Pool
-from apps.catalog.services.engines import check_endpoints
+from apps.catalog.services import check_endpoints
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM

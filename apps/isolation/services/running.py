@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.catalog.models import Endpoint, Part, Pool
-from apps.catalog.services.engines import read_endpoints
+from apps.catalog.services import read_endpoints
 from apps.common.errors import Unavailable
 from apps.common.locks import try_lock
 from apps.gateways import reconciler

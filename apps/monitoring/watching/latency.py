@@ -8,7 +8,7 @@ from apps.monitoring.detectors import latency
 from apps.monitoring.detectors.latency import Cell
 from apps.monitoring.episodes import Sighting
 from apps.monitoring.models import AlertKind
-from apps.salts.queries import salts_in_use
+from apps.salts.selectors import salts_in_use
 from apps.tenants.models import Tenant
 from apps.usage import clock
 from apps.usage.histogram import Histogram

@@ -7,7 +7,7 @@ from apps.accounts.models import User
 from apps.approvals.queue import waiting_for
 from apps.catalog.models import ServedModel
 from apps.operations.attention.items import Item
-from apps.salts.queries import deadlines, salts_in_use
+from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import GroupState, SharingGroup, Tenant
 from apps.tenants.services.sharing import may_approve

@@ -19,7 +19,7 @@ from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.pulse import PULSE
 from apps.monitoring.feed import feeds
 from apps.monitoring.models import Alert, AlertKind
-from apps.salts.queries import deadlines, salts_in_use
+from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.models import ShownState, Tenant
 from tenancy_probe.verdict import Verdict
 

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.models import User
-from apps.catalog.api.base import named
+from apps.catalog.api import named
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission, require
 from apps.operations.register import services

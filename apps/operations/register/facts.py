@@ -24,7 +24,7 @@ from apps.operations.register.kinds import DutyKind
 from apps.operations.releases import queries as releases
 from apps.operations.releases.comparison import ALLOWLIST
 from apps.operations.releases.models import Release, ReleaseState
-from apps.salts.queries import deadlines, salts_in_use
+from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.models import Grant, Tenant
 from apps.usage import retention
 from apps.usage.models import Retention

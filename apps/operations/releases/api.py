@@ -4,7 +4,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.catalog.api.base import named
+from apps.catalog.api import named
 from apps.catalog.models import Pool
 from apps.common.api import Endpoint
 from apps.common.permissions import Permission, require

@@ -7,7 +7,7 @@ from apps.accounts.models import User
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Endpoint, Pool
-from apps.catalog.services.engines import preflight
+from apps.catalog.services import preflight
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import required

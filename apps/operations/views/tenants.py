@@ -13,7 +13,7 @@ from apps.isolation.services.accepting import why_not_acceptable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.operations.inventory import TenantFilter, inventory
-from apps.salts.queries import deadlines, salt_in_use, salts_in_use, versions_of
+from apps.salts.selectors import deadlines, salt_in_use, salts_in_use, versions_of
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, Tenant, TopUp, in_words
 from apps.tenants.views.base import OneTenant

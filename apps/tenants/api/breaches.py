@@ -7,7 +7,7 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.catalog.api.base import Collection
+from apps.catalog.api import Collection
 from apps.common.api import Endpoint, ReasonSerializer
 from apps.common.permissions import Permission
 from apps.tenants.breaches import BreachState, find_breach, find_breaches, search

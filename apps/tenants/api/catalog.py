@@ -6,7 +6,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.catalog.api.serializers import (
+from apps.catalog import services as catalog_services
+from apps.catalog.api import (
     DataClassSerializer,
     EndpointsSerializer,
     NewPoolSerializer,
@@ -15,7 +16,6 @@ from apps.catalog.api.serializers import (
     ServedModelSerializer,
 )
 from apps.catalog.models import DataClass, Pool, ServedModel
-from apps.catalog.services import engines, policy, pools
 from apps.common.api import ReasonSerializer
 from apps.common.permissions import Permission
 from apps.jobs.api import JobSerializer
@@ -38,7 +38,7 @@ class DataClasses(GuardedCollection):
 
     @extend_schema(responses={201: DataClassSerializer})
     def create(self, request: Request) -> Response:
-        data_class = policy.save_data_class(self.user, DataClass(), **self.parse(DataClassSerializer))
+        data_class = catalog_services.save_data_class(self.user, DataClass(), **self.parse(DataClassSerializer))
         return Response(self.get_serializer(data_class).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=DataClassChangeSerializer, responses={200: DataClassSerializer, 409: WouldBreachSerializer})
@@ -88,7 +88,7 @@ class Pools(GuardedCollection):
     @extend_schema(request=NewPoolSerializer, responses={201: PoolSerializer})
     def create(self, request: Request) -> Response:
         """Reads the engines first. If one does not answer, nothing is stored."""
-        pool = pools.register_pool(self.user, **self.parse(NewPoolSerializer))
+        pool = catalog_services.register_pool(self.user, **self.parse(NewPoolSerializer))
         return Response(self.get_serializer(pool).data, status.HTTP_201_CREATED)
 
     @extend_schema(request=PoolChangeSerializer, responses={200: PoolSerializer, 409: WouldBreachSerializer})
@@ -108,12 +108,12 @@ class Pools(GuardedCollection):
     @action(methods=["post"], detail=True)
     def read(self, request: Request, slug: str) -> Response:
         """Starts a job that runs the preflight again."""
-        job = engines.request_reading(self.user, self.get_object())
+        job = catalog_services.request_reading(self.user, self.get_object())
         return Response(JobSerializer(job).data, status.HTTP_202_ACCEPTED)
 
     @extend_schema(request=ReasonSerializer, responses=PoolSerializer)
     @action(methods=["post"], detail=True)
     def retire(self, request: Request, slug: str) -> Response:
         """For good, and only once no tenant is on it. Its checks, usage and bills stay."""
-        pool = pools.retire_pool(self.user, self.get_object(), **self.parse(ReasonSerializer))
+        pool = catalog_services.retire_pool(self.user, self.get_object(), **self.parse(ReasonSerializer))
         return Response(self.get_serializer(pool).data)

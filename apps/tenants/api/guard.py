@@ -1,7 +1,7 @@
 from rest_framework import serializers, status
 from rest_framework.response import Response
 
-from apps.catalog.api.base import Collection
+from apps.catalog.api import Collection
 from apps.tenants.api.breaches import BreachSerializer
 from apps.tenants.services.guard import WouldBreach
 

@@ -10,8 +10,8 @@ from django.core.exceptions import ValidationError
 from django.views.decorators.debug import sensitive_variables
 
 from apps.catalog import engine_keys
+from apps.catalog import services as catalog_services
 from apps.catalog.models import DataClass, Pool, ServedModel
-from apps.catalog.services import engines, policy, pools
 from apps.common.permissions import Actor, Permission, require
 from apps.tenants.models import Tenant
 from apps.tenants.services.guard import Change, guarded, rehearse
@@ -21,7 +21,9 @@ def change_data_class(actor: Actor, data_class: DataClass, *, acknowledgement: s
     require(actor, Permission.SET_POLICY)
 
     def change(affected: Sequence[str]) -> DataClass:
-        return policy.save_data_class(actor, DataClass.objects.get(pk=data_class.pk), affected=affected, **values)
+        return catalog_services.save_data_class(
+            actor, DataClass.objects.get(pk=data_class.pk), affected=affected, **values
+        )
 
     return guarded(actor, change, acknowledgement)
 
@@ -30,7 +32,7 @@ def change_model(actor: Actor, model: ServedModel, *, acknowledgement: str = "",
     require(actor, Permission.SET_POLICY)
 
     def change(affected: Sequence[str]) -> ServedModel:
-        return policy.save_model(actor, ServedModel.objects.get(pk=model.pk), affected=affected, **values)
+        return catalog_services.save_model(actor, ServedModel.objects.get(pk=model.pk), affected=affected, **values)
 
     return guarded(actor, change, acknowledgement)
 
@@ -39,7 +41,7 @@ def change_pool(actor: Actor, pool: Pool, *, acknowledgement: str = "", **values
     require(actor, Permission.MANAGE_POOLS)
 
     def change(affected: Sequence[str]) -> Pool:
-        changed = pools.change_pool(actor, Pool.objects.get(pk=pool.pk), affected=affected, **values)
+        changed = catalog_services.change_pool(actor, Pool.objects.get(pk=pool.pk), affected=affected, **values)
         _check_occupancy(changed)
         return changed
 
@@ -52,10 +54,10 @@ def set_endpoints(
 ) -> Pool:
     """Also replaces the engines' API key, once every one of them has accepted the new key."""
     require(actor, Permission.MANAGE_POOLS)
-    readings = engines.read_replacements(pool, urls, api_key)
+    readings = catalog_services.read_replacements(pool, urls, api_key)
 
     def with_key(version: int | None) -> Change[Pool]:
-        return lambda affected: engines.save_endpoints(
+        return lambda affected: catalog_services.save_endpoints(
             actor, Pool.objects.get(pk=pool.pk), readings, version, affected=affected
         )
 

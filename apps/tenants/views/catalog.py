@@ -11,7 +11,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 
 from apps.catalog.forms import DataClassForm, EditPoolForm, ReplaceEndpointsForm, ServedModelForm
 from apps.catalog.models import DataClass, ServedModel
-from apps.catalog.views.pools import OnePool
+from apps.catalog.views import OnePool
 from apps.common.permissions import Permission
 from apps.common.views import Crumb
 from apps.tenants.services import catalog

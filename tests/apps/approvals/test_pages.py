@@ -5,7 +5,7 @@ from django.urls import reverse
 from apps.approvals.models import AccessRequest
 from apps.approvals.services import requesting, reviewing
 from apps.catalog.boundaries import Boundary
-from apps.catalog.services.pools import retire_pool
+from apps.catalog.services import retire_pool
 from apps.tenants.models import Separation
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, model
 

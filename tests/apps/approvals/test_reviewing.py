@@ -11,7 +11,7 @@ from apps.approvals.queue import waiting_for
 from apps.approvals.services import requesting, reviewing
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
-from apps.catalog.services.policy import save_data_class
+from apps.catalog.services import save_data_class
 from apps.jobs.models import Job
 from apps.tenants.models import Tenant
 from tests.support.factories import answers, approve, data_class, make_pool, make_tenant, make_user

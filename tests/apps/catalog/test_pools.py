@@ -8,10 +8,9 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.audit.models import Entry
-from apps.catalog import engine_keys
+from apps.catalog import engine_keys, services
 from apps.catalog.models import Endpoint, Pool
-from apps.catalog.services import engines
-from apps.catalog.services.pools import retire_pool
+from apps.catalog.services import retire_pool
 from apps.common.errors import Unavailable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
@@ -208,7 +207,7 @@ def test_an_endpoint_that_stops_answering_keeps_its_facts():
     Endpoint.objects.update(url=f"http://127.0.0.1:{free_port()}")
 
     with pytest.raises(Unavailable, match="Cannot use the engine"):
-        engines.read_again(Pool.objects.get())
+        services.read_again(Pool.objects.get())
 
     pool = Pool.objects.get()
     assert (pool.readiness, pool.engine_version, pool.served_models.count()) == ("unreachable", "0.32.0", 1)

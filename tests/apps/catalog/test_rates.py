@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.catalog.models import Rate
-from apps.catalog.prices import PriceList
+from apps.catalog.services import PriceList
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.usage.services import ingest

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
-from apps.catalog.services.pools import change_pool
+from apps.catalog.services import change_pool
 from apps.chargeback.analysis import pool_results
 from apps.chargeback.models import Epoch, Line, Month, PoolCost, Statement
 from apps.chargeback.outlook import outlook

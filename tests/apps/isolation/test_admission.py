@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.accounts.roles import Role
 from apps.catalog.models import Endpoint, Fault
-from apps.catalog.services.engines import set_endpoints
+from apps.catalog.services import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.isolation import tasks

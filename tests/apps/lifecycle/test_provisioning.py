@@ -11,7 +11,7 @@ from apps.accounts.roles import Role
 from apps.approvals.services import requesting
 from apps.audit.models import Entry
 from apps.catalog.models import ServedModel
-from apps.catalog.services.engines import set_endpoints
+from apps.catalog.services import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from apps.catalog.boundaries import Boundary
-from apps.catalog.services.pools import register_pool
+from apps.catalog.services import register_pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler
 from apps.gateways.services import apply_now, create_key

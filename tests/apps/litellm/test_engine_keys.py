@@ -6,8 +6,7 @@ from django.urls import reverse
 
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Endpoint, Pool
-from apps.catalog.services.engines import set_endpoints
-from apps.catalog.services.pools import register_pool
+from apps.catalog.services import register_pool, set_endpoints
 from apps.gateways.snapshots import wanted_snapshot
 from apps.litellm.sync import wanted_state
 from tests.support.factories import make_litellm, make_pool, make_tenant

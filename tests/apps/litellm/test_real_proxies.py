@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from apps.approvals.models import AccessRequest
 from apps.audit.models import Entry
-from apps.catalog.services.engines import read_again
+from apps.catalog.services import read_again
 from apps.common.errors import Unavailable
 from apps.gateways import services
 from apps.gateways.models import Key

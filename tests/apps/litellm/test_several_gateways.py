@@ -10,11 +10,11 @@ from django.core.exceptions import ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.engine_keys import intact_versions
 from apps.catalog.models import BUILTIN, Pool
-from apps.catalog.services import engines
-from apps.catalog.services.pools import change_pool, register_pool, retire_pool
+from apps.catalog.services import change_pool, register_pool, retire_pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler, services, tasks
 from apps.gateways.drivers import Driver
@@ -283,8 +283,8 @@ def test_no_pool_gets_a_gateway_that_was_unregistered_while_its_engines_were_rea
         litellm.unregister_gateway(operator, LiteLLM.objects.get())
         return engine_facts()
 
-    monkeypatch.setattr(engines, "inspect_engine", read_slowly)
-    monkeypatch.setattr(engines, "same_server", lambda *urls: False)
+    monkeypatch.setattr(catalog_services, "inspect_engine", read_slowly)
+    monkeypatch.setattr(catalog_services, "same_server", lambda *urls: False)
     with pytest.raises(ValidationError, match="edge is no longer registered"):
         register_pool(operator, urls=["http://127.0.0.1:9/far"], name="Far", boundary=pool.boundary, gateway=edge)
     with pytest.raises(ValidationError, match="edge is no longer registered"):

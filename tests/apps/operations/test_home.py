@@ -8,7 +8,7 @@ from apps.accounts.services.sign_in import FIRST_ROLES
 from apps.approvals.services import requesting, reviewing
 from apps.audit import head
 from apps.catalog.models import ServedModel
-from apps.catalog.services.pools import retire_pool
+from apps.catalog.services import retire_pool
 from apps.common.permissions import SYSTEM
 from apps.forwarding.models import Log, Progress
 from apps.gateways.services import create_key

@@ -3,7 +3,7 @@ from django.apps import apps
 from django.core import serializers
 from django.core.exceptions import PermissionDenied, ValidationError
 
-from apps.catalog.services import engines
+from apps.catalog import services as catalog_services
 from apps.operations.attention.duties import due
 from apps.operations.models import Release
 from apps.operations.releases import services
@@ -25,7 +25,9 @@ def sign_off(reviewer, release=None):
 
 def run(pool, *replicas):
     """As if the catalogue had read these from the pool's engines."""
-    engines.store(pool, {f"http://127.0.0.1:9/{pool.slug}/{n}": facts for n, facts in enumerate(replicas)})
+    catalog_services.store_reading(
+        pool, {f"http://127.0.0.1:9/{pool.slug}/{n}": facts for n, facts in enumerate(replicas)}
+    )
     services.notice_releases()
     return Release.objects.first()
 

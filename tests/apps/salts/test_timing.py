@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apps.salts.timing import NOTICE, Window, plan
+from apps.salts.schedule import NOTICE, Window, plan
 
 NOW = datetime(2027, 3, 1, 12, tzinfo=UTC)  # A Monday.
 

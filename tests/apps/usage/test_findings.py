@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from apps.catalog.services import engines
+from apps.catalog import services as catalog_services
 from apps.common.permissions import SYSTEM
 from apps.salts.models import CacheScope, SaltState
 from apps.usage.charts.tenant import charts
@@ -110,9 +110,9 @@ def test_its_own_rotations_and_upgrades_are_marked_and_given_as_reasons(board, t
     rotate(tenant, MORNING - timedelta(minutes=30))
     tenant.grants.update(created_at=NOON)
     monkeypatch.setattr(timezone, "now", lambda: MORNING + timedelta(minutes=10))
-    engines._update(pool.endpoints.get(), engine_facts(block_size=32))
-    engines._update(pool.endpoints.get(), engine_facts(version="0.33.0"))
-    engines._update(other.endpoints.get(), engine_facts(("other",), version="0.34.0"))
+    catalog_services._update(pool.endpoints.get(), engine_facts(block_size=32))
+    catalog_services._update(pool.endpoints.get(), engine_facts(version="0.33.0"))
+    catalog_services._update(other.endpoints.get(), engine_facts(("other",), version="0.34.0"))
     slow_morning(cached_tokens=0)
 
     today = board()
@@ -133,11 +133,11 @@ def test_a_new_endpoint_is_marked_without_its_address(tenant, pool, monkeypatch,
     def readings(*paths):
         return {f"http://127.0.0.1:9/{path}": engine_facts() for path in paths}
 
-    engines.store(pool, readings("shared", "spare"))
+    catalog_services.store_reading(pool, readings("shared", "spare"))
     tenant.grants.update(created_at=NOON)
     monkeypatch.setattr(timezone, "now", lambda: MORNING)
 
-    engines.save_endpoints(SYSTEM, pool, readings(*paths), None)
+    catalog_services.save_endpoints(SYSTEM, pool, readings(*paths), None)
 
     board = Dashboard(tenant, Selection("alpha"), Period.TODAY.window(MORNING))
     assert [event.text for event in board.events] == marked

@@ -3,7 +3,7 @@ from functools import cached_property
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 
-from apps.catalog.api.base import Collection
+from apps.catalog.api import Collection
 from apps.catalog.models import Pool
 from apps.common.permissions import Permission
 

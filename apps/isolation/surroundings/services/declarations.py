@@ -6,7 +6,7 @@ from apps.accounts.models import User
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
-from apps.catalog.services.engines import require_in_service
+from apps.catalog.services import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
 from apps.common.validation import required

@@ -16,7 +16,7 @@ from apps.accounts.secrets import digest, new_secret
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Pool
-from apps.catalog.services.engines import require_in_service
+from apps.catalog.services import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Permission, require
 from apps.isolation.services.gate import resume_provisioning

@@ -3,7 +3,7 @@ from typing import Any
 import django_tables2 as tables
 from django.urls import reverse
 
-from apps.catalog.views.pools import OnePool
+from apps.catalog.views import OnePool
 from apps.common.lists import BadgeColumn
 from apps.common.permissions import Permission
 from apps.common.views import Crumb

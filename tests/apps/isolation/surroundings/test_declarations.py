@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.audit.models import Entry
+from apps.catalog import services as catalog_services
 from apps.catalog.models import Accelerator
-from apps.catalog.services import engines
 from apps.isolation.surroundings.evidence import declared
 from apps.isolation.surroundings.export import evidence_between
 from apps.isolation.surroundings.models import NetworkProbe, Topic
@@ -27,7 +27,7 @@ def states(pool):
 
 
 def run_version(pool, version):
-    engines.store(pool, {pool.endpoints.get().url: engine_facts(version=version)})
+    catalog_services.store_reading(pool, {pool.endpoints.get().url: engine_facts(version=version)})
 
 
 def test_only_the_exact_wording_is_signed_and_the_log_keeps_it(pool, operator, api_for):

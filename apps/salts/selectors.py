@@ -1,3 +1,5 @@
+"""What pages and other apps ask about salts."""
+
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from uuid import UUID

@@ -1,0 +1,556 @@
+"""Every write to the catalogue: data classes, models, pools, endpoints and rates."""
+
+import socket
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+from django.conf import settings
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.db.models import TextChoices
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from apps.accounts.services.people import alert_security
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.catalog import engine_keys
+from apps.catalog.boundaries import Boundary
+from apps.catalog.hardware import Claim, conflicts
+from apps.catalog.models import Accelerator, DataClass, Endpoint, Pool, Rate, ServedModel
+from apps.common.errors import Unavailable
+from apps.common.locks import serial
+from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.common.validation import first_free, require_plausible, required, save_changes, slug_for
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue, push_config
+from tenancy_gateway.snapshot import EndpointState
+from tenancy_probe.preflight import EngineError, EngineFacts, findings, inspect_engine, normalise_url
+
+# What security decides about the catalogue.
+#
+# Pages and the API change what exists through apps.tenants.services.catalog, which finds who is `affected`.
+
+
+@serial()
+def save_data_class(actor: Actor, data_class: DataClass, *, affected: Sequence[str] = (), **values: Any) -> DataClass:
+    require(actor, Permission.SET_POLICY)
+    if changes := save_changes(data_class, values):
+        record(actor, Action.DATA_CLASS_SAVED, data_class, changes=changes, affected=affected)
+        if actor.pk:
+            alert_security(actor, f"The data class {data_class} was changed", link=reverse("data-classes"))
+    return data_class
+
+
+@serial()
+def save_model(actor: Actor, model: ServedModel, *, affected: Sequence[str] = (), **values: Any) -> ServedModel:
+    require(actor, Permission.SET_POLICY)
+    if (retires_on := values.get("retires_on")) and retires_on != model.retires_on:
+        require_plausible(retires_on, "retires_on")
+    if changes := save_changes(model, values):
+        record(actor, Action.MODEL_SAVED, model, changes=changes, affected=affected)
+    return model
+
+
+# Defaults
+
+
+_CLASSES: dict[str, dict[str, Any]] = {
+    "public": {
+        "description": "Published, or fit to be.",
+        "examples": "Published documents or open-source code",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "may_share_cache": True,
+        "max_salt_age_days": 180,
+    },
+    "internal": {
+        "description": "For staff only, and of little harm if it leaked.",
+        "examples": "Wikis, tickets or meeting notes\nOur own source code",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "may_share_cache": True,
+    },
+    "confidential": {
+        "description": "Harmful to people or to the business if it leaked.",
+        "examples": "Names or other personal data\nContracts, unreleased figures or plans",
+        "weakest_boundary": Boundary.SHARED_PROCESS,
+        "max_salt_age_days": 30,
+        "max_key_age_days": 180,
+        "suspend_on_failed_check": True,
+    },
+    "restricted": {
+        "description": "Regulated or critical, and kept on hardware apart from other tenants.",
+        "examples": "Health records or payment cards\nCredentials or privileged legal advice",
+        "weakest_boundary": Boundary.MIG_SLICE,
+        "max_salt_age_days": 30,
+        "max_key_age_days": 90,
+        "grant_term_days": 180,
+        "approvers": 2,
+        "suspend_on_failed_check": True,
+    },
+}
+
+
+@serial()
+def create_default_classes() -> None:
+    """Only where there are none, since they are security's to edit. Ranks leave room in between."""
+    if not DataClass.objects.exists():
+        for position, (slug, values) in enumerate(_CLASSES.items(), start=1):
+            # The demo is one host, so there is nowhere to probe it from.
+            demand: dict[str, Any] = {"needs_network_probe": slug == "restricted" and not settings.DEMO}
+            save_data_class(SYSTEM, DataClass(slug=slug), name=slug.title(), rank=position * 10, **values | demand)
+
+
+# Whether two URLs are one server under different spellings.
+
+
+def same_server(first_url: str, second_url: str) -> bool:
+    """Two DNS names never count as one, since an ingress serves many engines from one address."""
+    first, second = urlsplit(first_url), urlsplit(second_url)
+    if (_port(first), first.path) != (_port(second), second.path):
+        return False
+    hosts = str(first.hostname), str(second.hostname)
+    if hosts[0] == hosts[1]:
+        return True
+    return any(map(_is_literal, hosts)) and not _addresses(hosts[0]).isdisjoint(_addresses(hosts[1]))
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _is_literal(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return True
+
+
+def _addresses(host: str) -> set[object]:
+    try:
+        return {info[4][0] for info in socket.getaddrinfo(host, None)}
+    except OSError:
+        return set()
+
+
+# A pool's endpoints. Models, version and block size are read from them, never typed in.
+
+
+MAX_ENDPOINTS = 32
+
+Readings = Mapping[str, EngineFacts]
+
+
+def require_in_service(pool: Pool) -> None:
+    if pool.retired_at:
+        raise ValidationError(f"{pool} is retired. Register a new pool instead.")
+
+
+@sensitive_variables("api_key")
+def preflight(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
+    """Reads each engine. It stores nothing."""
+    if not 0 < len(urls) <= MAX_ENDPOINTS:
+        raise ValidationError({"urls": f"Give between 1 and {MAX_ENDPOINTS} URLs."})
+    try:
+        normal = list(dict.fromkeys(normalise_url(url) for url in urls))
+        _check_unclaimed(pool, normal)
+        _check_no_alias(pool, normal)
+        readings = {url: inspect_engine(url, api_key or None) for url in normal}
+    except (ValueError, EngineError) as error:
+        raise ValidationError({"urls": str(error)}) from None
+    if not _common_models(readings):
+        raise ValidationError({"urls": "These engines serve no model in common. Register them as separate pools."})
+    return readings
+
+
+@sensitive_variables("api_key")
+def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings:
+    """The preflight for a pool that exists. A newcomer that could never pass is refused at once."""
+    require_in_service(pool)
+    readings = preflight(pool, urls, api_key)
+    known = set(pool.endpoints.values_list("url", flat=True))
+    for url, facts in readings.items():
+        found = (pool.missing_key(facts), *findings(facts, shared=pool.shared))
+        blocking = [finding for finding in found if finding and finding.blocking]
+        if blocking and url not in known:
+            raise ValidationError({"urls": f"{url}: {blocking[0].message} {blocking[0].remedy}"})
+        if url not in known and (refusal := pool.gateway_refusal(facts.version)):
+            raise ValidationError({"urls": f"{url}: {refusal}"})
+    return readings
+
+
+@sensitive_variables("api_key")
+def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str = "") -> Pool:
+    """With no regard for who is on the pool. Pages and the API use apps.tenants.services.catalog."""
+    require(actor, Permission.MANAGE_POOLS)
+    readings = read_replacements(pool, urls, api_key)
+    return save_endpoints(actor, pool, readings, engine_keys.write(pool.slug, api_key) if api_key else None)
+
+
+@serial()
+def save_endpoints(
+    actor: Actor, pool: Pool, readings: Readings, key_version: int | None, *, affected: Sequence[str] = ()
+) -> Pool:
+    require(actor, Permission.MANAGE_POOLS)
+    pool.refresh_from_db()
+    require_in_service(pool)
+    before = _outline(pool)
+    # So that an upgrade which shows first here is on the record too.
+    for kept in pool.endpoints.filter(url__in=readings):
+        _update(kept, readings[kept.url])
+    store_reading(pool, readings)
+    changes = {name: [before[name], now] for name, now in _outline(pool).items() if now != before[name]}
+    if changes or affected:
+        record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
+    if key_version != pool.engine_key_version:
+        pool.engine_key_version = key_version
+        pool.save(update_fields=["engine_key_version"])
+        record(actor, Action.ENGINE_KEY_SET, pool, version=key_version)
+    return pool
+
+
+def request_reading(actor: Actor, pool: Pool) -> Job:
+    """By a job, because only a worker may read the engine's key."""
+    require(actor, Permission.MANAGE_POOLS)
+    require_in_service(pool)
+    return enqueue(JobKind.READ_ENGINES, pool.job_subject, actor=actor, pool=pool.pk)
+
+
+def read_again(pool: Pool) -> None:
+    if errors := read_endpoints(pool, list(pool.endpoints.all())):
+        raise Unavailable(" ".join(errors.values()))
+
+
+@sensitive_variables("api_key")
+def read_endpoints(pool: Pool, endpoints: Sequence[Endpoint]) -> dict[str, str]:
+    """Returns the cause for each URL that did not answer. Such an endpoint keeps its last facts."""
+    api_key, errors = engine_keys.read(pool), {}
+    for endpoint in endpoints:
+        try:
+            _update(endpoint, inspect_engine(endpoint.url, api_key))
+        except EngineError as error:
+            errors[endpoint.url] = str(error)
+            Endpoint.objects.filter(pk=endpoint.pk).update(error=str(error))
+    return errors
+
+
+@serial()
+def store_reading(pool: Pool, readings: Readings) -> None:
+    """Makes these the pool's endpoints. A new one takes no call until it has passed a check."""
+    _check_unclaimed(pool, list(readings))
+    remove_endpoints(pool, keep=list(readings))
+    Endpoint.with_draining.filter(url__in=readings, state=EndpointState.DRAINING).delete()
+    created = [pool.endpoints.update_or_create(url=url, defaults=_as_read(facts))[1] for url, facts in readings.items()]
+    _sync_models(pool)
+    if any(created):
+        check_endpoints(pool)
+
+
+def remove_endpoints(pool: Pool, keep: Sequence[str] = ()) -> None:
+    """A step of other services. One that may have calls open drains first."""
+    removed = pool.endpoints.exclude(url__in=keep)
+    pool.faults.open().filter(endpoint__in=removed.values("url")).update(cleared_at=timezone.now())
+    removed.filter(admitted_at=None).delete()
+    for endpoint in removed:
+        endpoint.move_to(EndpointState.DRAINING, "It was removed from the pool, and is finishing its open calls.")
+
+
+def check_endpoints(pool: Pool) -> Job:
+    """Those that are new, or whose engine is."""
+    return enqueue(JobKind.RECHECK_POOL, pool.endpoints_subject, pool=pool.pk)
+
+
+@serial()
+def _update(endpoint: Endpoint, facts: EngineFacts) -> None:
+    before = endpoint.engine
+    if Endpoint.objects.filter(pk=endpoint.pk).update(**_as_read(facts)) and facts != before:
+        changed = [name for name in facts.__struct_fields__ if getattr(facts, name) != getattr(before, name)]
+        record(
+            SYSTEM,
+            Action.ENGINE_READ,
+            endpoint.pool,
+            url=endpoint.url,
+            version=facts.version,
+            changed=changed,
+        )
+        _sync_models(endpoint.pool)
+
+
+def _outline(pool: Pool) -> dict[str, list[str]]:
+    return {
+        "endpoints": sorted(pool.endpoints.values_list("url", flat=True)),
+        "models": sorted(pool.served_models.values_list("name", flat=True)),
+    }
+
+
+def _as_read(facts: EngineFacts) -> dict[str, object]:
+    return {"facts": msgspec.to_builtins(facts), "read_at": timezone.now(), "error": ""}
+
+
+def _sync_models(pool: Pool) -> None:
+    names = _common_models({endpoint.url: endpoint.engine for endpoint in Endpoint.objects.filter(pool=pool)})
+    pool.served_models.set(ServedModel.objects.get_or_create(name=name)[0] for name in sorted(names))
+    push_config()
+
+
+def _common_models(readings: Readings) -> set[str]:
+    return set.intersection(*({model.name for model in facts.models} for facts in readings.values()))
+
+
+def _check_unclaimed(pool: Pool, urls: Sequence[str]) -> None:
+    if taken := Endpoint.objects.filter(url__in=urls).exclude(pool__slug=pool.slug).first():
+        raise ValidationError({"urls": f"{taken.url} already belongs to the pool {taken.pool}."})
+
+
+def _check_no_alias(pool: Pool, urls: Sequence[str]) -> None:
+    for taken in Endpoint.objects.exclude(pool__slug=pool.slug).select_related("pool"):
+        if alias := next((url for url in urls if same_server(url, taken.url)), None):
+            raise ValidationError({"urls": f"{alias} is {taken.url}, which already belongs to the pool {taken.pool}."})
+
+
+# What operators say about pools and their hardware.
+
+
+@sensitive_variables("api_key")
+def register_pool(
+    actor: Actor,
+    *,
+    urls: Sequence[str],
+    api_key: str = "",
+    accelerators: Sequence[Accelerator] = (),
+    **values: Any,
+) -> Pool:
+    """Reads the engines first, so a pool that cannot be reached is not stored."""
+    require(actor, Permission.MANAGE_POOLS)
+    pool = Pool(**values)
+    pool.slug = pool.slug or first_free(slug_for(pool.name, "pool"), set(Pool.objects.values_list("slug", flat=True)))
+    pool.full_clean()
+    # Before the engine's key goes to Vault, and again under the lock.
+    _check_hardware(Claim(pool.name, Boundary(pool.boundary), accelerators))
+    readings = preflight(pool, urls, api_key)
+    _check_gateway(pool, [facts.version for facts in readings.values()])
+    pool.engine_key_version = engine_keys.write(pool.slug, api_key) if api_key else None
+    with serial():
+        pool.full_clean()
+        pool.save()
+        _check_registered(pool)
+        pool.accelerators.set(accelerators)
+        _check_hardware()
+        store_reading(pool, readings)
+        record(
+            actor,
+            Action.POOL_REGISTERED,
+            pool,
+            boundary=pool.boundary,
+            tee=pool.tee,
+            gateway=pool.gateway,
+            extra_fields=pool.extra_fields,
+            engine_key_version=pool.engine_key_version,
+            endpoints=list(readings),
+            models=pool.served_models.all(),
+            accelerators=pool.accelerators.all(),
+        )
+    return pool
+
+
+@serial()
+def change_pool(
+    actor: Actor,
+    pool: Pool,
+    *,
+    accelerators: Iterable[Accelerator] | None = None,
+    affected: Sequence[str] = (),
+    **values: Any,
+) -> Pool:
+    """Pages and the API come through apps.tenants.services.catalog, which finds who is `affected`."""
+    require(actor, Permission.MANAGE_POOLS)
+    changes = save_changes(pool, values)
+    require_in_service(pool)
+    _check_registered(pool)
+    if "gateway" in changes and pool.grants.current().exists():
+        message = "Its tenants were checked through the present gateway, and their keys are there. Move them first."
+        raise ValidationError({"gateway": message})
+    if changes.keys() & {"gateway", "boundary"}:
+        _check_gateway(pool, [pool.engine_version])
+    if accelerators is not None:
+        before = list(pool.accelerators.all())
+        pool.accelerators.set(accelerators)
+        if before != (after := list(pool.accelerators.all())):
+            changes["accelerators"] = [before, after]
+    _check_hardware()
+    if changes:
+        record(actor, Action.POOL_CHANGED, pool, changes=changes, affected=affected)
+        push_config()
+    return pool
+
+
+@serial()
+def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
+    """For good. Its engines and accelerators are free for another pool, and its key is destroyed."""
+    require(actor, Permission.MANAGE_POOLS)
+    reason = required(reason, "reason", "Say why the pool is being retired.")
+    pool.refresh_from_db()
+    require_in_service(pool)
+    if count := pool.grants.current().values("tenant").distinct().count():
+        raise ValidationError(f"{pool} still has {count:,} tenant{pluralize(count)}. Move or offboard them first.")
+    endpoints, accelerators = pool.endpoints.all(), pool.accelerators.all()
+    record(actor, Action.POOL_RETIRED, pool, reason=reason, endpoints=endpoints, accelerators=accelerators)
+    remove_endpoints(pool)
+    Endpoint.with_draining.filter(pool=pool).delete()
+    pool.served_models.clear()
+    pool.accelerators.clear()
+    pool.retired_at, pool.engine_key_version = timezone.now(), None
+    pool.save()
+    push_config()
+    enqueue(JobKind.DESTROY_ENGINE_KEYS, "engine keys", actor=actor)
+    return pool
+
+
+@serial()
+def save_accelerator(actor: Actor, accelerator: Accelerator, **values: Any) -> Accelerator:
+    require(actor, Permission.MANAGE_POOLS)
+    if changes := save_changes(accelerator, values):
+        _check_hardware(field=NON_FIELD_ERRORS)
+        record(actor, Action.ACCELERATOR_SAVED, accelerator, changes=changes)
+    return accelerator
+
+
+def _check_registered(pool: Pool) -> None:
+    """Its gateway was chosen before the lock was taken, and `full_clean` takes an unregistered one too."""
+    if Pool.objects.filter(pk=pool.pk, gateway__unregistered_at__isnull=False).exists():
+        raise ValidationError({"gateway": f"{pool.gateway} is no longer registered. Choose another gateway."})
+
+
+def _check_gateway(pool: Pool, engine_versions: Iterable[str]) -> None:
+    for version in engine_versions:
+        if refusal := pool.gateway_refusal(version):
+            raise ValidationError({"gateway": refusal})
+
+
+def _check_hardware(*proposed: Claim, field: str = "accelerators") -> None:
+    pools = Pool.objects.in_service().prefetch_related("accelerators")
+    claims = [Claim(pool.name, Boundary(pool.boundary), list(pool.accelerators.all())) for pool in pools]
+    if found := conflicts([*claims, *proposed]):
+        raise ValidationError({field: found})
+
+
+# The public price list
+
+
+class PriceList:
+    """Every rate, for pricing many rows with one query."""
+
+    def __init__(self, rates: Iterable[Rate]) -> None:
+        self._rates: dict[tuple[str, str | None], list[Rate]] = defaultdict(list)
+        for rate in sorted(rates, key=lambda rate: rate.starts_on, reverse=True):
+            self._rates[rate.pool.slug, rate.model.name if rate.model else None].append(rate)
+
+    @classmethod
+    def load(cls) -> "PriceList":
+        return cls(Rate.objects.select_related("pool", "model"))
+
+    def rate(self, pool: str, model: str, day: date) -> Rate | None:
+        candidates = (*self._rates.get((pool, model), ()), *self._rates.get((pool, None), ()))
+        return next((rate for rate in candidates if rate.starts_on <= day), None)
+
+
+# Rates
+
+
+PRICES = ("input", "cached_input", "output")
+
+
+class OwnRates(TextChoices):
+    """What a rate for all models does to those that have one of their own."""
+
+    REPLACE = "replace", "They get this rate too"
+    KEEP = "keep", "They keep their own"
+
+
+@dataclass(frozen=True)
+class ModelPrice:
+    """What one model costs from a new rate's first day."""
+
+    model: ServedModel
+    before: Rate | None
+    rate: Rate | None
+    # The day before a later rate takes over.
+    last_day: date | None
+
+    @property
+    def changes(self) -> bool:
+        return _prices(self.before) != _prices(self.rate)
+
+
+@serial()
+def set_rate(
+    actor: Actor,
+    pool: Pool,
+    *,
+    starts_on: date,
+    model: ServedModel | None = None,
+    own_rates: str = "",
+    **prices: Decimal,
+) -> Rate:
+    """A second rate for the same day corrects the first."""
+    require(actor, Permission.SET_RATES)
+    saved = []
+    for new in _new_rates(Rate(pool=pool, model=model, starts_on=starts_on, **prices), own_rates):
+        which = {"pool": pool, "model": new.model, "starts_on": starts_on}
+        saved.append(rate := Rate.objects.filter(**which).first() or Rate(**which))
+        if changes := save_changes(rate, prices):
+            record(actor, Action.RATE_SET, rate, model=new.model, changes=changes)
+            push_config()
+            if starts_on <= timezone.localdate():
+                enqueue(JobKind.REPRICE, "budgets", actor=actor)
+    return saved[0]
+
+
+def preview_rate(
+    pool: Pool, *, starts_on: date, model: ServedModel | None = None, own_rates: str = "", **prices: Decimal
+) -> list[ModelPrice]:
+    """What `set_rate` would make each of the pool's models cost. It refuses the same things, and saves nothing."""
+    stored = list(pool.rates.select_related("pool", "model"))
+    new = _new_rates(Rate(pool=pool, model=model, starts_on=starts_on, **prices), own_rates)
+    before = PriceList(stored)
+    after = PriceList({(rate.model, rate.starts_on): rate for rate in (*stored, *new)}.values())
+    later_days = sorted({rate.starts_on for rate in stored if rate.starts_on > starts_on})
+
+    def price_of(each: ServedModel) -> ModelPrice:
+        rate = after.rate(pool.slug, each.name, starts_on)
+        ends = (day - timedelta(days=1) for day in later_days if after.rate(pool.slug, each.name, day) is not rate)
+        return ModelPrice(each, before.rate(pool.slug, each.name, starts_on), rate, next(ends, None))
+
+    return [price_of(each) for each in pool.priceable_models()]
+
+
+def _new_rates(asked: Rate, own_rates: str) -> list[Rate]:
+    """The one that was asked for, and its copy for each model whose own rate it replaces."""
+    pool = asked.pool
+    require_plausible(asked.starts_on, "starts_on")
+    asked.clean_fields()
+    if asked.model and not pool.priceable_models().contains(asked.model):
+        raise ValidationError({"model": f"{pool} does not serve {asked.model}."})
+    if asked.model or own_rates == OwnRates.KEEP:
+        return [asked]
+    stored = PriceList(pool.rates.select_related("pool", "model"))
+    in_force = (stored.rate(pool.slug, each.name, asked.starts_on) for each in pool.priceable_models())
+    differing = [rate.model for rate in in_force if rate and rate.model and _prices(rate) != _prices(asked)]
+    if differing and own_rates != OwnRates.REPLACE:
+        names = ", ".join(map(str, differing))
+        message = f"These models have a rate of their own on that day: {names}. Say whether to replace or keep it."
+        raise ValidationError({"own_rates": message})
+    return [asked, *(Rate(pool=pool, model=each, starts_on=asked.starts_on, **_prices(asked)) for each in differing)]
+
+
+def _prices(rate: Rate | None) -> dict[str, Decimal]:
+    return {name: getattr(rate, name) for name in PRICES} if rate else {}
