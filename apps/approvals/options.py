@@ -13,9 +13,9 @@ from apps.catalog.models import Pool, ServedModel
 from apps.catalog.services import PriceList
 from apps.isolation.models import CheckRun
 from apps.isolation.surroundings.evidence import unmet_demand
-from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant, Terms
 from apps.tenants.placement import Reason, Rule
+from apps.tenants.selectors import PlacementFacts
 
 DAYS_A_MONTH = 30
 
@@ -64,7 +64,7 @@ def unfit_grants(request: AccessRequest, terms: Terms) -> list[Unfit]:
     """The live grants that approval on these terms ends at once, and does not leave until the new ones are checked."""
     if not (tenant := request.tenant) or not terms.data_class_id:
         return []
-    fleet, unfit = Fleet(), []
+    fleet, unfit = PlacementFacts(), []
     # A probe is a condition for going live, so it is asked only of a tenant that has not met it before.
     newly_probed = not tenant.data_class.needs_network_probe
     for grant in tenant.grants.live().select_related("model__cleared_for", "pool"):
@@ -97,7 +97,7 @@ def requested_options(request: AccessRequest, revision: Revision) -> list[ModelO
 
 def compare_pools(request: AccessRequest, revision: Revision, terms: Terms) -> list[ModelOptions]:
     """For the requested models first, and then for the others, which a reviewer may grant instead."""
-    fleet, prices = Fleet(), PriceList.load()
+    fleet, prices = PlacementFacts(), PriceList.load()
     # Not the request's own slug: once it is withdrawn or denied, another tenant may get that.
     slug = request.tenant.slug if request.tenant else ""
     leaks = CheckRun.objects.standing_leaks()

@@ -7,7 +7,7 @@ from apps.approvals.forms.requesting import ANSWER_FIELDS
 from apps.approvals.models import AccessRequest, Approval, Revision
 from apps.approvals.options import pools_open_to
 from apps.catalog.models import DataClass, Pool, ServedModel
-from apps.tenants.api.base import VisibleTenant
+from apps.tenants.api import VisibleTenant
 from apps.tenants.models import TERM_FIELDS, Grant, Tenant
 
 

@@ -38,7 +38,7 @@ from tenancy_probe.preflight import EngineError, EngineFacts, findings, inspect_
 
 # What security decides about the catalogue.
 #
-# Pages and the API change what exists through apps.tenants.services.catalog, which finds who is `affected`.
+# Pages and the API change what exists through apps.tenants.services.policy, which finds who is `affected`.
 
 
 @serial()
@@ -190,7 +190,7 @@ def read_replacements(pool: Pool, urls: Sequence[str], api_key: str) -> Readings
 
 @sensitive_variables("api_key")
 def set_endpoints(actor: Actor, pool: Pool, *, urls: Sequence[str], api_key: str = "") -> Pool:
-    """With no regard for who is on the pool. Pages and the API use apps.tenants.services.catalog."""
+    """With no regard for who is on the pool. Pages and the API use apps.tenants.services.policy."""
     require(actor, Permission.MANAGE_POOLS)
     readings = read_replacements(pool, urls, api_key)
     return save_endpoints(actor, pool, readings, engine_keys.write(pool.slug, api_key) if api_key else None)
@@ -371,7 +371,7 @@ def change_pool(
     affected: Sequence[str] = (),
     **values: Any,
 ) -> Pool:
-    """Pages and the API come through apps.tenants.services.catalog, which finds who is `affected`."""
+    """Pages and the API come through apps.tenants.services.policy, which finds who is `affected`."""
     require(actor, Permission.MANAGE_POOLS)
     changes = save_changes(pool, values)
     require_in_service(pool)

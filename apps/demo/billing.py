@@ -16,7 +16,7 @@ from apps.common.locks import serial
 from apps.demo import organisation as sample
 from apps.demo.seeding import HISTORY, person
 from apps.tenants.models import Tenant
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 from apps.usage import clock
 
 # Small cards, to suit the sample's traffic.

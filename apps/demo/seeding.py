@@ -27,7 +27,7 @@ from apps.jobs.registry import paused
 from apps.jobs.services import retry, wait_for
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Tenant, TenantState
-from apps.tenants.services.states import suspend
+from apps.tenants.services.tenants import suspend
 from apps.usage.services import ingest
 from tenancy_probe.preflight import normalise_url
 

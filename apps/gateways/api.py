@@ -14,7 +14,7 @@ from apps.common.permissions import Permission
 from apps.gateways import services
 from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 from apps.tenants.models import LIMIT_FIELDS
 from apps.usage.queries import last_use_by_key
 

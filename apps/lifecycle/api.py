@@ -14,9 +14,9 @@ from apps.lifecycle import rotation
 from apps.lifecycle.offboarding import offboard
 from apps.salts.models import CacheScope
 from apps.salts.services import set_window
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 from apps.tenants.models import Tenant, TopUp
-from apps.tenants.services import budgets, states
+from apps.tenants.services import tenants
 
 
 class RotationSerializer(ReasonSerializer):
@@ -82,7 +82,7 @@ class Stop(TenantEndpoint, APIView):
 class Suspend(Stop):
     @extend_schema(request=ReasonSerializer, responses=StateSerializer)
     def post(self, request: Request, slug: str) -> Response:
-        states.suspend(self.user, self.tenant, **self.parse(ReasonSerializer))
+        tenants.suspend(self.user, self.tenant, **self.parse(ReasonSerializer))
         return Response({"state": self.tenant.shown_state, "applied": apply_now(self.tenant)})
 
 
@@ -91,7 +91,7 @@ class Resume(TenantEndpoint, APIView):
 
     @extend_schema(request=ReasonSerializer, responses=StateSerializer)
     def post(self, request: Request, slug: str) -> Response:
-        states.resume(self.user, self.tenant, **self.parse(ReasonSerializer))
+        tenants.resume(self.user, self.tenant, **self.parse(ReasonSerializer))
         return Response({"state": self.tenant.shown_state, "applied": apply_now(self.tenant)})
 
 
@@ -107,5 +107,5 @@ class TopUps(TenantEndpoint, APIView):
 
     @extend_schema(request=TopUpSerializer, responses={201: TopUpSerializer})
     def post(self, request: Request, slug: str) -> Response:
-        extra = budgets.top_up(self.user, self.tenant, **self.parse(TopUpSerializer))
+        extra = tenants.top_up(self.user, self.tenant, **self.parse(TopUpSerializer))
         return Response(TopUpSerializer(extra).data, status.HTTP_201_CREATED)

@@ -18,7 +18,7 @@ from apps.jobs.services import enqueue
 from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.tenants.models import Tenant
-from apps.tenants.services import sharing, states
+from apps.tenants.services import sharing, tenants
 from apps.tenants.services.grants import end_grant
 
 
@@ -28,7 +28,7 @@ def offboard(actor: User, tenant: Tenant, *, reason: str, confirm: str) -> Job:
     reason = required(reason, "reason", "Say why the tenant is being offboarded.")
     if confirm != tenant.slug:
         raise ValidationError({"confirm": f"Type {tenant.slug} to confirm."})
-    states.mark_offboarded(actor, tenant, reason)
+    tenants.mark_offboarded(actor, tenant, reason)
     for key in tenant.keys.filter(revoked_at=None):
         revoke_key(actor, key, "Offboarded")
     for grant in tenant.grants.current():

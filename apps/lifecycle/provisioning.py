@@ -17,7 +17,7 @@ from apps.salts import services as salts
 from apps.salts.selectors import salt_in_use
 from apps.salts.store import SALT_BYTES
 from apps.tenants.models import Tenant
-from apps.tenants.services.states import begin_verifying
+from apps.tenants.services.tenants import begin_verifying
 
 
 def _tenant(job: Job) -> Tenant:

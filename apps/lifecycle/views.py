@@ -18,7 +18,7 @@ from apps.lifecycle.offboarding import offboard
 from apps.salts.selectors import salt_in_use
 from apps.salts.services import set_window
 from apps.tenants.models import Tenant
-from apps.tenants.services import budgets, states
+from apps.tenants.services import tenants
 from apps.tenants.views.base import OneTenant
 from tenancy_probe.verdict import Verdict
 
@@ -83,7 +83,7 @@ class Suspend(Stop):
     submit_label = "Suspend"
 
     def perform(self, form: StateForm) -> HttpResponse:
-        states.suspend(self.user, self.tenant, form.cleaned_data["reason"])
+        tenants.suspend(self.user, self.tenant, form.cleaned_data["reason"])
         if apply_now(self.tenant):
             return self.done(f"{self.tenant} is suspended. Every gateway replica has confirmed it.", self.tenant)
         messages.warning(self.request, f"{self.tenant} is suspended, but the gateway has not confirmed it yet.")
@@ -107,7 +107,7 @@ class Resume(OneTenant, FormPage):
         )
 
     def perform(self, form: StateForm) -> HttpResponse:
-        states.resume(self.user, self.tenant, form.cleaned_data["reason"])
+        tenants.resume(self.user, self.tenant, form.cleaned_data["reason"])
         return self.done(f"{self.tenant} is resumed.", self.tenant)
 
 
@@ -136,5 +136,5 @@ class TopUpBudget(OneTenant, FormPage):
     submit_label = "Top up"
 
     def perform(self, form: TopUpForm) -> HttpResponse:
-        budgets.top_up(self.user, self.tenant, **form.cleaned_data)
+        tenants.top_up(self.user, self.tenant, **form.cleaned_data)
         return self.done("The budget is topped up.", self.tenant)

@@ -41,7 +41,7 @@ from apps.salts import services as salts
 from apps.salts import store
 from apps.salts.models import CacheScope, SaltState
 from apps.tenants.models import Tenant, TenantState
-from apps.tenants.services.states import suspend
+from apps.tenants.services.tenants import suspend
 from tenancy_gateway.vault_paths import engine_key_path
 
 M = TypeVar("M", bound=Model)

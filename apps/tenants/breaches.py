@@ -9,9 +9,9 @@ from datetime import date
 from django.db import models
 from django.utils import timezone
 
-from apps.tenants.fleet import Fleet, breach_at, site_of_grant, site_of_sharer
 from apps.tenants.models import Grant, PolicyException, Sharer, SharingGroup, Tenant
 from apps.tenants.placement import Reason, Rule
+from apps.tenants.selectors import PlacementFacts, breach_at, site_of_grant, site_of_sharer
 
 
 class BreachState(models.TextChoices):
@@ -63,7 +63,7 @@ class Breach:
 
 def find_breaches(*, upcoming: bool = False) -> list[Breach]:
     """In a fixed number of queries. `upcoming` adds the retirements that are still to come."""
-    fleet = Fleet(date.max if upcoming else None)
+    fleet = PlacementFacts(date.max if upcoming else None)
     found = {breach.identity: breach for breach in (*_of_grants(fleet), *_of_groups(fleet))}
     return list(found.values())
 
@@ -73,7 +73,7 @@ def find_breach(key: str) -> Breach | None:
 
 
 def breaches_of_group(group: SharingGroup) -> list[Breach]:
-    return [breach for breach in _of_groups(Fleet()) if breach.group == group]
+    return [breach for breach in _of_groups(PlacementFacts()) if breach.group == group]
 
 
 def new_or_worse(before: Iterable[Breach], after: Iterable[Breach]) -> list[Breach]:
@@ -92,7 +92,7 @@ def search(breaches: Iterable[Breach], *, q: str = "", state: str = "") -> list[
     return [breach for breach in breaches if q.casefold() in words(breach) and state in ("", breach.state)]
 
 
-def _of_grants(fleet: Fleet) -> Iterator[Breach]:
+def _of_grants(fleet: PlacementFacts) -> Iterator[Breach]:
     today = timezone.localdate()
     grants = Grant.objects.current().select_related("tenant__data_class", "model__cleared_for", "pool")
     for grant in grants.order_by("tenant__name", "pk"):
@@ -104,7 +104,7 @@ def _of_grants(fleet: Fleet) -> Iterator[Breach]:
             yield Breach(tenant, str(grant), site, reason, fleet.exception(site, reason), starts_on)
 
 
-def _of_groups(fleet: Fleet) -> Iterator[Breach]:
+def _of_groups(fleet: PlacementFacts) -> Iterator[Breach]:
     groups: dict[SharingGroup, list[Tenant]] = defaultdict(list)
     for sharer in Sharer.objects.active().select_related("group", "tenant__data_class"):
         groups[sharer.group].append(sharer.tenant)

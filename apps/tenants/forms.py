@@ -2,7 +2,7 @@ from django import forms
 
 from apps.common.forms import DateInput, paragraph
 from apps.tenants.models import SeparationKind, Tenant
-from apps.tenants.services.exceptions import MAX_DAYS
+from apps.tenants.services.policy import MAX_DAYS
 
 
 class TenantChoice(forms.ModelChoiceField):

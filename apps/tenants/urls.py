@@ -1,12 +1,9 @@
 from django.urls import include, path
 from rest_framework.routers import SimpleRouter
 
-from apps.tenants.api import members as members_api
-from apps.tenants.api.breaches import Breaches, Exceptions
-from apps.tenants.api.catalog import DataClasses, Models, Pools
-from apps.tenants.api.separations import Separations
-from apps.tenants.api.sharing import SharingGroups
-from apps.tenants.views import breaches, catalog, members, separations, sharing
+from apps.tenants import api
+from apps.tenants.api import Breaches, DataClasses, Exceptions, Models, Pools, Separations, SharingGroups
+from apps.tenants.views import members, policy, sharing
 
 _member_pages = [
     path("", members.MemberList.as_view(), name="tenant-members"),
@@ -18,25 +15,25 @@ _member_pages = [
     path("groups/<int:pk>/remove/", members.RemoveGroup.as_view(), name="tenant-group-remove"),
 ]
 _member_api = [
-    path("members/", members_api.Members.as_view(), name="tenant-members"),
-    path("members/<int:pk>/", members_api.Member.as_view(), name="tenant-member"),
-    path("transfer-ownership/", members_api.Transfer.as_view(), name="tenant-transfer"),
-    path("member-groups/", members_api.Groups.as_view(), name="tenant-member-groups"),
-    path("member-groups/<int:pk>/", members_api.Group.as_view(), name="tenant-member-group"),
+    path("members/", api.Members.as_view(), name="tenant-members"),
+    path("members/<int:pk>/", api.OneMember.as_view(), name="tenant-member"),
+    path("transfer-ownership/", api.TransferOwnership.as_view(), name="tenant-transfer"),
+    path("member-groups/", api.MemberGroups.as_view(), name="tenant-member-groups"),
+    path("member-groups/<int:pk>/", api.OneMemberGroup.as_view(), name="tenant-member-group"),
 ]
 
 urlpatterns = [
     path("tenants/<slug:slug>/members/", include(_member_pages)),
-    path("data-classes/<slug:slug>/edit/", catalog.EditDataClass.as_view(), name="data-class-edit"),
-    path("models/<int:pk>/edit/", catalog.EditModel.as_view(), name="model-edit"),
-    path("pools/<slug:slug>/edit/", catalog.EditPool.as_view(), name="pool-edit"),
-    path("pools/<slug:slug>/endpoints/", catalog.EditEndpoints.as_view(), name="pool-endpoints"),
-    path("breaches/", breaches.BreachList.as_view(), name="breaches"),
-    path("breaches/<slug:key>/exception/", breaches.GrantException.as_view(), name="exception-grant"),
-    path("breaches/exceptions/<int:pk>/withdraw/", breaches.WithdrawException.as_view(), name="exception-withdraw"),
-    path("separations/", separations.SeparationList.as_view(), name="separations"),
-    path("separations/new/", separations.AddSeparation.as_view(), name="separation-add"),
-    path("separations/<int:pk>/lift/", separations.LiftSeparation.as_view(), name="separation-lift"),
+    path("data-classes/<slug:slug>/edit/", policy.EditDataClass.as_view(), name="data-class-edit"),
+    path("models/<int:pk>/edit/", policy.EditModel.as_view(), name="model-edit"),
+    path("pools/<slug:slug>/edit/", policy.EditPool.as_view(), name="pool-edit"),
+    path("pools/<slug:slug>/endpoints/", policy.EditEndpoints.as_view(), name="pool-endpoints"),
+    path("breaches/", policy.BreachList.as_view(), name="breaches"),
+    path("breaches/<slug:key>/exception/", policy.GrantException.as_view(), name="exception-grant"),
+    path("breaches/exceptions/<int:pk>/withdraw/", policy.WithdrawException.as_view(), name="exception-withdraw"),
+    path("separations/", sharing.SeparationList.as_view(), name="separations"),
+    path("separations/new/", sharing.AddSeparation.as_view(), name="separation-add"),
+    path("separations/<int:pk>/lift/", sharing.LiftSeparation.as_view(), name="separation-lift"),
     path("sharing-groups/", sharing.GroupList.as_view(), name="sharing-groups"),
     path("sharing-groups/new/", sharing.Propose.as_view(), name="sharing-propose"),
     path("sharing-groups/<int:pk>/", sharing.GroupDetail.as_view(), name="sharing-group"),

@@ -192,8 +192,8 @@ MFA_TOTP_ISSUER = "Tenancy Admin"
 MFA_TOTP_TOLERANCE = 1
 SOCIALACCOUNT_ADAPTER = "apps.accounts.adapters.ProviderAdapter"
 # What identity-provider groups give besides roles, in apps that apps.accounts may not import.
-GROUP_FOLLOWERS = ["apps.tenants.services.member_groups.follow"]
-GROUP_DESCRIBERS = ["apps.tenants.services.member_groups.describe"]
+GROUP_FOLLOWERS = ["apps.tenants.services.members.follow_member_groups"]
+GROUP_DESCRIBERS = ["apps.tenants.services.members.describe_member_groups"]
 
 # API
 

@@ -21,7 +21,7 @@ from apps.operations.register.access import access_of
 from apps.operations.register.services import assign_all
 from apps.salts.models import CacheScope
 from apps.tenants.models import Tenant
-from apps.tenants.services.states import suspend
+from apps.tenants.services.tenants import suspend
 from apps.usage.importing.models import SavedMap
 
 PASSWORD = "correct horse battery staple"

@@ -33,7 +33,7 @@ from apps.jobs.models import Job
 from apps.litellm.diff import Difference
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Separation
-from apps.tenants.services import exceptions, sharing
+from apps.tenants.services import policy, sharing
 from tests.access.bodies import PASSWORD, VALID, valid_for
 from tests.apps.accounts.helpers import code_for
 from tests.support.factories import data_class, make_litellm, make_pool, make_tenant, make_user, model
@@ -153,7 +153,7 @@ def objects(people, nowhere):
         "model": model().pk,
         "accelerator": Accelerator.objects.create(name="a", node="n", gpu_model="H100", count=1, memory_gb=80).pk,
         "breach": breach.key,
-        "exception": exceptions.grant(people["S"], excepted, until=until, reason="Moving.").pk,
+        "exception": policy.grant_exception(people["S"], excepted, until=until, reason="Moving.").pk,
         "separation": Separation.objects.create(first=first, second=second, kind="cache", reason="Rivals.").pk,
         "group": group.pk,
         "request": request.pk,

@@ -18,8 +18,8 @@ from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.runner import run_job
 from apps.litellm.models import LiteLLM
 from apps.tenants.models import Tenant
-from apps.tenants.services.admission import Admission, admit
 from apps.tenants.services.grants import open_grant
+from apps.tenants.services.tenants import Admission, admit
 from tenancy_probe import preflight
 
 

@@ -8,8 +8,8 @@ from apps.approvals.importing.reading.grid import quoted
 from apps.approvals.models import AccessRequest, RequestState, Revision
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.validation import first_free, slug_for
-from apps.tenants.fleet import Fleet
 from apps.tenants.models import Tenant
+from apps.tenants.selectors import PlacementFacts
 
 
 def name_key(name: str) -> str:
@@ -18,7 +18,7 @@ def name_key(name: str) -> str:
 
 
 class Catalogue:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: PlacementFacts) -> None:
         self.classes = list(DataClass.objects.all())
         self.models = list(ServedModel.objects.select_related("cleared_for"))
         self.on_offer = [each for each in self.models if fleet.serving(each) and not each.retired(fleet.today)]

@@ -18,8 +18,8 @@ from apps.approvals.models import AccessRequest, Revision
 from apps.catalog.models import ServedModel, validate_slug
 from apps.common.permissions import Actor, Permission
 from apps.common.validation import RESERVED
-from apps.tenants.fleet import Fleet
 from apps.tenants.models import Tenant, TenantKind
+from apps.tenants.selectors import PlacementFacts
 
 
 class Planner:
@@ -29,7 +29,7 @@ class Planner:
         self.records = reader.read()
         self.plan = Plan([], reader.errors, [*table.warnings, *reader.warnings], table.ignored_columns)
 
-        self.fleet, self.register = Fleet(), Register.load()
+        self.fleet, self.register = PlacementFacts(), Register.load()
         self.catalogue = Catalogue(self.fleet)
         addresses = {address for each in self.records for address in each.values.get(Field.OWNER, [])}
         self.active = dict(User.objects.filter(email__in=addresses).values_list("email", "is_active"))

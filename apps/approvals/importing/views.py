@@ -15,7 +15,7 @@ from apps.approvals.importing.plans import Plan, Upload
 from apps.approvals.models import RequestState
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage, Titled
-from apps.tenants.fleet import Fleet
+from apps.tenants.selectors import PlacementFacts
 
 
 class ImportPage(Titled):
@@ -39,7 +39,7 @@ class UploadFile(ImportPage, FormPage):
     submit_label = "Preview"
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(catalogue=Catalogue(Fleet()), currency=settings.CURRENCY, **kwargs)
+        return super().get_context_data(catalogue=Catalogue(PlacementFacts()), currency=settings.CURRENCY, **kwargs)
 
     def perform(self, form: UploadForm) -> HttpResponse:
         upload = form.upload()

@@ -17,8 +17,8 @@ from apps.common.permissions import Permission, require
 from apps.common.validation import required
 from apps.gateways.services import apply_now
 from apps.notifications.services import notify
-from apps.tenants.services.admission import Admission, Placements, admit, check_placements
 from apps.tenants.services.grants import end_grant
+from apps.tenants.services.tenants import Admission, Placements, admit, check_placements
 
 
 @serial()

@@ -10,7 +10,7 @@ from apps.chargeback.api.base import Billing
 from apps.chargeback.api.serializers import Exact
 from apps.chargeback.models import Adjustment, Statement
 from apps.chargeback.services import adjustments
-from apps.tenants.api.base import VisibleTenant
+from apps.tenants.api import VisibleTenant
 
 _GREATEST = Decimal(10**12)
 

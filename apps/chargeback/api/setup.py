@@ -16,7 +16,7 @@ from apps.chargeback.api.base import Billing
 from apps.chargeback.models import BillingSettings, PoolCost, PoolMethod
 from apps.chargeback.services import pools
 from apps.chargeback.services.settings import change_settings
-from apps.tenants.api.base import VisibleTenant
+from apps.tenants.api import VisibleTenant
 
 
 class BillingSettingsSerializer(serializers.ModelSerializer):

@@ -18,9 +18,9 @@ from apps.chargeback.reading import reconcile, require_reader, statement_for
 from apps.chargeback.services.sending import send_again
 from apps.chargeback.services.settings import set_details
 from apps.common.permissions import Permission
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 from apps.tenants.models import Tenant
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 
 
 class BillingDetailsSerializer(serializers.ModelSerializer):

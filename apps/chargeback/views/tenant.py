@@ -18,7 +18,7 @@ from apps.chargeback.services.settings import set_details
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, FormPage, Page
 from apps.tenants.models import Tenant
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 from apps.tenants.views.base import OneTenant
 from apps.usage import clock
 

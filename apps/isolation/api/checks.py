@@ -11,7 +11,7 @@ from apps.isolation.api.serializers import ResultSerializer
 from apps.isolation.models import CheckRun
 from apps.isolation.services import accepting, requesting
 from apps.jobs.api import JobSerializer
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 
 
 class CheckSerializer(serializers.ModelSerializer):

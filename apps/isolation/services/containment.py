@@ -23,7 +23,7 @@ from apps.isolation.results import Result
 from apps.jobs.services import push_config
 from apps.notifications.services import notify
 from apps.tenants.models import Tenant, TenantState
-from apps.tenants.services.states import suspend
+from apps.tenants.services.tenants import suspend
 from apps.usage.models import Record
 from apps.usage.totals import ANSWERED
 from tenancy_gateway.channel import Fail

@@ -10,8 +10,8 @@ from apps.isolation.surroundings.evidence import unmet_demand
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, resume
-from apps.tenants.fleet import Fleet
 from apps.tenants.models import Grant, Tenant
+from apps.tenants.selectors import PlacementFacts
 from apps.tenants.services.grants import open_grant
 from tenancy_probe.verdict import Verdict
 
@@ -49,7 +49,7 @@ def open_if_checked(grant: Grant) -> str:
         return f"{grant}: {obstacle}"
     # The policy may have changed since the approval.
     grant.refresh_from_db()
-    if reasons := Fleet().reasons(tenant.slug, tenant, grant.model, grant.pool):
+    if reasons := PlacementFacts().reasons(tenant.slug, tenant, grant.model, grant.pool):
         return f"{grant} is no longer permitted. {' '.join(reason.text for reason in reasons)}"
     open_grant(SYSTEM, grant, evidence=str(check))
     return ""

@@ -12,7 +12,7 @@ from apps.common.permissions import Permission
 from apps.operations.inventory import TenantFilter, inventory
 from apps.salts.models import SaltVersion
 from apps.salts.selectors import versions_of
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, ShownState, Tenant
 
 

@@ -11,8 +11,8 @@ from apps.common.permissions import Actor
 from apps.jobs.services import push_config
 from apps.notifications.services import notify
 from apps.tenants.breaches import Breach, find_breaches
-from apps.tenants.fleet import site_of_grant
 from apps.tenants.models import Grant, Tenant, TenantState
+from apps.tenants.selectors import site_of_grant
 
 
 @serial()

@@ -1,4 +1,6 @@
-"""Who belongs to a tenant. That outlasts offboarding, since members still read its history and bills."""
+"""Who belongs to a tenant, by hand or through the identity provider's groups."""
+
+from collections.abc import Collection
 
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
@@ -9,9 +11,12 @@ from apps.accounts.services.people import done_by, ensure_invited
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
-from apps.common.permissions import Actor, Permission
+from apps.common.permissions import Actor, Permission, require
 from apps.notifications.services import notify
-from apps.tenants.models import MemberRole, Membership, Tenant
+from apps.tenants.models import MemberGroup, MemberRole, Membership, Tenant
+
+# Who belongs to a tenant. That outlasts offboarding, since members still read its history and bills.
+
 
 _OWNER_BY_HAND = Q(group_role="", role=MemberRole.OWNER) | Q(role_without_group=MemberRole.OWNER)
 
@@ -127,3 +132,58 @@ def _announce(actor: Actor, membership: Membership, before: str) -> None:
         others = (owner for owner in owners if owner.pk not in (actor.pk, user.pk))
         link = reverse("tenant-members", args=[tenant.slug])
         notify(others, f"{user.email} is {standing} of {tenant}", link=link, body=body)
+
+
+# Membership through identity-provider groups. The settings name `follow_member_groups` and `describe_member_groups` to
+# apps.accounts.
+
+
+@serial()
+def add_group(actor: Actor, tenant: Tenant, *, group: str, role: str) -> MemberGroup:
+    """People join at their next sign-in, when the provider has said that they are still in the group.
+
+    It is for security alone, because a mapped group lets its people into the portal.
+    """
+    require(actor, Permission.CONTROL_TENANTS)
+    mapping = MemberGroup(tenant=tenant, group=group.strip(), role=known_role(role))
+    if tenant.member_groups.filter(group=mapping.group).exists():
+        raise ValidationError({"group": "This group is here already. To change its role, remove it first."})
+    mapping.full_clean()
+    mapping.save()
+    record(actor, Action.GROUP_MAPPED, mapping, tenant=tenant.slug, group=mapping.group, role=role)
+    return mapping
+
+
+@serial()
+def remove_group(actor: Actor, mapping: MemberGroup) -> None:
+    """People lose what it gave at once."""
+    tenant = mapping.tenant
+    require_manager(actor, tenant)
+    if not tenant.member_groups.filter(pk=mapping.pk).delete()[0]:
+        raise ValidationError("This group has been removed already.")
+    record(actor, Action.GROUP_UNMAPPED, mapping, tenant=tenant.slug, group=mapping.group, role=mapping.role)
+    affected = tenant.memberships.exclude(group_role="").filter(user__identity__groups__contains=[mapping.group])
+    for membership in affected.select_related("user__identity"):
+        left = _roles_for(membership.user.identity.groups).get(tenant, "")
+        # Never a stronger role than before: these groups are only what the provider said last time.
+        kept = membership.group_role if strongest(left, membership.group_role) == left else left
+        store_membership(actor, membership, given=membership.given_role, from_group=kept)
+
+
+def follow_member_groups(actor: Actor, user: User, groups: Collection[str]) -> None:
+    roles = _roles_for(groups)
+    held = {membership.tenant: membership for membership in user.memberships.select_related("tenant")}
+    for tenant in {**held, **roles}:
+        membership = held.get(tenant) or Membership(tenant=tenant, user=user)
+        store_membership(actor, membership, given=membership.given_role, from_group=roles.get(tenant, ""))
+
+
+def describe_member_groups(groups: Collection[str]) -> list[str]:
+    return sorted(f"{role.capitalize()} of {tenant}" for tenant, role in _roles_for(groups).items())
+
+
+def _roles_for(groups: Collection[str]) -> dict[Tenant, str]:
+    roles: dict[Tenant, str] = {}
+    for mapping in MemberGroup.objects.filter(group__in=groups).select_related("tenant"):
+        roles[mapping.tenant] = strongest(roles.get(mapping.tenant, ""), mapping.role)
+    return roles

@@ -1,4 +1,4 @@
-"""Sharing groups. One starts only when an owner of each tenant, and security, have consented."""
+"""Who shares a cache with whom, and who never may."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,17 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
+from apps.common.validation import required, save_changes
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.notifications.services import notify
-from apps.tenants.fleet import Fleet
-from apps.tenants.models import GroupState, MemberRole, Sharer, SharingGroup, Tenant
+from apps.tenants.models import GroupState, MemberRole, Separation, SeparationKind, Sharer, SharingGroup, Tenant
+from apps.tenants.selectors import PlacementFacts
 from apps.tenants.services.grants import stop_breaches
+from apps.tenants.services.policy import guarded
+
+# Sharing groups. One starts only when an owner of each tenant, and security, have consented.
+
 
 MAX_TENANTS = 20
 
@@ -188,7 +193,7 @@ def _check_policy(tenants: list[Tenant]) -> None:
 
 def objections(tenants: Sequence[Tenant]) -> list[str]:
     """Why these tenants may not start a group. It tells of each, so it is not for the others' owners."""
-    fleet = Fleet()
+    fleet = PlacementFacts()
     busy = {sharer.tenant for sharer in Sharer.objects.active().filter(tenant__in=tenants)}
     refusals = [f"{tenant} is in a sharing group already." for tenant in tenants if tenant in busy]
     refusals += [f"{tenant} has been offboarded." for tenant in tenants if tenant.offboarded]
@@ -198,3 +203,50 @@ def objections(tenants: Sequence[Tenant]) -> list[str]:
             for reason in fleet.reasons_against_sharing(tenant.slug, tenant, tenants)
         ]
     return refusals
+
+
+# Never-share pairs.
+
+
+@serial()
+def separate(
+    actor: User, *, first: Tenant, second: Tenant, kind: str, reason: str, acknowledgement: str = ""
+) -> Separation:
+    """Tenants that share now what they may not are in breach. A second call can tighten a pair, never loosen it."""
+    require(actor, Permission.SET_POLICY)
+    reason = required(reason, "reason", "Say why these tenants are kept apart.")
+    if first == second:
+        raise ValidationError({"second": "Choose two different tenants."})
+    pair = dict(zip(("first", "second"), sorted((first, second), key=lambda tenant: tenant.pk), strict=True))
+    existing = Separation.objects.filter(**pair)
+    if known := existing.filter(kind__in=[kind, SeparationKind.PROCESS]).first():
+        raise ValidationError(f"{known} are kept apart already: {known.get_kind_display().lower()}.")
+
+    def change(affected: Sequence[str]) -> Separation:
+        separation = existing.first() or Separation(**pair)
+        save_changes(separation, {"kind": kind, "reason": reason})
+        _record(actor, Action.SEPARATION_SET, separation, reason=reason, affected=affected)
+        return separation
+
+    return guarded(actor, change, acknowledgement)
+
+
+def require_lifter(actor: User, separation: Separation) -> None:
+    require(actor, Permission.SET_POLICY)
+    for tenant in (separation.first, separation.second):
+        tenant.require_outsider(actor, "lift this separation")
+
+
+@serial()
+def lift_separation(actor: User, separation: Separation, *, reason: str) -> None:
+    require_lifter(actor, separation)
+    reason = required(reason, "reason", "Say why they need not be kept apart any more.")
+    if not Separation.objects.filter(pk=separation.pk).delete()[0]:
+        raise ValidationError("This separation has been lifted already.")
+    _record(actor, Action.SEPARATION_LIFTED, separation, reason=reason)
+    stop_breaches(actor)
+
+
+def _record(actor: User, action: Action, separation: Separation, **details: object) -> None:
+    for tenant in (separation.first, separation.second):
+        record(actor, action, separation, tenant=tenant.slug, kind=separation.kind, **details)

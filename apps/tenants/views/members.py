@@ -15,7 +15,7 @@ from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage
 from apps.tenants.models import MemberGroup, MemberRole, Membership, Tenant
-from apps.tenants.services import member_groups, members
+from apps.tenants.services import members
 from apps.tenants.views.base import OneTenant
 
 NEWCOMERS = "Someone new to the portal is invited."
@@ -181,7 +181,7 @@ class AddGroup(Managing, FormPage):
     submit_label = "Add group"
 
     def perform(self, form: GroupForm) -> HttpResponse:
-        member_groups.add_group(self.user, self.tenant, **form.cleaned_data)
+        members.add_group(self.user, self.tenant, **form.cleaned_data)
         return self.done("The group is added.", self.next_page())
 
 
@@ -199,7 +199,7 @@ class RemoveGroup(Managing, FormPage):
         return f"Remove the group “{self.mapping.group}” from {self.tenant}"
 
     def perform(self, form: forms.Form) -> HttpResponse:
-        member_groups.remove_group(self.user, self.mapping)
+        members.remove_group(self.user, self.mapping)
         return self.done("The group is removed, and with it the members that it brought.", self.next_page())
 
 

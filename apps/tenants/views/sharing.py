@@ -1,3 +1,5 @@
+"""The pages of sharing groups and never-share pairs."""
+
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +11,16 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from apps.common.forms import ReasonForm
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, FormPage, Page, Titled
 from apps.tenants.breaches import breaches_of_group
-from apps.tenants.consents import consents
-from apps.tenants.forms import ProposalForm
-from apps.tenants.models import GroupState, MemberRole, SharingGroup, Tenant
+from apps.tenants.forms import ProposalForm, SeparationForm
+from apps.tenants.models import GroupState, MemberRole, Separation, SeparationKind, SharingGroup, Tenant
+from apps.tenants.selectors import consents
 from apps.tenants.services import sharing
+from apps.tenants.views.policy import GuardedFormPage
 
 
 class GroupTable(tables.Table):
@@ -179,3 +183,82 @@ class End(OneGroup, FormPage):
     def perform(self, form: forms.Form) -> HttpResponse:
         sharing.end(self.user, self.group)
         return self.done("The group has ended.", self.group)
+
+
+# Separations
+
+
+class SeparationTable(tables.Table):
+    first = tables.Column("Tenant", linkify=True, order_by="first__name")
+    second = tables.Column("Kept apart from", linkify=True, order_by="second__name")
+    kind = tables.Column("Rule")
+    reason = tables.Column()
+    actions = tables.TemplateColumn(
+        template_name="tenants/separation_actions.html", orderable=False, exclude_from_export=True
+    )
+
+
+class SeparationFilter(django_filters.FilterSet):
+    q = Search("first__name", "first__slug", "second__name", "second__slug", "reason")
+    kind = django_filters.ChoiceFilter(label="Rule", choices=SeparationKind.choices)
+
+
+class SeparationList(ListPage):
+    title = "Never-share pairs"
+    intro = "Tenants that security keeps apart. No approval or sharing group can put them together."
+    template_name = "tenants/separations.html"
+    permission = Permission.VIEW_ISOLATION
+    table_class = SeparationTable
+    filterset_class = SeparationFilter
+    empty = "No pairs yet. Security adds one for tenants such as two sides of a deal."
+
+    def get_queryset(self) -> QuerySet[Separation]:
+        return Separation.objects.select_related("first", "second").order_by("-pk")
+
+
+class SeparationPage(FormPage):
+    permission = Permission.SET_POLICY
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [(SeparationList.title, reverse("separations"))]
+
+
+class AddSeparation(SeparationPage, GuardedFormPage):
+    title = "Keep two tenants apart"
+    intro = "If they share a pool or a cache now, you see that before anything is saved."
+    form_class = SeparationForm
+    submit_label = "Keep apart"
+
+    def perform(self, form: SeparationForm) -> HttpResponse:
+        separation = sharing.separate(self.user, **self.values(form))
+        # They are not apart yet, and the list of pairs would suggest that they are.
+        if self.acknowledgement:
+            return self.done(f"The rule for {separation} is saved. Move one of them to meet it.", "breaches")
+        return self.done(f"{separation} are kept apart.", "separations")
+
+
+class LiftSeparation(SeparationPage):
+    form_class = ReasonForm
+    submit_label = "Lift"
+    dangerous = True
+
+    @cached_property
+    def separation(self) -> Separation:
+        return get_object_or_404(Separation, pk=self.kwargs["pk"])
+
+    def check_access(self) -> None:
+        super().check_access()
+        sharing.require_lifter(self.user, self.separation)
+
+    @property
+    def title(self) -> str:
+        return f"Lift the separation of {self.separation}"
+
+    @property
+    def intro(self) -> str:
+        return f"{self.separation.get_kind_display()}: {self.separation.reason}"
+
+    def perform(self, form: ReasonForm) -> HttpResponse:
+        sharing.lift_separation(self.user, self.separation, **form.cleaned_data)
+        return self.done("The separation is lifted.", "separations")

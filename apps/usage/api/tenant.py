@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from apps.tenants.api.base import TenantEndpoint
+from apps.tenants.api import TenantEndpoint
 from apps.usage import clock, parsing, queries
 from apps.usage.api.base import (
     FiguresSerializer,

@@ -29,8 +29,7 @@ from apps.accounts.services.sign_in import add_second_factor, set_sign_in_policy
 from apps.audit.actions import Action
 from apps.common.permissions import SYSTEM
 from apps.notifications.models import Email
-from apps.tenants.services.member_groups import add_group
-from apps.tenants.services.members import set_member
+from apps.tenants.services.members import add_group, set_member
 from tenancy_admin.settings.connections import identity_providers
 from tests.apps.accounts.helpers import (
     PASSWORD,

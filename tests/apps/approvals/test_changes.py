@@ -8,8 +8,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.approvals.services import requesting, reviewing
-from apps.tenants.services.cost_centres import set_cost_centre
 from apps.tenants.services.members import remove_member, set_member
+from apps.tenants.services.tenants import set_cost_centre
 from tests.support.factories import approve, make_tenant, make_user
 
 

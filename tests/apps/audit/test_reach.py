@@ -10,7 +10,7 @@ from apps.accounts.services.people import deactivate
 from apps.common.permissions import SYSTEM
 from apps.gateways.models import Key
 from apps.operations.reach.answer import who_could_reach
-from apps.tenants.services import members, states
+from apps.tenants.services import members, tenants
 from apps.tenants.services.grants import end_grant
 from tests.support.factories import make_tenant, model
 
@@ -76,7 +76,7 @@ def test_a_grant_that_never_went_live_gave_nothing(at, db):
 def test_suspensions_are_taken_out(tenant):
     add_key(tenant, march(3), march(29))
     tenant.suspensions.create(started_at=march(4, 9), ended_at=march(4, 11))
-    states.suspend(SYSTEM, tenant, "Leak")
+    tenants.suspend(SYSTEM, tenant, "Leak")
     tenant.suspensions.filter(ended_at=None).update(started_at=march(4, 20))
     assert access(4) == [("reachable", [(march(4), march(4, 9)), (march(4, 11), march(4, 20))])]
     assert access(5) == [("suspended", [])]

@@ -15,7 +15,7 @@ from apps.chargeback.services.settings import change_settings
 from apps.chargeback.sources import Sources
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 from tests.apps.chargeback.books import APRIL, JUNE, MARCH, MAY, add_cost, adjustments, book, recover, settle, use
 from tests.support.factories import make_pool, make_rate, make_tenant
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 from tests.apps.chargeback.books import APRIL, MARCH, MAY, NOW, book, use
 from tests.support.factories import make_tenant, model
 

@@ -8,7 +8,7 @@ from apps.chargeback.analysis import pool_results
 from apps.chargeback.services.pools import set_method
 from apps.chargeback.services.settings import change_settings
 from apps.common.permissions import SYSTEM
-from apps.tenants.services.cost_centres import set_cost_centre
+from apps.tenants.services.tenants import set_cost_centre
 from tests.apps.chargeback.books import APRIL, add_cost, recover, settle, use
 from tests.support.factories import make_pool, make_rate, make_tenant
 

@@ -13,7 +13,7 @@ from apps.gateways.services import apply_now, create_key
 from apps.lifecycle import expiry, rotation
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Grant
-from apps.tenants.services import states
+from apps.tenants.services import tenants
 from apps.usage.queries import summary, this_month
 from apps.usage.services import ingest
 from tests.support.factories import approve, make_tenant, run_jobs
@@ -35,7 +35,7 @@ def test_an_owner_can_pull_the_emergency_stop_and_only_security_resumes(platform
 
 def test_a_tenant_suspended_while_it_is_checked_does_not_go_live_by_itself(platform, security):
     tenant = make_tenant(pool=platform.pool, live=False)
-    states.suspend(security, tenant, "Second thoughts.")
+    tenants.suspend(security, tenant, "Second thoughts.")
 
     run_jobs()
 
@@ -57,7 +57,7 @@ def test_a_suspension_that_no_gateway_has_confirmed_is_not_shown_as_a_success(
 def test_whoever_resumes_a_tenant_is_shown_why_it_stopped_and_a_fail_until_a_pass(client_for, security, owner):
     tenant, browser = make_tenant(owner=owner), client_for(security)
     create_key(owner, tenant, name="production")
-    states.suspend(security, tenant, "A key leaked.")
+    tenants.suspend(security, tenant, "A key leaked.")
 
     def page_after(verdict):
         make_run(tenant.grants.get().pool, verdict)
@@ -72,9 +72,9 @@ def test_whoever_resumes_a_tenant_is_shown_why_it_stopped_and_a_fail_until_a_pas
 
 def test_resuming_skips_no_check(db, security):
     tenant = make_tenant(live=False)
-    states.suspend(security, tenant, "Second thoughts.")
+    tenants.suspend(security, tenant, "Second thoughts.")
 
-    states.resume(security, tenant, "All is well.")
+    tenants.resume(security, tenant, "All is well.")
 
     assert (tenant.state, tenant.grants.get().state) == ("verifying", "verifying")
 

@@ -14,7 +14,7 @@ from apps.gateways.services import apply_now, create_key
 from apps.gateways.snapshots import wanted_snapshot
 from apps.lifecycle import expiry
 from apps.tenants.models import Tenant
-from apps.tenants.services import catalog, exceptions, separations, sharing
+from apps.tenants.services import policy, sharing
 from tests.apps.tenants.policy_helpers import acknowledged, except_all, officer, start_group, told
 from tests.support.factories import approve, data_class, make_pool, make_tenant, model
 
@@ -54,7 +54,7 @@ def test_calls_are_refused_by_the_time_that_the_approval_returns(
 def test_an_edit_of_the_class_stops_calls_and_an_exception_lets_them_go_on(platform, security):
     key = platform.key(platform.add_tenant())
 
-    acknowledged(catalog.change_data_class, security, data_class("internal"), weakest_boundary="mig_slice")
+    acknowledged(policy.change_data_class, security, data_class("internal"), weakest_boundary="mig_slice")
     assert apply_now()
     assert platform.call(key).status_code == 404
 
@@ -113,10 +113,10 @@ def test_the_owner_and_the_reviewer_are_told_beforehand(client_for, api_for, own
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda: acknowledged(catalog.change_data_class, SYSTEM, data_class("internal"), weakest_boundary="own_host"),
-        lambda: acknowledged(catalog.change_data_class, SYSTEM, data_class("internal"), rank=99),
-        lambda: acknowledged(catalog.change_model, SYSTEM, model(), cleared_for=data_class("public")),
-        lambda: acknowledged(catalog.change_pool, SYSTEM, Pool.objects.get(slug="own"), tee=False),
+        lambda: acknowledged(policy.change_data_class, SYSTEM, data_class("internal"), weakest_boundary="own_host"),
+        lambda: acknowledged(policy.change_data_class, SYSTEM, data_class("internal"), rank=99),
+        lambda: acknowledged(policy.change_model, SYSTEM, model(), cleared_for=data_class("public")),
+        lambda: acknowledged(policy.change_pool, SYSTEM, Pool.objects.get(slug="own"), tee=False),
     ],
     ids=["boundary", "rank", "clearance", "pool"],
 )
@@ -132,7 +132,7 @@ def test_a_breach_stops_calls_from_the_edit_and_again_when_its_exception_ends(cl
     (exception,) = except_all(days=5)
     assert (served(5), served(6)) == (["alpha", "beta"], ["beta"])
 
-    exceptions.withdraw(officer(), exception, reason="Enough.")
+    policy.withdraw_exception(officer(), exception, reason="Enough.")
     assert served() == ["beta"]
 
 
@@ -140,7 +140,7 @@ def test_a_cache_that_may_no_longer_be_shared_is_not_used_until_its_tenant_leave
     alpha = make_tenant()
     group = start_group(alpha, make_tenant("beta", sensitivity="public"))
 
-    acknowledged(catalog.change_data_class, security, data_class("internal"), may_share_cache=False)
+    acknowledged(policy.change_data_class, security, data_class("internal"), may_share_cache=False)
     assert served() == ["beta"]
 
     sharing.leave(alpha.owners[0], group, alpha)
@@ -150,7 +150,7 @@ def test_a_cache_that_may_no_longer_be_shared_is_not_used_until_its_tenant_leave
 def test_a_pair_that_must_never_share_a_process_does_not_until_one_is_moved(security):
     alpha, beta = make_tenant(**DESCRIBED), make_tenant("beta")
 
-    acknowledged(separations.separate, security, first=alpha, second=beta, kind="process", reason="A deal.")
+    acknowledged(sharing.separate, security, first=alpha, second=beta, kind="process", reason="A deal.")
     assert served() == []
 
     approve(security, ask(alpha), make_pool("other"))
@@ -164,7 +164,7 @@ def test_a_breach_that_no_edit_announced_is_stopped_by_the_timer_and_an_easing_u
     expiry.expire_grants()
     assert served() == []
 
-    catalog.change_data_class(security, data_class("internal"), needs_tee=False)
+    policy.change_data_class(security, data_class("internal"), needs_tee=False)
     assert served() == ["alpha"]
 
 

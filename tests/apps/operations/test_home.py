@@ -24,7 +24,7 @@ from apps.operations.register.facts import facts_of
 from apps.operations.register.kinds import DutyKind
 from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
-from apps.tenants.services import states
+from apps.tenants.services import tenants
 from apps.tenants.services.grants import open_grant
 from apps.usage.importing.models import WaitingRecord
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
@@ -98,11 +98,11 @@ def test_an_owner_is_shown_what_is_about_to_run_out(owner):
 
 
 def test_a_suspended_tenant_is_shown_to_its_people_and_to_security_until_it_is_resumed(owner, security, redis_client):
-    states.suspend(SYSTEM, tenant := make_tenant(owner=owner), "It failed a check.")
+    tenants.suspend(SYSTEM, tenant := make_tenant(owner=owner), "It failed a check.")
     people = (owner, security, make_tenant("beta").owners[0])
     assert ["Suspended" in items(user) for user in people] == [True, True, False]
 
-    states.resume(security, tenant, "It passes now.")
+    tenants.resume(security, tenant, "It passes now.")
 
     assert "Suspended" not in items(security)
 

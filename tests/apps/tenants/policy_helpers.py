@@ -5,8 +5,8 @@ from django.utils import timezone
 from apps.accounts.roles import Role
 from apps.notifications.models import Notification
 from apps.tenants.breaches import find_breaches
-from apps.tenants.services import exceptions, sharing
-from apps.tenants.services.guard import WouldBreach
+from apps.tenants.services import policy, sharing
+from apps.tenants.services.policy import WouldBreach
 from tests.support.factories import make_user
 
 
@@ -28,7 +28,8 @@ def acknowledged(service, *args, **values):
 def except_all(days=30):
     breaches = find_breaches(upcoming=True)
     return [
-        exceptions.grant(officer(), breach, until=in_days(days), reason="Hardware is on order.") for breach in breaches
+        policy.grant_exception(officer(), breach, until=in_days(days), reason="Hardware is on order.")
+        for breach in breaches
     ]
 
 

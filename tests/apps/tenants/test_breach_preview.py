@@ -6,8 +6,8 @@ from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Pool
 from apps.jobs.models import Job
-from apps.tenants.services import catalog
-from apps.tenants.services.guard import WouldBreach
+from apps.tenants.services import policy
+from apps.tenants.services.policy import WouldBreach
 from tests.apps.tenants.policy_helpers import acknowledged, in_days, start_group, states, told
 from tests.support.factories import data_class, make_pool, make_tenant, model
 
@@ -88,7 +88,7 @@ def test_the_page_shows_who_is_affected_and_asks_again_if_the_list_changes(clien
 def test_affected_owners_and_security_are_told_once(security, operator, tenants):
     alpha, vault = tenants
 
-    acknowledged(catalog.change_pool, operator, Pool.objects.get(slug="own"), tee=False)
+    acknowledged(policy.change_pool, operator, Pool.objects.get(slug="own"), tee=False)
 
     (message,) = told(vault.owners[0], "in breach")
     assert "needs confidential computing" in message.body
@@ -97,28 +97,28 @@ def test_affected_owners_and_security_are_told_once(security, operator, tenants)
 
 
 def test_an_edit_that_adds_no_breach_needs_no_acknowledgement(security, tenants):
-    acknowledged(catalog.change_data_class, security, data_class("internal"), weakest_boundary="own_host")
+    acknowledged(policy.change_data_class, security, data_class("internal"), weakest_boundary="own_host")
 
-    catalog.change_data_class(security, data_class("internal"), name="Staff", weakest_boundary="own_gpu")
+    policy.change_data_class(security, data_class("internal"), name="Staff", weakest_boundary="own_gpu")
 
     assert states() == [("alpha", "weak_boundary", "breach")]
 
 
 def test_a_retirement_brought_forward_is_previewed_and_one_put_off_is_not(security):
     make_tenant()
-    acknowledged(catalog.change_model, security, model(), retires_on=in_days(60))
+    acknowledged(policy.change_model, security, model(), retires_on=in_days(60))
     assert states() == [("alpha", "model_retired", "upcoming")]
 
-    catalog.change_model(security, model(), retires_on=in_days(90))
+    policy.change_model(security, model(), retires_on=in_days(90))
     with pytest.raises(WouldBreach):
-        catalog.change_model(security, model(), retires_on=in_days(89))
+        policy.change_model(security, model(), retires_on=in_days(89))
 
 
 def test_a_class_that_may_no_longer_share_shows_its_groups(security):
     start_group(make_tenant("alpha"), make_tenant("beta", sensitivity="public"))
 
     with pytest.raises(WouldBreach) as refusal:
-        catalog.change_data_class(security, data_class("internal"), may_share_cache=False)
+        policy.change_data_class(security, data_class("internal"), may_share_cache=False)
 
     assert [each.description for each in refusal.value.breaches] == [
         "Sharing group Handbook: Internal data may not share a cache."
@@ -140,7 +140,7 @@ def test_a_pool_with_several_tenants_cannot_be_raised_on_paper(api_for, operator
 
 def test_a_breach_is_listed_until_its_tenant_has_moved(client_for, security, auditor):
     make_tenant("alpha"), make_tenant("beta")
-    acknowledged(catalog.change_data_class, security, data_class("internal"), weakest_boundary="own_process")
+    acknowledged(policy.change_data_class, security, data_class("internal"), weakest_boundary="own_process")
     client = client_for(auditor)
 
     found = client.get("/breaches/?q=ALPHA&sort=-tenant&export=csv").getvalue().decode().splitlines()

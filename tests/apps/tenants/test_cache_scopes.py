@@ -5,7 +5,7 @@ from apps.catalog.models import BUILTIN
 from apps.gateways.snapshots import wanted_snapshot
 from apps.jobs.models import UNFINISHED, Job
 from apps.salts.models import CacheScope
-from apps.tenants.services import catalog, sharing
+from apps.tenants.services import policy, sharing
 from tests.apps.tenants.policy_helpers import officer, start_group
 from tests.support.factories import make_user, run_jobs
 from tests.support.platform import fresh_prompt
@@ -67,7 +67,7 @@ def test_a_scope_covers_a_tenant_a_key_or_an_end_user(platform):
 def test_shared_dedicated_and_hybrid_placements_all_serve(platform):
     operator = make_user("operator@example.com")
     pools = [platform.add_pool(slug, platform.start_engine().url) for slug in ("first", "second")]
-    pools = [catalog.change_pool(operator, pool, boundary=Boundary.OWN_PROCESS, tee=True) for pool in pools]
+    pools = [policy.change_pool(operator, pool, boundary=Boundary.OWN_PROCESS, tee=True) for pool in pools]
 
     # An instance each for two customers, beside one instance for two teams.
     customers = [platform.provision(f"{pool.slug}-customer", pool=pool, untrusted=True) for pool in pools]

@@ -17,7 +17,7 @@ from apps.isolation.services.accepting import accept
 from apps.operations.register.access import access_of
 from apps.operations.register.recertification import recertify
 from apps.tenants.breaches import find_breaches
-from apps.tenants.services import budgets, catalog, exceptions, separations, sharing, states
+from apps.tenants.services import policy, sharing, tenants
 from apps.tenants.services.members import remove_member, set_member
 from tests.apps.tenants.policy_helpers import acknowledged, in_days, officer, propose, told
 from tests.support.factories import approve, data_class, make_tenant
@@ -45,13 +45,13 @@ def a_sharing_group(tenant):
 
 
 def an_exception(tenant):
-    acknowledged(catalog.change_data_class, SYSTEM, data_class("internal"), needs_tee=True)
-    return lambda person: exceptions.grant(person, find_breaches()[0], until=in_days(5), reason="On order.")
+    acknowledged(policy.change_data_class, SYSTEM, data_class("internal"), needs_tee=True)
+    return lambda person: policy.grant_exception(person, find_breaches()[0], until=in_days(5), reason="On order.")
 
 
 def a_separation(tenant):
-    pair = separations.separate(officer(), first=make_tenant("beta"), second=tenant, kind="cache", reason="A deal.")
-    return lambda person: separations.lift(person, pair, reason="Over.")
+    pair = sharing.separate(officer(), first=make_tenant("beta"), second=tenant, kind="cache", reason="A deal.")
+    return lambda person: sharing.lift_separation(person, pair, reason="Over.")
 
 
 def an_inconclusive_check(tenant):
@@ -65,12 +65,12 @@ def a_recertification(tenant):
 
 
 def a_suspension(tenant):
-    states.suspend(officer(), tenant, "Misuse.")
-    return lambda person: states.resume(person, tenant, "Over.")
+    tenants.suspend(officer(), tenant, "Misuse.")
+    return lambda person: tenants.resume(person, tenant, "Over.")
 
 
 def a_top_up(tenant):
-    return lambda person: budgets.top_up(person, tenant, amount=Decimal(5), reason="Launch.")
+    return lambda person: tenants.top_up(person, tenant, amount=Decimal(5), reason="Launch.")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from apps.catalog.models import Pool
 from apps.common.permissions import SYSTEM
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import PolicyException, Tenant
-from apps.tenants.services import catalog, exceptions, separations
+from apps.tenants.services import policy, sharing
 from apps.tenants.services.grants import end_grant
 from tests.apps.tenants.policy_helpers import acknowledged, except_all, in_days, start_group, states, told
 from tests.support.factories import data_class, make_pool, make_tenant, model
@@ -20,7 +20,7 @@ EXCEPTED = [("alpha", "weak_boundary", "excepted")]
 
 
 def demand(boundary, slug="internal"):
-    acknowledged(catalog.change_data_class, SYSTEM, data_class(slug), weakest_boundary=boundary)
+    acknowledged(policy.change_data_class, SYSTEM, data_class(slug), weakest_boundary=boundary)
 
 
 @pytest.fixture
@@ -86,9 +86,9 @@ def test_a_second_exception_replaces_the_first(api_for, security, alpha):
 def test_renames_and_an_easing_keep_an_exception(alpha):
     except_all()
 
-    catalog.change_data_class(SYSTEM, data_class("internal"), name="Staff", rank=21, weakest_boundary="own_process")
-    catalog.change_pool(SYSTEM, Pool.objects.get(), name="General")
-    catalog.change_model(SYSTEM, model(), licence="MIT")
+    policy.change_data_class(SYSTEM, data_class("internal"), name="Staff", rank=21, weakest_boundary="own_process")
+    policy.change_pool(SYSTEM, Pool.objects.get(), name="General")
+    policy.change_model(SYSTEM, model(), licence="MIT")
     make_tenant(name="Renamed")
 
     assert states() == EXCEPTED
@@ -107,19 +107,19 @@ def test_nobody_grants_more_than_they_were_shown(api_for, security, alpha):
     demand("own_host")
 
     with pytest.raises(ValidationError, match="has changed or gone"):
-        exceptions.grant(security, seen, until=in_days(5), reason="On order.")
+        policy.grant_exception(security, seen, until=in_days(5), reason="On order.")
     assert api_for(security).post(f"/api/v1/breaches/{seen.key}/exception/", {}).status_code == 404
 
 
 def test_an_exception_for_a_pair_outlasts_a_rename_but_covers_no_other_neighbour(security):
     alpha, beta, gamma = map(make_tenant, ("alpha", "beta", "gamma"))
-    acknowledged(separations.separate, security, first=alpha, second=beta, kind="process", reason="A deal.")
+    acknowledged(sharing.separate, security, first=alpha, second=beta, kind="process", reason="A deal.")
     except_all()
 
     Tenant.objects.filter(slug="beta").update(name="Bravo")
     assert states() == [("alpha", "kept_apart", "excepted"), ("beta", "kept_apart", "excepted")]
 
-    acknowledged(separations.separate, security, first=alpha, second=gamma, kind="process", reason="A deal.")
+    acknowledged(sharing.separate, security, first=alpha, second=gamma, kind="process", reason="A deal.")
     assert [state for _, _, state in states()] == ["breach", "excepted", "breach"]
 
 
@@ -152,7 +152,7 @@ def test_an_exception_admits_nothing_new(alpha, new):
 
 def test_an_exception_in_a_sharing_group_lets_its_tenant_renew(security):
     start_group(make_tenant("alpha"), make_tenant("beta", sensitivity="public"))
-    acknowledged(catalog.change_data_class, security, data_class("internal"), may_share_cache=False)
+    acknowledged(policy.change_data_class, security, data_class("internal"), may_share_cache=False)
     with pytest.raises(ValidationError, match="must first leave the sharing group"):
         make_tenant()
 
@@ -163,7 +163,7 @@ def test_an_exception_in_a_sharing_group_lets_its_tenant_renew(security):
 
 def test_an_exception_for_a_coming_retirement_must_reach_it(security):
     make_tenant()
-    acknowledged(catalog.change_model, security, model(), retires_on=in_days(20))
+    acknowledged(policy.change_model, security, model(), retires_on=in_days(20))
     with pytest.raises(ValidationError, match="begins only on"):
         except_all(19)
 

@@ -11,8 +11,14 @@ from apps.accounts.services.people import add_person, deactivate
 from apps.audit.actions import Action
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant, TenantState
-from apps.tenants.services.member_groups import add_group, follow, remove_group
-from apps.tenants.services.members import remove_member, set_member, transfer_ownership
+from apps.tenants.services.members import (
+    add_group,
+    follow_member_groups,
+    remove_group,
+    remove_member,
+    set_member,
+    transfer_ownership,
+)
 from tests.apps.accounts.helpers import entries, subjects
 from tests.support.factories import make_tenant, make_user
 
@@ -35,7 +41,7 @@ def roles(tenant):
 def arrive_in(*groups):
     user = make_user(ADA)
     Identity.objects.create(user=user, issuer="https://idp.example", subject="ada", groups=list(groups))
-    follow(SYSTEM, user, groups)
+    follow_member_groups(SYSTEM, user, groups)
     return user
 
 

@@ -3,7 +3,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.catalog.models import Accelerator, DataClass
-from apps.tenants.services import separations
+from apps.tenants.services import sharing
 from tests.apps.tenants.policy_helpers import acknowledged, except_all, officer, start_group
 from tests.support.factories import make_pool, make_rate, make_tenant
 
@@ -37,7 +37,7 @@ def add_one_of_everything(number):
     DataClass.objects.create(slug=f"c{number}", name=f"C{number}", rank=number, weakest_boundary="own_gpu")
     first, second = (make_tenant(f"{side}-{number}", pool=pool) for side in ("left", "right"))
     start_group(first, second)
-    acknowledged(separations.separate, officer(), first=first, second=second, kind="process", reason="A deal.")
+    acknowledged(sharing.separate, officer(), first=first, second=second, kind="process", reason="A deal.")
     except_all()
 
 

@@ -3,7 +3,7 @@ from django.core.exceptions import ValidationError
 
 from apps.audit.models import Entry
 from apps.tenants.models import Separation
-from apps.tenants.services import separations, sharing
+from apps.tenants.services import sharing
 from tests.apps.tenants.policy_helpers import acknowledged, propose, start_group, states, told
 from tests.support.factories import make_pool, make_tenant
 
@@ -56,7 +56,7 @@ def test_a_pair_that_shares_a_cache_is_in_breach_until_one_leaves(security, apar
     alpha, beta = apart
     group = start_group(alpha, beta)
 
-    acknowledged(separations.separate, security, first=alpha, second=beta, kind=kind, reason="A deal.")
+    acknowledged(sharing.separate, security, first=alpha, second=beta, kind=kind, reason="A deal.")
     assert states() == [("alpha", "cache_kept_apart", "breach"), ("beta", "cache_kept_apart", "breach")]
     assert len(told(beta.owners[0], "in breach")) == 1
 
@@ -67,7 +67,7 @@ def test_a_pair_that_shares_a_cache_is_in_breach_until_one_leaves(security, apar
 def test_never_sharing_a_cache_allows_one_pool_but_no_group(security):
     alpha, beta = make_tenant("alpha"), make_tenant("beta")
 
-    separations.separate(security, first=alpha, second=beta, kind="cache", reason="A deal.")
+    sharing.separate(security, first=alpha, second=beta, kind="cache", reason="A deal.")
 
     with pytest.raises(ValidationError, match="must never share a cache"):
         propose(alpha, beta, by=security)

@@ -7,7 +7,7 @@ from apps.audit.models import Entry
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.tenants.models import Separation, Sharer, SharingGroup, Tenant
-from apps.tenants.services import separations, sharing
+from apps.tenants.services import sharing
 from tests.apps.tenants.policy_helpers import propose, start_group, told
 from tests.support.factories import data_class, make_tenant
 
@@ -110,7 +110,7 @@ def test_the_policy_is_checked_again_at_the_last_consent(security, alpha, beta, 
     if change == "class":
         Tenant.objects.filter(slug="alpha").update(data_class=data_class("confidential"))
     else:
-        separations.separate(security, first=alpha, second=beta, kind="cache", reason="A deal.")
+        sharing.separate(security, first=alpha, second=beta, kind="cache", reason="A deal.")
 
     with pytest.raises(ValidationError) as refusal:
         sharing.consent(beta.owners[0], group, beta)
