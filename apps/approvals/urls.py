@@ -2,11 +2,9 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.approvals import api
-from apps.approvals.importing import urls as importing
 from apps.approvals.views import reading, requesting, reviewing
 
 urlpatterns = [
-    *importing.urlpatterns,
     path("requests/", reading.RequestList.as_view(), name="requests"),
     path("requests/new/", requesting.NewRequest.as_view(), name="request-new"),
     path("requests/<int:pk>/", reading.RequestDetail.as_view(), name="request"),
@@ -22,4 +20,4 @@ urlpatterns = [
 
 router = SimpleRouter()
 router.register("requests", api.Requests, basename="request")
-api_patterns = [*router.urls, *importing.api_patterns]
+api_patterns = [*router.urls]

@@ -11,7 +11,7 @@ from apps.chargeback.sources import Holding, Sources, roll_ups
 from apps.monitoring import feed
 from apps.tenants.models import Tenant
 from apps.usage import clock
-from apps.usage.importing.queries import waiting_count
+from apps.usage.selectors import waiting_count
 from apps.usage.templatetags.usage import counted
 
 

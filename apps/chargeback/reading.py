@@ -14,7 +14,7 @@ from apps.chargeback.money import rounded, total
 from apps.common.permissions import Permission
 from apps.tenants.models import Tenant
 from apps.usage import clock
-from apps.usage.reading import Reader, Selection
+from apps.usage.selectors import RollUpReader, Selection
 
 
 def may_read(user: User, tenant: Tenant) -> bool:
@@ -44,7 +44,7 @@ class Step:
 def reconcile(statement: Statement) -> list[Step]:
     """From the figure that the Usage tab shows and the gateway holds against the budget, to the statement's total."""
     month, unit = statement.month, statement.month.unit
-    days = Reader(Selection(statement.tenant.slug)).totals(*clock.month_span(month.first_day), "day")
+    days = RollUpReader(Selection(statement.tenant.slug)).totals(*clock.month_span(month.first_day), "day")
     dashboard = total((usage.cost for usage in days.values()), unit)
     before = total((usage.cost for (day,), usage in days.items() if day < (month.billed_from or date.max)), unit)
     charges = statement.charges

@@ -16,7 +16,7 @@ from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status
 from apps.tenants.api import TenantEndpoint
 from apps.tenants.models import LIMIT_FIELDS
-from apps.usage.queries import last_use_by_key
+from apps.usage.selectors import last_use_by_key
 
 
 class KeySerializer(serializers.ModelSerializer):

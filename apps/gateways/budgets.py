@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.gateways.models import Key
-from apps.usage.queries import month_spend, month_spend_by_key
+from apps.usage.selectors import month_spend, month_spend_by_key
 from tenancy_gateway import feed, spend
 
 LONGEST_BACKLOG = timedelta(seconds=2)

@@ -22,7 +22,7 @@ from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status, gateway_urls, gateways_in_use
 from apps.tenants.models import Tenant
 from apps.tenants.views.base import OneTenant
-from apps.usage.queries import last_use_by_key
+from apps.usage.selectors import last_use_by_key
 
 # The examples work when pasted. They stream, so that they give the charts a TTFT.
 _MESSAGES = [{"role": "user", "content": "Say hello."}]

@@ -13,7 +13,6 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.services.people import done_by, ensure_all_invited, find_person
-from apps.approvals.importing.reading.grid import tidy
 from apps.approvals.models import RequestState
 from apps.approvals.options import models_on_offer
 from apps.approvals.services.requesting import Submission, submit_all
@@ -23,6 +22,7 @@ from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
+from apps.imports.tenants.spreadsheets import tidy
 from apps.litellm.client import TEAM_MODELS, Actual, Team, allows_all
 from apps.litellm.models import LiteLLM
 from apps.litellm.proxies import survey

@@ -18,13 +18,13 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM
 from apps.gateways.drivers import Driver
 from apps.gateways.models import Key
+from apps.imports.logs.directory import PUSHED_TEAM_PREFIX
 from apps.litellm import services
 from apps.litellm.client import LAG_ADVICE, Actual, Client, once_shown
 from apps.litellm.diff import Change, Difference, Operation, Standing, Wanted, WantedKey, WantedTeam, compare
 from apps.litellm.models import LiteLLM
 from apps.litellm.proxies import Proxies, survey
 from apps.tenants.models import Grant, Tenant
-from apps.usage.importing.directory import PUSHED_TEAM_PREFIX
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import PoolConfig
 

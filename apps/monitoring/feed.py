@@ -20,7 +20,8 @@ from apps.gateways.selectors import gateways_in_use
 from apps.monitoring import spending
 from apps.monitoring.models import Sample
 from apps.tenants.models import Grant
-from apps.usage import clock, queries
+from apps.usage import clock
+from apps.usage import selectors as usage_selectors
 from apps.usage.models import DailyUsage
 from tenancy_gateway import channel, spend
 from tenancy_gateway.feed import backlog
@@ -124,6 +125,6 @@ def _unlogged_work_since(pools: list[str], last_call: datetime | None) -> dateti
 def _counted_more_than_logged(pools: list[str], now: datetime) -> bool:
     tenants = list(set(Grant.objects.filter(pool__slug__in=pools).values_list("tenant__slug", flat=True)))
     today = clock.day_of(now)
-    logged = queries.month_spend(today)
+    logged = usage_selectors.month_spend(today)
     counted = spending.counted([spend.subject(slug) for slug in tenants], today)
     return any(counted[spend.subject(slug)] > logged.get(slug, 0) + ROUNDING for slug in tenants)

@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 from apps.tenants.models import CostCentres, Tenant
-from apps.usage import queries
+from apps.usage import selectors
 from apps.usage.spend import Budgets
 from apps.usage.totals import Summary
 
@@ -53,7 +53,7 @@ class MonthCosts:
 
 def month_costs(month: date, tenants: Iterable[Tenant]) -> MonthCosts:
     """An offboarded tenant is listed only for months in which it made calls."""
-    usage, budgets, cost_centres = queries.month_by_tenant(month), Budgets(month), CostCentres()
+    usage, budgets, cost_centres = selectors.month_by_tenant(month), Budgets(month), CostCentres()
     rows = [
         TenantCost(
             tenant, usage.get(tenant.slug, Summary()), budgets.of(tenant), cost_centres.in_month(tenant.slug, month)

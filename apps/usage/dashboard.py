@@ -9,13 +9,13 @@ from typing import TypeVar
 from django.utils import timezone
 
 from apps.tenants.models import Tenant
-from apps.usage import clock, queries, slowness
+from apps.usage import clock, selectors, slowness
 from apps.usage.events import Event, events
 from apps.usage.histogram import Histogram
 from apps.usage.models import CacheUse, PromptBand
 from apps.usage.periods import Window
 from apps.usage.problems import Problem, problems
-from apps.usage.reading import Reader, Selection, Steps
+from apps.usage.selectors import RollUpReader, Selection, Steps
 from apps.usage.spend import Spend
 from apps.usage.totals import Summary
 
@@ -40,7 +40,7 @@ class Board:
     def __init__(self, selection: Selection, window: Window) -> None:
         self.selection = selection
         self.window = window
-        self.reader = Reader(selection)
+        self.reader = RollUpReader(selection)
         self.now = timezone.now()
 
     @cached_property
@@ -61,7 +61,7 @@ class Dashboard(Board):
         super().__init__(selection, window)
         self.tenant = tenant
         # Read before the figures, so that a call that lands in between is picked up by the next poll.
-        self.calls_ever = queries.calls_ever(tenant.slug)
+        self.calls_ever = selectors.calls_ever(tenant.slug)
 
     @property
     def version(self) -> str:

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.common.forms import DateInput
 from apps.usage import parsing, zones
 from apps.usage.periods import Period, Window
-from apps.usage.reading import Selection
+from apps.usage.selectors import Selection
 
 LONGEST = timedelta(days=732)
 

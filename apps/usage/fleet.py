@@ -8,8 +8,8 @@ from django.db.models import Exists, OuterRef
 
 from apps.tenants.models import Tenant
 from apps.usage.dashboard import Board
-from apps.usage.importing.queries import waiting_count
 from apps.usage.models import DailyUsage
+from apps.usage.selectors import waiting_count
 from apps.usage.totals import Summary
 
 

@@ -1,10 +1,10 @@
-"""Tenants, keys, models and pools are named by text, so a record can be stored before or after they exist."""
-
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
 from apps.usage.fields import HistogramField
+
+# Tenants, keys, models and pools are named by text, so a record can be stored before or after they exist.
 
 
 class Record(models.Model):
@@ -183,3 +183,22 @@ class RejectedLine(models.Model):
 
     def __str__(self) -> str:
         return self.reason
+
+
+# Imported calls that wait for a tenant
+
+
+class WaitingRecord(models.Model):
+    """A call whose team is no tenant's slug or alias. It is in no figure until it is assigned."""
+
+    pk = models.CompositePrimaryKey("time", "id")
+    id = models.UUIDField()
+    time = models.DateTimeField()
+    team = models.TextField(db_index=True)
+    # The team's readable name, where the log has one besides its id.
+    label = models.TextField(blank=True)
+    tokens = models.BigIntegerField()
+    packed = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"Request {self.id} of {self.team}"

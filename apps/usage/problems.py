@@ -8,7 +8,7 @@ from django.db.models import F, Max, Sum
 
 from apps.usage.models import HourlyUsage
 from apps.usage.periods import Window
-from apps.usage.reading import Selection
+from apps.usage.selectors import Selection
 from tenancy_gateway.record import Outcome
 
 _ASK = "or ask for a higher limit under Requests."

@@ -15,8 +15,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
 from apps.usage import clock
 from apps.usage.horizon import first_day_kept
-from apps.usage.importing.models import WaitingRecord
-from apps.usage.models import DroppedDay, RejectedLine, Retention
+from apps.usage.models import DroppedDay, RejectedLine, Retention, WaitingRecord
 from apps.usage.storage import lock, partitions
 from apps.usage.templatetags.usage import counted
 

@@ -9,7 +9,7 @@ from statistics import fmean, median
 from apps.usage import clock
 from apps.usage.events import Event, EventKind
 from apps.usage.periods import Window
-from apps.usage.reading import Groups, Reader, Steps
+from apps.usage.selectors import Groups, RollUpReader, Steps
 from apps.usage.templatetags.usage import counted, milliseconds
 from apps.usage.totals import Summary
 
@@ -65,7 +65,7 @@ def slow_stretches(window: Window, steps: Steps, objective: int | None) -> list[
     return [each for each in found if each.slow_calls >= FEWEST_SLOW_CALLS]
 
 
-def reasons(stretch: SlowStretch, reader: Reader, events: Sequence[Event]) -> list[str]:
+def reasons(stretch: SlowStretch, reader: RollUpReader, events: Sequence[Event]) -> list[str]:
     window = stretch.window
     then = reader.details(window.start, window.end, "model", "prompt_band", "cache")
     before = reader.details(window.start - USUAL, window.start, "model", "prompt_band", "cache")
@@ -90,7 +90,7 @@ def _emptied(event: Event, window: Window) -> str:
     return f"{event.text} on {window.write(event.time)}, {effect}."
 
 
-def _own_traffic(stretch: SlowStretch, usual: Summary, reader: Reader) -> Iterator[str]:
+def _own_traffic(stretch: SlowStretch, usual: Summary, reader: RollUpReader) -> Iterator[str]:
     usage, window = stretch.usage, stretch.window
     size, usual_size = usage.input_tokens / usage.requests, usual.input_tokens / usual.requests
     if usual_size and size >= NOTABLE_RATIO * usual_size:

@@ -12,7 +12,7 @@ from apps.tenants.models import Tenant, TopUp
 from apps.usage import clock
 from apps.usage.forecast import first_day_needed, forecast
 from apps.usage.periods import Window
-from apps.usage.reading import Reader, Selection
+from apps.usage.selectors import RollUpReader, Selection
 from apps.usage.totals import Summary
 
 
@@ -44,7 +44,7 @@ class Spend:
         self.today = clock.day_of(now)
         under_way = self.today in self.days
         read = Window(clock.midnight(first_day_needed(now)), self.window.end) if under_way else self.window
-        steps = zip(read.steps, Reader(Selection(tenant.slug)).series(read), strict=True)
+        steps = zip(read.steps, RollUpReader(Selection(tenant.slug)).series(read), strict=True)
         usage = {clock.day_of(step): each for step, each in steps if each}
 
         self._costs = {day: each.cost for day, each in usage.items()}

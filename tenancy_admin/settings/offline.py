@@ -61,6 +61,7 @@ INSTALLED_APPS = [
     "apps.monitoring",
     "apps.chargeback",
     "apps.operations",
+    "apps.imports",
     "apps.recovery",
     "apps.litellm",
     "apps.demo",

@@ -8,13 +8,14 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.approvals.importing.forms import seal
-from apps.approvals.importing.plans import Upload
-from apps.approvals.importing.services import preview
 from apps.approvals.models import AccessRequest
 from apps.approvals.services import requesting
 from apps.catalog.models import Gateway, Pool
 from apps.common.permissions import SYSTEM
+from apps.imports.forms import seal
+from apps.imports.models import SavedMap
+from apps.imports.services import preview_tenants
+from apps.imports.tenants.plans import UploadedSheet
 from apps.isolation.surroundings.models import LoadTest, Topic
 from apps.jobs.models import Job
 from apps.operations.register.access import access_of
@@ -22,7 +23,6 @@ from apps.operations.register.services import assign_all
 from apps.salts.models import CacheScope
 from apps.tenants.models import Tenant
 from apps.tenants.services.tenants import suspend
-from apps.usage.importing.models import SavedMap
 
 PASSWORD = "correct horse battery staple"
 
@@ -76,8 +76,8 @@ def assign_duties(objects):
 
 
 def sealed_preview(objects):
-    importer, file = objects["importer"], Upload("tenants.csv", TENANTS)
-    return seal(importer, file, preview(SYSTEM, file))
+    importer, file = objects["importer"], UploadedSheet("tenants.csv", TENANTS)
+    return seal(importer, file, preview_tenants(SYSTEM, file))
 
 
 WHY = {"reason": "It is time."}

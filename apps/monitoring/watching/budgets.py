@@ -12,7 +12,8 @@ from apps.monitoring.detectors import budget
 from apps.monitoring.episodes import Sighting
 from apps.monitoring.models import Alert, AlertKind
 from apps.tenants.models import Tenant, TopUp
-from apps.usage import clock, queries
+from apps.usage import clock
+from apps.usage import selectors as usage_selectors
 from tenancy_gateway import spend
 
 
@@ -24,7 +25,7 @@ def watch() -> None:
 
 def _tenants(month: date) -> Iterator[Sighting]:
     tenants = list(Tenant.objects.current().exclude(monthly_budget=None))
-    logged, top_ups, told = queries.month_spend(month), TopUp.objects.in_month(month), _told(month)
+    logged, top_ups, told = usage_selectors.month_spend(month), TopUp.objects.in_month(month), _told(month)
     # Gateways enforce their own counters, which run ahead of the logs and are restored from them.
     counted = spending.counted([spend.subject(tenant.slug) for tenant in tenants], month)
     for tenant in tenants:

@@ -8,7 +8,7 @@ from apps.chargeback.models import BillingSettings
 from apps.chargeback.months import billing_months
 from apps.operations.attention.items import Item
 from apps.tenants.models import Grant
-from apps.usage.importing.models import WaitingRecord
+from apps.usage.models import WaitingRecord
 
 
 def unpriced(user: User) -> Iterator[Item]:

@@ -10,7 +10,7 @@ from apps.common.views import Page
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
 from apps.tenants.models import ShownState, Tenant
-from apps.usage.queries import month_by_tenant
+from apps.usage.selectors import month_by_tenant
 
 
 class Home(Page):

@@ -17,7 +17,7 @@ from apps.salts.selectors import deadlines, salt_in_use, salts_in_use, versions_
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, Tenant, TopUp, in_words
 from apps.tenants.views.base import OneTenant
-from apps.usage import queries as usage
+from apps.usage import selectors as usage_selectors
 from tenancy_probe.verdict import Verdict
 
 # The overview lists every field of the profile and the terms, apart from these.
@@ -108,7 +108,7 @@ class Overview(OneTenant, Page):
             suspension=tenant.suspensions.filter(ended_at=None).first(),
             breaches=[breach for breach in find_breaches() if breach.tenant == tenant],
             open_request=tenant.requests.under_review().first(),
-            month=usage.summary(tenant.slug, *usage.this_month()),
+            month=usage_selectors.summary(tenant.slug, *usage_selectors.this_month()),
             top_up=TopUp.objects.this_month().get(tenant.slug),
             endpoints=gateway_urls(tenant),
             other_profile=self.facts(PROFILE_FIELDS),

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.tenants.api import TenantEndpoint
-from apps.usage import clock, parsing, queries
+from apps.usage import clock, parsing, selectors
 from apps.usage.api.base import (
     FiguresSerializer,
     SeriesSerializer,
@@ -48,7 +48,7 @@ class SpanQuery(serializers.Serializer):
         return parsing.moment(text, end_of_day=True)
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        end = attrs.get("to") or queries.this_month()[1]
+        end = attrs.get("to") or selectors.this_month()[1]
         start = attrs.get("from") or clock.month_span(clock.day_of(end - timedelta.resolution))[0]
         if start >= end:
             raise serializers.ValidationError({"from": "It must be before `to`, by default this month's end."})
@@ -112,7 +112,7 @@ class TenantUsage(TenantEndpoint, APIView):
         """Exact for any span. Dates, and times with no offset, are in the billing time zone."""
         query = SpanQuery(data=request.query_params)
         query.is_valid(raise_exception=True)
-        return Response(UsageSerializer(queries.summary(self.tenant.slug, **query.validated_data)).data)
+        return Response(UsageSerializer(selectors.summary(self.tenant.slug, **query.validated_data)).data)
 
 
 class TenantDashboard(TenantEndpoint, APIView):

@@ -17,7 +17,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.notifications.models import Email
 from apps.tenants.models import Tenant
-from apps.usage.queries import month_spend
+from apps.usage.selectors import month_spend
 from tests.apps.chargeback.books import JUNE, MARCH, NOW, add_cost, book, recover, settle, use
 from tests.support.factories import run_jobs
 

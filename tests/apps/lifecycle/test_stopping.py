@@ -14,7 +14,7 @@ from apps.lifecycle import expiry, rotation
 from apps.lifecycle.offboarding import offboard
 from apps.tenants.models import Grant
 from apps.tenants.services import tenants
-from apps.usage.queries import summary, this_month
+from apps.usage.selectors import summary, this_month
 from apps.usage.services import ingest
 from tests.support.factories import approve, make_tenant, run_jobs
 from tests.support.runs import make_run

@@ -26,7 +26,7 @@ from apps.operations.register.services import assign_all
 from apps.tenants.models import Grant
 from apps.tenants.services import tenants
 from apps.tenants.services.grants import open_grant
-from apps.usage.importing.models import WaitingRecord
+from apps.usage.models import WaitingRecord
 from tests.support.factories import answers, approve, data_class, make_pool, make_rate, make_tenant, make_user
 from tests.support.servers import free_port
 

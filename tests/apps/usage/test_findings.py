@@ -11,7 +11,7 @@ from apps.salts.models import CacheScope, SaltState
 from apps.usage.charts.tenant import charts
 from apps.usage.dashboard import Dashboard
 from apps.usage.periods import Period
-from apps.usage.reading import Selection
+from apps.usage.selectors import Selection
 from apps.usage.services import ingest
 from tests.apps.usage.records import NOON, record
 from tests.support.factories import engine_facts, make_pool, make_tenant

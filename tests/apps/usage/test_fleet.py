@@ -1,7 +1,7 @@
 import pytest
 from django.urls import reverse
 
-from apps.usage.importing.models import WaitingRecord
+from apps.usage.models import WaitingRecord
 from apps.usage.services import ingest
 from tenancy_gateway.record import Outcome
 from tests.apps.usage.pages import exported, headline, own_queries, traces

@@ -9,9 +9,9 @@ from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from apps.usage import clock, queries
+from apps.usage import clock, selectors
 from apps.usage.periods import Window
-from apps.usage.reading import Reader, Selection
+from apps.usage.selectors import RollUpReader, Selection
 from apps.usage.services import ingest
 from apps.usage.storage.rollups import ROLL_UPS
 from apps.usage.totals import ANSWERED, Totals
@@ -31,7 +31,7 @@ moments = st.integers(0, 4 * 24 * 6).map(lambda steps: datetime(2024, 4, 5, tzin
 
 
 def in_march():
-    return queries.summary("alpha", datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 4, 1, tzinfo=UTC))
+    return selectors.summary("alpha", datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 4, 1, tzinfo=UTC))
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu", "Australia/Lord_Howe", "America/Santiago"])
@@ -44,7 +44,7 @@ def test_a_summary_of_any_span_matches_the_records(undone, settings, zone, sent,
         ingest(sent)
         for _ in range(3):
             start, end = sorted([data.draw(ends), data.draw(ends)])
-            found = queries.summary("alpha", start, end)
+            found = selectors.summary("alpha", start, end)
 
             calls = [r for r in sent if r.tenant == "alpha" and not r.probe and start <= r.time < end]
             calls = [r for r in calls if r.route != routes.MODELS or r.outcome not in ANSWERED]
@@ -64,7 +64,7 @@ def test_no_moment_is_lost_or_counted_twice_across_a_half_hour_clock_change(sett
     ingest(record(time=time) for time in times)
 
     for number, time in enumerate(times):
-        assert queries.summary("alpha", time, times[-1]).requests == len(times) - 1 - number
+        assert selectors.summary("alpha", time, times[-1]).requests == len(times) - 1 - number
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/Santiago", "Asia/Kathmandu"])
@@ -81,7 +81,7 @@ def test_each_step_of_a_series_matches_its_records_in_any_viewers_zone(undone, z
 
     with undone():
         ingest(sent)
-        found = [usage or Totals() for usage in Reader(Selection(tenant)).series(window)]
+        found = [usage or Totals() for usage in RollUpReader(Selection(tenant)).series(window)]
 
     assert len(found) == ((end - start) / clock.HOUR if hourly else 3)
     assert [(each.calls, each.input_tokens, each.ttft) for each in found] == [
@@ -133,7 +133,7 @@ def test_a_backdated_rate_reprices_the_days_from_its_start(pool):
     ingest([record(), record(time=NOON + timedelta(days=1))])
     make_rate(pool, ("10", "1", "40"), starts_on=date(2024, 3, 15))
 
-    assert in_march().cost == queries.month_spend(MARCH)["alpha"] == 11 * ONE_CALL
+    assert in_march().cost == selectors.month_spend(MARCH)["alpha"] == 11 * ONE_CALL
 
 
 def test_calls_with_no_rate_are_counted_as_unpriced():
@@ -148,9 +148,9 @@ def test_spend_is_by_tenant_and_key_in_two_queries(django_assert_num_queries):
     others = {f"t{number}": ONE_CALL for number in range(20)}
 
     with django_assert_num_queries(2):
-        assert queries.month_spend(MARCH) == {"alpha": 3 * ONE_CALL} | others
+        assert selectors.month_spend(MARCH) == {"alpha": 3 * ONE_CALL} | others
     with django_assert_num_queries(2):
-        by_key = queries.month_spend_by_key(MARCH)
+        by_key = selectors.month_spend_by_key(MARCH)
     assert (by_key["alpha", "k1"], by_key["alpha", "k2"], len(by_key)) == (2 * ONE_CALL, ONE_CALL, 22)
 
 
@@ -160,9 +160,9 @@ def test_months_end_at_midnight_in_the_billing_time_zone(settings, monkeypatch):
     ingest([record(time=april - timedelta(seconds=1)), record(time=april), record(time=april)])
     monkeypatch.setattr(timezone, "now", lambda: april)
 
-    assert queries.month_spend(MARCH) == {"alpha": ONE_CALL}
-    assert queries.month_spend(date(2024, 4, 30)) == {"alpha": 2 * ONE_CALL}
-    assert queries.this_month() == (april, april + timedelta(days=30))
+    assert selectors.month_spend(MARCH) == {"alpha": ONE_CALL}
+    assert selectors.month_spend(date(2024, 4, 30)) == {"alpha": 2 * ONE_CALL}
+    assert selectors.this_month() == (april, april + timedelta(days=30))
 
 
 def test_last_use_is_the_latest_call_of_each_key_whatever_the_order(django_assert_num_queries):
@@ -171,12 +171,12 @@ def test_last_use_is_the_latest_call_of_each_key_whatever_the_order(django_asser
     ingest([record()])
 
     with django_assert_num_queries(1):
-        assert queries.last_use_by_key("alpha") == {"k1": later, "k2": NOON}
+        assert selectors.last_use_by_key("alpha") == {"k1": later, "k2": NOON}
 
 
 def test_a_summary_takes_six_queries(django_assert_num_queries):
     ingest(record(time=NOON + timedelta(hours=hours)) for hours in range(100))
 
     with django_assert_num_queries(6):
-        found = queries.summary("alpha", NOON - timedelta(minutes=1), NOON + timedelta(hours=70, minutes=1))
+        found = selectors.summary("alpha", NOON - timedelta(minutes=1), NOON + timedelta(hours=70, minutes=1))
     assert found.requests == 71

@@ -13,9 +13,8 @@ from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.usage import queries, retention
-from apps.usage.importing.models import WaitingRecord
-from apps.usage.models import DailyUsage, DroppedDay, Record, RejectedLine, Retention
+from apps.usage import retention, selectors
+from apps.usage.models import DailyUsage, DroppedDay, Record, RejectedLine, Retention, WaitingRecord
 from apps.usage.services import Ingested, ingest
 from apps.usage.storage import lock, partitions, rollups
 from tests.apps.usage.records import NOON, record
@@ -42,13 +41,13 @@ def test_records_are_kept_for_ever_until_security_says_otherwise():
 
 def test_old_days_go_by_partition_and_their_totals_stay(pool):
     ingest([record(time=OLD), record(time=OLD), record(time=KEPT)])
-    before = queries.month_by_tenant(NOON.date())
+    before = selectors.month_by_tenant(NOON.date())
 
     keep(7)
 
     assert list(Record.objects.values_list("time", flat=True)) == [KEPT]
     assert min(partitions.present()) == date(2024, 3, 13)
-    assert queries.month_by_tenant(NOON.date()) == before
+    assert selectors.month_by_tenant(NOON.date()) == before
     entry = Entry.objects.get(action=Action.RECORDS_DROPPED)
     assert (entry.target_id, entry.details) == ("2024-03-12", {"records": 2, "never_assigned": 0})
 
@@ -127,9 +126,9 @@ def test_whole_hours_are_still_counted_and_a_part_hour_is_refused():
     ingest([record(time=OLD + timedelta(minutes=40)), record()])
     keep(7)
 
-    assert queries.summary("alpha", OLD, NOON + timedelta(minutes=1)).requests == 2
+    assert selectors.summary("alpha", OLD, NOON + timedelta(minutes=1)).requests == 2
     with pytest.raises(ValidationError, match=r"only whole hours .* 2024-03-12T12:00:00\+00:00 to"):
-        queries.summary("alpha", OLD + timedelta(minutes=30), NOON)
+        selectors.summary("alpha", OLD + timedelta(minutes=30), NOON)
 
 
 def test_only_security_sets_it_and_within_bounds(operator, security):

@@ -1,1 +1,0 @@
-"""Turns the spreadsheet that teams already keep into requests. Nothing here approves anything."""

@@ -1,1 +1,0 @@
-"""From the bytes of a file to typed rows. It needs no database."""

@@ -1,0 +1,36 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from apps.imports import api, views
+
+router = SimpleRouter()
+router.register("logs/imports", api.Imports, basename="log-import")
+router.register("logs/aliases", api.Aliases, basename="log-alias")
+router.register("logs/maps", api.Maps, basename="field-map")
+
+urlpatterns = [
+    path("tenants/import/", views.UploadTenants.as_view(), name="import"),
+    path("tenants/import/confirm/", views.ConfirmTenants.as_view(), name="import-confirm"),
+    path("logs/", views.LogImportList.as_view(), name="log-imports"),
+    path("logs/upload/", views.UploadLog.as_view(), name="log-upload"),
+    path("logs/<int:pk>/", views.OneImport.as_view(), name="log-import"),
+    path("logs/bad-lines/", views.BadLines.as_view(), name="log-bad-lines"),
+    path("logs/bad-feed-lines/", views.FeedLines.as_view(), name="log-feed-lines"),
+    path("logs/waiting/", views.Waiting.as_view(), name="log-waiting"),
+    path("logs/aliases/", views.Aliases.as_view(), name="log-aliases"),
+    path("logs/aliases/new/", views.Assign.as_view(), name="log-assign"),
+    path("logs/aliases/<int:pk>/remove/", views.RemoveAlias.as_view(), name="log-alias-remove"),
+    path("logs/maps/", views.Maps.as_view(), name="field-maps"),
+    path("logs/maps/<slug:name>/", views.EditMap.as_view(), name="field-map"),
+    path("logs/maps/<slug:name>/remove/", views.RemoveMap.as_view(), name="field-map-remove"),
+    path("logs/new-map/", views.EditMap.as_view(), name="field-map-new"),
+    path("logs/suggest-map/", views.SuggestMap.as_view(), name="field-map-suggest"),
+]
+
+api_patterns = [
+    path("tenants/import/", api.ImportTenants.as_view(), name="import"),
+    path("logs/bad-feed-lines/", api.FeedLines.as_view(), name="log-feed-lines"),
+    path("logs/waiting/", api.Waiting.as_view(), name="log-waiting"),
+    path("logs/suggest-map/", api.SuggestMap.as_view(), name="field-map-suggest"),
+    *router.urls,
+]

@@ -1,1 +1,0 @@
-"""Every write that a person, a command or a job can cause."""

@@ -1,0 +1,3 @@
+from tests.apps.usage.conftest import pool, tenant, undone
+
+__all__ = ["pool", "tenant", "undone"]

@@ -1,0 +1,126 @@
+"""However a log is laid out, packed or damaged."""
+
+import gzip
+import json
+import tracemalloc
+
+import pytest
+
+from apps.imports.logs import parser
+from apps.imports.logs.parser import UnreadableLog
+from tests.apps.imports.logs.logs import MAP, PROMPT, foreign, lines, read, spend, table
+
+ROWS = [spend(second, team="Équipe") for second in range(3)]
+CSV = table(ROWS).decode()
+PAGE = {"data": ROWS, "total": 3, "page": 1, "page_size": 50, "total_pages": 1, "total_is_capped": False}
+SPELLINGS = {
+    "gzip": gzip.compress(lines(ROWS)),
+    "joined gzip": gzip.compress(lines(ROWS[:1])) + gzip.compress(lines(ROWS[1:])),
+    "CR LF": lines(ROWS).replace(b"\n", b"\r\n"),
+    "CR": lines(ROWS).replace(b"\n", b"\r"),
+    "UTF-16": lines(ROWS).decode().encode("utf-16"),
+    "array": json.dumps(ROWS).encode(),
+    "indented array": json.dumps(ROWS, indent=2).encode(),
+    "a batch to a line": lines([ROWS[:2], ROWS[2:]]),
+    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
+    "page": json.dumps(PAGE).encode(),
+    "pages": lines([{"total": 3, "data": ROWS[:1]}, PAGE | {"data": ROWS[1:]}]),
+    "CSV": CSV.encode(),
+    "semicolons": table(ROWS, ";"),
+    "named separator": b"sep=|\n" + table(ROWS, "|"),
+    "Windows CSV": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "title and mark": f"Spend, March\n\n{CSV}".encode("utf-8-sig"),
+    "joined CSV": table(ROWS[:1]) + table(ROWS[1:]),
+    "capital headings": CSV.replace("startTime", "STARTTIME").replace("team_id", "Team ID").encode(),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_every_layout_gives_the_same_records(name):
+    expected, _ = read(lines(ROWS))
+
+    assert [record.tenant for record in expected] == ["Équipe"] * 3
+    assert read(SPELLINGS[name]) == (expected, {})
+
+
+@pytest.mark.parametrize("chunk", [7, 50, 333])
+def test_a_document_is_read_across_chunks_and_past_a_broken_record(monkeypatch, chunk):
+    monkeypatch.setattr(parser, "_CHUNK", chunk)
+    monkeypatch.setattr(parser, "_LOOK_AHEAD", 7)
+    broken = '{"a": oops, "b": "}\\" ]\\\\"}'
+    records, faults = read(f"[{json.dumps(ROWS[0])}, {broken}, {json.dumps(ROWS[1])}]".encode())
+
+    assert (len(records), faults) == (2, {2: "Not JSON."})
+
+
+def test_a_bad_line_costs_only_itself_and_is_never_quoted():
+    bad = [
+        PROMPT.encode(),
+        b'{"ts": "' + PROMPT.encode(),
+        b"\xff\xfe\x00\x01",
+        b"[" * 5000,
+        b"7",
+        foreign(ts=PROMPT),
+        foreign(**{"in": PROMPT}),
+        foreign(team=f"{PROMPT}\n{PROMPT}"),
+    ]
+    records, faults = read(lines([*bad, foreign(), b"", b"\0\0\0" + json.dumps(foreign(1)).encode()]), **MAP)
+
+    assert len(records) == 2
+    assert list(faults) == list(range(1, len(bad) + 1))
+    assert "Initech" not in str(faults)
+
+
+def test_a_stray_quotation_mark_does_not_swallow_the_rows_below():
+    head, *body = table([foreign(second) for second in range(5)]).splitlines()
+    body[1] = body[1].replace(b"alpha", b'"alpha')
+    body[3] = body[3][:30]
+    records, faults = read(b"\n".join([head, *body]), **MAP)
+
+    assert len(records) == 3
+    assert faults == {
+        3: "A quotation mark is out of place or never closed.",
+        5: "The header has 6 columns, and this line has 2.",
+    }
+
+
+def test_a_prompt_may_be_longer_than_the_csv_modules_limit():
+    assert len(read(table([foreign(text="word " * 60_000)]), **MAP)[0]) == 1
+
+
+@pytest.mark.parametrize("layout", [lines, table, lambda each: json.dumps(each).encode()])
+def test_a_huge_record_is_passed_over_without_being_held(monkeypatch, layout):
+    monkeypatch.setattr(parser, "LONGEST_ROW", 100_000)
+    bomb = gzip.compress(layout([foreign(0), foreign(1, text="x" * 20_000_000), foreign(2)]), 1)
+    tracemalloc.start()
+    try:
+        records, faults = read(bomb, **MAP)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert (len(records), list(faults.values())) == (2, [parser.TOO_LARGE])
+    assert peak < 8_000_000
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"PK\x03\x04" + bytes(100), "Unpack it"),
+        (gzip.compress(gzip.compress(lines(ROWS))), "Unpack it"),
+        (bytes(range(256)) * 10, "not a log"),
+        (b"hello\n", "needs a header"),
+        (gzip.compress(lines(ROWS))[:-12], "cut short"),
+        (json.dumps(ROWS).encode()[:-40], "Record 3 never ends"),
+        (b"TIMESTAMP,ContextTokens\n1,2\n", "--map time=TIMESTAMP --map input_tokens=ContextTokens"),
+        (b"request_id,startTime,starttime,prompt_tokens\n", "Two columns are headed `startTime`"),
+    ],
+    ids=range(8),
+)
+def test_an_unusable_file_is_refused_with_the_cause(content, said):
+    with pytest.raises(UnreadableLog, match=said):
+        read(content)
+
+
+def test_an_empty_log_has_no_records():
+    assert read(b"") == read(gzip.compress(b"\n")) == read(b"[]") == ([], {})

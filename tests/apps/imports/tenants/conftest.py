@@ -1,0 +1,3 @@
+from tests.apps.approvals.conftest import pool, second, submitted
+
+__all__ = ["pool", "second", "submitted"]
