@@ -13,8 +13,7 @@ from apps.chargeback.books import Book
 from apps.chargeback.money import written
 from apps.chargeback.outlook import Outlook
 from apps.chargeback.totals import MonthTotals
-from apps.usage.charts.chart import Chart, Colour, Json, Mark, Series, plain
-from apps.usage.charts.ranking import RankingChart
+from apps.usage.charts.base import Chart, Colour, Json, Mark, RankingChart, Series, plain
 from apps.usage.templatetags.usage import counted
 
 BARS = 12

@@ -2,8 +2,7 @@ from collections.abc import Callable
 
 from apps.monitoring.engines.comparison import ComparedHour
 from apps.monitoring.load import PoolLoad
-from apps.usage.charts.chart import Colour, Mark, Number, Series
-from apps.usage.charts.over_time import TimeChart
+from apps.usage.charts.base import Colour, Mark, Number, Series, TimeChart
 from apps.usage.templatetags.usage import count, counted
 
 _COLOURS = (Colour.BLUE, Colour.TEAL, Colour.AMBER, Colour.PURPLE)

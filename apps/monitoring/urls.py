@@ -3,8 +3,6 @@ from rest_framework.routers import SimpleRouter
 
 from apps.monitoring.api import alerts as alerts_api
 from apps.monitoring.api import pools as pools_api
-from apps.monitoring.request_log import api as log_api
-from apps.monitoring.request_log.views import RequestLog
 from apps.monitoring.views import alerts, pools
 
 urlpatterns = [
@@ -13,7 +11,6 @@ urlpatterns = [
     path("alerts/<int:pk>/acknowledge/", alerts.Acknowledge.as_view(), name="alert-acknowledge"),
     path("load/", pools.Overview.as_view(), name="load"),
     path("load/<slug:slug>/", pools.OnePool.as_view(), name="pool-load"),
-    path("request-log/", RequestLog.as_view(), name="request-log"),
 ]
 
 router = SimpleRouter()
@@ -23,5 +20,4 @@ api_patterns = [
     path("load/", pools_api.Loads.as_view(), name="load"),
     path("load/<slug:slug>/", pools_api.OneLoad.as_view(), name="pool-load"),
     path("log-feeds/", pools_api.Feeds.as_view(), name="log-feeds"),
-    path("request-log/", log_api.RequestLog.as_view(), name="request-log"),
 ]

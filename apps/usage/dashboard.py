@@ -1,36 +1,300 @@
-"""The figures behind a tenant's Usage tab."""
+"""The figures behind a tenant's Usage tab and the fleet's page."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum, auto
 from functools import cached_property
+from itertools import groupby
+from statistics import fmean, median
 from typing import TypeVar
 
+from django.db.models import Exists, F, Max, OuterRef, Q, Sum
 from django.utils import timezone
 
+from apps.audit.actions import Action
+from apps.audit.models import Entry
+from apps.salts.models import SaltVersion
 from apps.tenants.models import Tenant
-from apps.usage import clock, selectors, slowness
-from apps.usage.events import Event, events
+from apps.usage import clock, selectors
 from apps.usage.histogram import Histogram
-from apps.usage.models import CacheUse, PromptBand
+from apps.usage.models import CacheUse, DailyUsage, HourlyUsage, PromptBand
 from apps.usage.periods import Window
-from apps.usage.problems import Problem, problems
-from apps.usage.selectors import RollUpReader, Selection, Steps
+from apps.usage.selectors import Groups, RollUpReader, Selection, Steps, waiting_count
 from apps.usage.spend import Spend
+from apps.usage.templatetags.usage import counted, milliseconds
 from apps.usage.totals import Summary
+from tenancy_gateway.record import Outcome
+
+# What the platform did that can change a tenant's TTFT.
+
+
+class EventKind(StrEnum):
+    ROTATION = auto()
+    UPGRADE = auto()
+
+
+@dataclass(frozen=True, order=True)
+class PlatformEvent:
+    time: datetime
+    kind: EventKind
+    text: str
+
+
+def events(tenant: Tenant, start: datetime, end: datetime, model: str = "") -> list[PlatformEvent]:
+    return sorted([*_rotations(tenant, start, end), *_upgrades(tenant, start, end, model)])
+
+
+def _rotations(tenant: Tenant, start: datetime, end: datetime) -> list[PlatformEvent]:
+    theirs = Q(scope__tenant=tenant)
+    for sharer in tenant.sharing.exclude(joined_at=None):
+        theirs |= Q(scope__group=sharer.group_id, written_at__range=(sharer.joined_at, sharer.left_at or end))
+    salts = SaltVersion.objects.filter(theirs, number__gt=1, written_at__gte=start, written_at__lt=end)
+    return [PlatformEvent(salt.written_at, EventKind.ROTATION, "Salt rotated") for salt in salts if salt.written_at]
+
+
+def _upgrades(tenant: Tenant, start: datetime, end: datetime, model: str) -> list[PlatformEvent]:
+    """Of the pools that it had a grant on at the time. They name neither the pool nor an address."""
+    grants = list(tenant.grants.filter(model__name=model) if model else tenant.grants.all())
+    upgraded = Q(action=Action.ENGINE_READ, details__changed__contains=["version"])
+    repointed = Q(action=Action.POOL_CHANGED, details__changes__has_key="endpoints")
+    changes = Entry.objects.filter(upgraded | repointed, time__gte=start, time__lt=end)
+    # A pool's endpoints are upgraded one after another, which is one event.
+    found = {
+        (entry.target_id, text, clock.day_of(entry.time)): entry.time
+        for entry in changes.order_by("-time")
+        if (text := _what_changed(entry))
+        for grant in grants
+        if str(grant.pool_id) == entry.target_id and grant.created_at <= entry.time < (grant.ended_at or end)
+    }
+    return [PlatformEvent(time, EventKind.UPGRADE, text) for (_, text, _), time in found.items()]
+
+
+def _what_changed(entry: Entry) -> str:
+    """Nothing where engines were only taken away."""
+    if entry.action == Action.ENGINE_READ:
+        return f"Engine changed to {entry.details['version']}"
+    before, after = map(set, entry.details["changes"]["endpoints"])
+    if after <= before:
+        return ""
+    return "Engine added" if before < after else "Engine replaced"
+
+
+# Calls that were not answered in full: why, when, and what to do about it.
+
+
+_ASK = "or ask for a higher limit under Requests."
+_OPERATOR = "This was not your doing. Tell an operator if it goes on."
+_RETRY = "Retry after a pause, and tell an operator if it goes on."
+# What happened and what to do: by the error code that the caller got, or else by the outcome.
+_MEANINGS = {
+    "requests_limit_exceeded": ("Over the limit of requests a minute", f"Spread the calls out, {_ASK}"),
+    "tokens_limit_exceeded": ("Over the limit of tokens a minute", f"Lower max_tokens, spread the calls out, {_ASK}"),
+    "concurrent_limit_exceeded": ("Over the limit of calls at once", f"Make fewer in parallel, {_ASK}"),
+    "expired_api_key": ("The key had expired", "Create a new one under Keys."),
+    "tenant_suspended": ("The tenant was suspended", "The Overview tab says why."),
+    "model_not_found": ("No such model for this key", "Check its name, or ask for the model under Requests."),
+    "route_closed": ("The route is closed for this model", "Use another route, or ask for a dedicated pool."),
+    "body_too_large": ("The request was too large", "Send less in each call."),
+    "engine_refused": ("The engine refused the request", "The reply says why. Often the prompt is too long."),
+    "engine_busy": ("The engine was too busy", _RETRY),
+    "engine_unavailable": ("No engine was answering", _RETRY),
+    "client_left": ("The caller left before the end", "Unless that was meant, lengthen the client's timeout."),
+    Outcome.THROTTLED: ("Over a rate limit", f"Spread the calls out, {_ASK}"),
+    Outcome.OVER_BUDGET: ("The month's budget was spent", "Ask finance for a top-up, or raise the key's own budget."),
+    Outcome.BAD_REQUEST: ("The request was not valid", "The reply names what to change."),
+    Outcome.DENIED: ("The call was not allowed", "The reply says why."),
+    Outcome.UNAVAILABLE: ("The gateway could not serve the call", _OPERATOR),
+    Outcome.ENGINE_ERROR: ("The engine failed", _OPERATOR),
+    Outcome.CUT_OFF: ("The answer was cut short", _RETRY),
+}
+
+
+@dataclass
+class Problem:
+    outcome: str
+    cause: str
+    last_at: datetime
+    by_hour: Counter[datetime] = field(default_factory=Counter)
+
+    @property
+    def code(self) -> str:
+        return self.cause or self.outcome
+
+    @property
+    def calls(self) -> int:
+        return self.by_hour.total()
+
+    @property
+    def worst_hour(self) -> datetime:
+        return max(self.by_hour, key=lambda hour: (self.by_hour[hour], hour))
+
+    @property
+    def worst_hour_calls(self) -> int:
+        return self.by_hour[self.worst_hour]
+
+    @property
+    def meaning(self) -> str:
+        return self._words[0]
+
+    @property
+    def advice(self) -> str:
+        return self._words[1]
+
+    def by_step(self, window: Window) -> list[int | None]:
+        steps: Counter[int] = Counter()
+        for hour, calls in self.by_hour.items():
+            steps[window.index(hour)] += calls
+        return [steps.get(step) for step in range(len(window.steps))]
+
+    @property
+    def _words(self) -> tuple[str, str]:
+        return _MEANINGS.get(self.cause) or _MEANINGS[self.outcome]
+
+
+def problems(selection: Selection, window: Window) -> list[Problem]:
+    """The most frequent first."""
+    rows = HourlyUsage.objects.filter(selection.filter, hour__gte=window.start, hour__lt=window.end)
+    hours = rows.exclude(outcome=Outcome.OK).values_list("outcome", "cause", "hour")
+    sums = hours.annotate(calls=Sum(F("requests") + F("refused") + F("failed")), last=Max("last_at"))
+    found: dict[tuple[str, str], Problem] = {}
+    for outcome, cause, hour, calls, last in sums.filter(calls__gt=0).order_by("-hour"):
+        found.setdefault((outcome, cause), Problem(outcome, cause, last)).by_hour[hour] = calls
+    return sorted(found.values(), key=lambda problem: (-problem.calls, problem.code))
+
+
+# When a tenant was slow, and why. It reads the tenant's own calls only, so it can tell nothing of a neighbour.
+
+
+# A percentile of fewer says little.
+FEWEST_SAMPLES = 5
+# Among fewer than 20 calls, p95 is the slowest one, and that alone makes no slow stretch.
+FEWEST_SLOW_CALLS = 2
+# What a slow stretch is compared with.
+USUAL = timedelta(days=7)
+# How long a cold cache is blamed on what emptied it.
+WARM_UP = timedelta(hours=2)
+# Smaller changes than these are not offered as reasons.
+NOTABLE_RATIO = 1.3
+NOTABLE_POINTS = 10
+SURGE_RATIO = 2
+# Without an objective, a step is slow if its p95 is this many times the usual step's.
+SLOW_RATIO = 2
+
+
+@dataclass(frozen=True)
+class SlowStretch:
+    window: Window
+    usage: Summary
+    # The p95 that it exceeded.
+    limit: float
+    is_objective: bool
+
+    @property
+    def slow_calls(self) -> int:
+        return self.usage.ttft.over(self.limit)
+
+    @property
+    def headline(self) -> str:
+        bar = f"the objective of {milliseconds(self.limit)}" if self.is_objective else "twice the usual"
+        return (
+            f"Slow {self.window.in_words}: p95 was {milliseconds(self.usage.ttft.p95)}"
+            f" in {counted(self.usage.ttft.samples, 'streamed call')}, which is over {bar}."
+        )
+
+
+def slow_stretches(window: Window, steps: Steps, objective: int | None) -> list[SlowStretch]:
+    """Each run of slow steps, the earliest first."""
+    p95s = [usage.ttft.p95 if usage and usage.ttft.samples >= FEWEST_SAMPLES else None for usage in steps]
+    if not any(p95s):
+        return []
+    limit = objective or SLOW_RATIO * median(filter(None, p95s))
+    found = []
+    for slow, run in groupby(range(len(steps)), lambda step: (p95s[step] or 0) > limit):
+        if slow:
+            numbers = list(run)
+            usage = Summary.of(*filter(None, (steps[number] for number in numbers)))
+            found.append(SlowStretch(window.part(numbers[0], numbers[-1]), usage, limit, bool(objective)))
+    return [each for each in found if each.slow_calls >= FEWEST_SLOW_CALLS]
+
+
+def slowness_reasons(stretch: SlowStretch, reader: RollUpReader, events: Sequence[PlatformEvent]) -> list[str]:
+    window = stretch.window
+    then = reader.details(window.start, window.end, "model", "prompt_band", "cache")
+    before = reader.details(window.start - USUAL, window.start, "model", "prompt_band", "cache")
+    usual = Summary.of(*before.values())
+    found = [_emptied(event, window) for event in events if window.start - WARM_UP <= event.time < window.end]
+    if usual.ttft.samples < FEWEST_SAMPLES or not (usual.requests and stretch.usage.requests):
+        return [*found, "The 7 days before have too few calls to compare with."]
+    found += _own_traffic(stretch, usual, reader)
+    if (ratio := _like_for_like(then, before)) >= NOTABLE_RATIO:
+        found.append(
+            f"Calls of the same model, size and cache use took about {ratio:.1f} times as long as usual, so the engine"
+            " itself was slower. An operator can see what it was doing."
+        )
+    return found or [
+        f"{stretch.slow_calls:,} of those calls took over {milliseconds(stretch.limit)}. Nothing stands out against the"
+        f" 7 days before, when p95 was {milliseconds(usual.ttft.p95)}. TTFT by prompt size shows which calls are slow."
+    ]
+
+
+def _emptied(event: PlatformEvent, window: Window) -> str:
+    effect = "which empties your prefix cache" if event.kind is EventKind.ROTATION else "and began with an empty cache"
+    return f"{event.text} on {window.write(event.time)}, {effect}."
+
+
+def _own_traffic(stretch: SlowStretch, usual: Summary, reader: RollUpReader) -> Iterator[str]:
+    usage, window = stretch.usage, stretch.window
+    size, usual_size = usage.input_tokens / usage.requests, usual.input_tokens / usual.requests
+    if usual_size and size >= NOTABLE_RATIO * usual_size:
+        yield f"Prompts were longer: {size:,.0f} tokens on average, against {usual_size:,.0f} in the 7 days before."
+    hits, usual_hits = usage.hit_ratio, usual.hit_ratio
+    if hits is not None and usual_hits is not None and usual_hits - hits >= NOTABLE_POINTS:
+        yield f"Less came from the cache: {hits:.0f}% of input tokens, against {usual_hits:.0f}% in the 7 days before."
+    # Against the same time of day, since every morning is busier than the night.
+    if (length := window.end - window.start) <= clock.DAY:
+        hours = reader.details(window.start - USUAL, window.start, "hour")
+        by_day = [0] * USUAL.days
+        for (hour,), each in hours.items():
+            days, rest = divmod(hour - window.start, clock.DAY)
+            by_day[days] += each.calls if rest < length else 0
+        if (most := max(by_day)) and usage.calls >= SURGE_RATIO * most:
+            yield f"You sent more: {usage.calls:,} calls, against at most {most:,} at that time in the 7 days before."
+
+
+def _like_for_like(then: Groups, before: Groups) -> float:
+    """Median TTFT over the usual one, averaged over kinds of call. 0 where there is too little to compare."""
+    ratios, samples = [], []
+    for kind, usage in then.items():
+        usual = before.get(kind, Summary())
+        if usage.ttft.p50 and usual.ttft.p50 and usual.ttft.samples >= FEWEST_SAMPLES:
+            # A band of sizes is wide, and the engine is not to blame for more work within it.
+            more_work = max(_uncached_a_call(usage) / _uncached_a_call(usual), 1)
+            ratios.append(usage.ttft.p50 / usual.ttft.p50 / more_work)
+            samples.append(usage.ttft.samples)
+    return fmean(ratios, samples) if sum(samples) >= FEWEST_SAMPLES else 0
+
+
+def _uncached_a_call(usage: Summary) -> float:
+    return max((usage.input_tokens - usage.cached_tokens) / max(usage.requests, 1), 1)
+
+
+# The figures behind a tenant's Usage tab.
+
 
 Group = TypeVar("Group")
 
 
 @dataclass(frozen=True)
-class Step:
+class TimeStep:
     start: datetime
     usage: Summary
 
 
 @dataclass(frozen=True)
-class Finding:
-    stretch: slowness.SlowStretch
+class UsageFinding:
+    stretch: SlowStretch
     reasons: list[str]
 
 
@@ -48,8 +312,8 @@ class Board:
         return self.reader.series(self.window)
 
     @property
-    def series(self) -> list[Step]:
-        return [Step(start, usage) for start, usage in zip(self.window.steps, self.steps, strict=True) if usage]
+    def series(self) -> list[TimeStep]:
+        return [TimeStep(start, usage) for start, usage in zip(self.window.steps, self.steps, strict=True) if usage]
 
     @cached_property
     def total(self) -> Summary:
@@ -85,7 +349,7 @@ class Dashboard(Board):
         return problems(self.selection, self.window)
 
     @property
-    def events(self) -> list[Event]:
+    def events(self) -> list[PlatformEvent]:
         return [event for event in self._events if event.time >= self.window.start]
 
     @cached_property
@@ -104,25 +368,25 @@ class Dashboard(Board):
         return _merged((cache, times) for (_, cache), times in self.by_size_and_cache.items())
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[UsageFinding]:
         """The latest slow stretch, and the one with the most slow calls."""
         objective = self.tenant.ttft_objective_ms
-        stretches = slowness.slow_stretches(self.window, self.steps, objective)
+        stretches = slow_stretches(self.window, self.steps, objective)
         end = min(self.window.end, clock.next_hour(clock.floor_hour(self.now)))
         if not self.window.hourly and self.window.start < end:
             # A slow morning can vanish in its day's figure, so the last week is looked at by the hour.
-            week = Window.between(max(self.window.start, end - slowness.USUAL), end, self.window.zone)
-            hours = slowness.slow_stretches(week, self.reader.series(week), objective)
+            week = Window.between(max(self.window.start, end - USUAL), end, self.window.zone)
+            hours = slow_stretches(week, self.reader.series(week), objective)
             stretches = [each for each in stretches if not hours or each.window.end <= week.start] + hours
         if not stretches:
             return []
         latest, worst = stretches[-1], max(reversed(stretches), key=lambda each: each.slow_calls)
         chosen = [latest] if worst is latest else [latest, worst]
-        return [Finding(each, slowness.reasons(each, self.reader, self._events)) for each in chosen]
+        return [UsageFinding(each, slowness_reasons(each, self.reader, self._events)) for each in chosen]
 
     @cached_property
-    def _events(self) -> list[Event]:
-        return events(self.tenant, self.window.start - slowness.WARM_UP, self.window.end, self.selection.model)
+    def _events(self) -> list[PlatformEvent]:
+        return events(self.tenant, self.window.start - WARM_UP, self.window.end, self.selection.model)
 
 
 def _merged(parts: Iterable[tuple[Group, Histogram]]) -> dict[Group, Histogram]:
@@ -130,3 +394,74 @@ def _merged(parts: Iterable[tuple[Group, Histogram]]) -> dict[Group, Histogram]:
     for group, times in parts:
         found.setdefault(group, Histogram()).merge(times)
     return found
+
+
+# All tenants side by side.
+
+
+@dataclass(frozen=True)
+class FleetRow:
+    tenant: Tenant
+    usage: Summary
+
+    @property
+    def meets_objective(self) -> bool | None:
+        objective, p95 = self.tenant.ttft_objective_ms, self.usage.ttft.p95
+        return None if objective is None or p95 is None else p95 <= objective
+
+
+@dataclass(frozen=True)
+class Unattributed:
+    """Calls that are in no tenant's figures. The fleet's totals include all but those that wait."""
+
+    no_valid_key: int
+    unknown_tenant: int
+    # The names that no tenant has, the busiest first.
+    unknown_names: list[str]
+    waiting: int
+
+    @property
+    def calls(self) -> int:
+        return self.no_valid_key + self.unknown_tenant + self.waiting
+
+
+class Fleet(Board):
+    @cached_property
+    def rows(self) -> list[FleetRow]:
+        """The busiest first. An offboarded tenant is listed only for periods in which it made calls."""
+        rows = [
+            FleetRow(tenant, self._by_name.get(tenant.slug, Summary()))
+            for tenant in self._tenants
+            if tenant.slug in self._by_name or not tenant.offboarded
+        ]
+        return sorted(rows, key=lambda row: row.usage.calls, reverse=True)
+
+    @property
+    def over_objective(self) -> int:
+        return sum(row.meets_objective is False for row in self.rows)
+
+    @cached_property
+    def never_called(self) -> list[Tenant]:
+        """Whatever the period and the filter. The longest approved first."""
+        called = Exists(DailyUsage.objects.filter(tenant=OuterRef("slug")))
+        return list(Tenant.objects.current().with_shown_state().filter(~called).order_by("created_at", "pk"))
+
+    @cached_property
+    def unattributed(self) -> Unattributed:
+        strangers = self._by_name.keys() - {"", *(tenant.slug for tenant in self._tenants)}
+        calls = Counter({name: self._by_name[name].calls for name in sorted(strangers)})
+        return Unattributed(
+            no_valid_key=self._by_name.get("", Summary()).calls,
+            unknown_tenant=calls.total(),
+            unknown_names=[name for name, number in calls.most_common() if number],
+            waiting=waiting_count(self.window.start, self.window.end),
+        )
+
+    @cached_property
+    def _tenants(self) -> list[Tenant]:
+        return list(Tenant.objects.all())
+
+    @cached_property
+    def _by_name(self) -> dict[str, Summary]:
+        groups = self.reader.totals(self.window.start, self.window.end, "tenant")
+        return {name: usage for (name,), usage in groups.items()}

@@ -16,9 +16,9 @@ from apps.catalog.services import PriceList
 from apps.usage import clock
 from apps.usage.fields import Merged
 from apps.usage.histogram import Histogram
-from apps.usage.horizon import Horizon
 from apps.usage.models import DailyFleetUsage, DailyUsage, HourlyFleetUsage, HourlyUsage, Record, WaitingRecord
 from apps.usage.periods import Window
+from apps.usage.retention import Horizon
 from apps.usage.totals import COUNTS, Summary, Totals
 from tenancy_gateway.record import UsageRecord
 

@@ -1,26 +1,93 @@
-"""Counts each request exactly once, however often and in whatever order its record arrives.
-
-These writes are facts and not anyone's decisions, so they take no actor, no audit row and no global lock.
-"""
+"""Stores usage records, each exactly once, and keeps the roll-ups true to them."""
 
 import hashlib
 import logging
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from enum import Enum
+from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 
 import msgspec
+from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
-from apps.usage import clock
-from apps.usage.horizon import Horizon
-from apps.usage.models import RejectedLine
-from apps.usage.screening import objection
-from apps.usage.storage import incoming, lock, partitions, rollups
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.locks import serial
+from apps.common.permissions import Actor, Permission, require
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job
+from apps.jobs.services import enqueue
+from apps.usage import clock, storage
+from apps.usage.models import HourlyFleetUsage, RejectedLine
+from apps.usage.retention import Horizon
 from tenancy_gateway.record import UsageRecord
 
 logger = logging.getLogger(__name__)
+
+# Which records can be counted. One that PostgreSQL refused would stop its whole batch, on every retry.
+
+
+EARLIEST = datetime(2020, 1, 1, tzinfo=UTC)
+CLOCK_SKEW = timedelta(days=1)
+
+_INTEGER = 2**31 - 1
+_WEEK_MS = 7 * 24 * 3600 * 1000
+_GREATEST = {
+    "status": 999,
+    "duration_ms": _WEEK_MS,
+    "ttft_ms": _WEEK_MS,
+    "input_tokens": _INTEGER,
+    "cached_tokens": _INTEGER,
+    "output_tokens": _INTEGER,
+    "salt_version": _INTEGER,
+}
+# Four of these and the start of `cause` share an index entry, which holds about 2,700 bytes.
+_LONGEST = {"tenant": 100, "key": 100, "model": 200, "pool": 100, "gateway": 200, "route": 200, "cause": 200}
+_LONGEST["endpoint"] = 300
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+_names = attrgetter(*_LONGEST)
+
+
+def objection(record: UsageRecord, now: datetime, horizon: Horizon | None = None) -> str:
+    """Why the record cannot be counted, or nothing. With a `horizon`, retention is a reason too."""
+    if record.time.tzinfo is None:
+        return "`time` has no offset from UTC."
+    if record.time < EARLIEST or record.time - now > CLOCK_SKEW:
+        return f"`time` is before {EARLIEST.year} or over a day ahead. Check the gateway's clock."
+    for name, greatest in _GREATEST.items():
+        number = getattr(record, name)
+        # Written this way round so that NaN fails too.
+        if number is not None and not 0 <= number <= greatest:
+            return f"`{name}` is not between 0 and {greatest}."
+    try:
+        _check_names(_names(record))
+    except ValueError as error:
+        return str(error)
+    return horizon.objection(record.time) if horizon else ""
+
+
+# The same few names come again and again. It raises so that the cache holds none that is too long.
+@lru_cache(4096)
+def _check_names(texts: tuple[str, ...]) -> None:
+    for (name, longest), text in zip(_LONGEST.items(), texts, strict=True):
+        if len(text) > longest:
+            raise ValueError(f"`{name}` is longer than {longest} characters.")
+        if _UNSTORABLE.search(text):
+            raise ValueError(f"`{name}` holds a NUL or broken Unicode.")
+
+
+# Counts each request exactly once, however often and in whatever order its record arrives.
+#
+# These writes are facts and not anyone's decisions, so they take no actor, no audit row and no global lock.
+
 
 # More than one full read of the stream. The larger a batch, the fewer times a roll-up row is written.
 BATCH_SIZE = 30_000
@@ -74,26 +141,26 @@ def ingest_lines(lines: Iterable[bytes]) -> Ingested:
 @transaction.atomic
 def _store(batch: list[UsageRecord]) -> tuple[int, list[RejectedLine]]:
     # Before the horizon is read, so that no day can be dropped between reading it and committing.
-    lock.share()
+    storage.shared_lock()
     sound, rejected = _screen(batch, Horizon.load())
     if not sound:
         return 0, rejected
     days = {clock.utc_day(record.time) for record in sound}
-    partitions.ensure(days)
-    stored = incoming.store(sound)
-    rollups.add_new(days)
+    storage.ensure_partitions(days)
+    stored = storage.store_incoming(sound)
+    storage.add_to_roll_ups(days)
     return stored, rejected
 
 
 def _screen(batch: list[UsageRecord], horizon: Horizon) -> tuple[list[UsageRecord], list[RejectedLine]]:
     now = timezone.now()
     sound, rejected = [], []
-    for record in batch:
-        if reason := objection(record, now, horizon):
+    for each in batch:
+        if reason := objection(each, now, horizon):
             # Not as JSON, which has no way to write some of the values that are refused.
-            rejected.append(_rejected(ascii(record).encode(), reason))
+            rejected.append(_rejected(ascii(each).encode(), reason))
         else:
-            sound.append(record)
+            sound.append(each)
     return sound, rejected
 
 
@@ -106,3 +173,41 @@ def _keep_aside(lines: list[RejectedLine]) -> None:
         # In key order, like every other write here.
         RejectedLine.objects.bulk_create(sorted(lines, key=lambda line: line.digest), ignore_conflicts=True)
         logger.warning("Kept %d usage line(s) aside in usage_rejectedline. %s", len(lines), lines[0].reason)
+
+
+# Makes roll-ups afresh from the raw records, while consumers go on running.
+
+
+class Rebuilt(Enum):
+    YES = "rebuilt"
+    RECORDS_DROPPED = "left alone, because request records were dropped"
+    OTHER_ZONE = "left alone, because they were rolled up in another billing time zone"
+
+
+@serial()
+def request_rebuild(actor: Actor, *, first: date, last: date) -> Job:
+    """Both days are included, and are those of the billing time zone."""
+    require(actor, Permission.IMPORT_LOGS)
+    if first > last:
+        raise ValidationError({"last": "The last day cannot be before the first."})
+    if first < EARLIEST.date():
+        raise ValidationError({"first": f"No record is from before {EARLIEST.year}."})
+    if last > clock.today():
+        raise ValidationError({"last": "The last day cannot be after today."})
+    job = enqueue(JobKind.REBUILD_ROLL_UPS, "roll-ups", actor=actor, first=first.isoformat(), last=last.isoformat())
+    record(actor, Action.REBUILD_REQUESTED, job, first=first, last=last)
+    return job
+
+
+def rebuild(day: date) -> Rebuilt:
+    """Readers see the old figures or the new ones, and consumers wait until the day is done."""
+    start, end = clock.midnight(day), clock.midnight(day + clock.DAY)
+    with storage.exclusive_lock():
+        if not Horizon.load().is_whole(start, end):
+            return Rebuilt.RECORDS_DROPPED
+        # Such a day shares records with its neighbours, which would then be counted twice or not at all.
+        touching = HourlyFleetUsage.objects.filter(Q(day=day) | Q(hour__gte=start, hour__lt=end))
+        if touching.exclude(day=day, hour__in=clock.hours(start, end)).exists():
+            return Rebuilt.OTHER_ZONE
+        storage.rebuild_roll_ups(day)
+    return Rebuilt.YES

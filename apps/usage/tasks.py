@@ -5,7 +5,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define, schedule
 from apps.jobs.services import enqueue
-from apps.usage import clock, rebuilding, retention
+from apps.usage import clock, retention, services
 from apps.usage.templatetags.usage import counted
 
 
@@ -16,7 +16,7 @@ def drop_old_records(job: Job) -> str:
 
 def rebuild_roll_ups(job: Job) -> str:
     first, last = (date.fromisoformat(job.arguments[name]) for name in ("first", "last"))
-    results = Counter(rebuilding.rebuild(first + number * clock.DAY) for number in range((last - first).days + 1))
+    results = Counter(services.rebuild(first + number * clock.DAY) for number in range((last - first).days + 1))
     # Gateways' budget counters start from the roll-ups.
     enqueue(JobKind.REPRICE, "budgets")
     return " ".join(f"{counted(days, 'day')} {result.value}." for result, days in results.items())

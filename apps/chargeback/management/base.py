@@ -9,12 +9,12 @@ from apps.chargeback.books import Book
 from apps.chargeback.drafting import book_of
 from apps.chargeback.models import Month
 from apps.chargeback.months import why_not_billed
-from apps.usage import clock, parsing
+from apps.usage import clock
 
 
 def _month(text: str) -> date:
     try:
-        return parsing.month(text)
+        return clock.parse_month(text)
     except ValidationError as error:
         raise ArgumentTypeError(error.messages[0]) from error
 

@@ -10,7 +10,8 @@ from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, require
 from apps.common.validation import required, save_changes
 from apps.tenants.models import Tenant
-from apps.usage import clock, zones
+from apps.usage import clock
+from apps.usage import forms as usage_forms
 from apps.usage.models import HourlyFleetUsage
 from tenancy_gateway.environment import PREFIX, SettingError
 
@@ -47,7 +48,7 @@ def change_basis(actor: System, reason: str, **values: str) -> BillingBasis:
     reason = required(reason, "reason", "Say why.")
     if not (basis := BillingBasis.objects.first()):
         raise ValidationError("Nothing is stored yet. Set the variables, and the next start stores them.")
-    if "time_zone" in values and values["time_zone"] not in zones.names():
+    if "time_zone" in values and values["time_zone"] not in usage_forms.zone_names():
         raise ValidationError({"time_zone": "Name a time zone, such as Europe/Berlin."})
     if changes := save_changes(basis, values):
         record(actor, Action.BILLING_SETTINGS_CHANGED, basis, changes=changes, reason=reason)

@@ -17,8 +17,8 @@ from apps.imports.logs.directory import Directory
 from apps.imports.logs.formats import DERIVED_VERSION, LoggedCall, source_mark
 from apps.imports.models import Format, SourceHour, Twin
 from apps.usage import clock
-from apps.usage.horizon import Horizon
 from apps.usage.models import Record, WaitingRecord
+from apps.usage.retention import Horizon
 from apps.usage.totals import ANSWERED
 from tenancy_gateway.record import UsageRecord
 

@@ -16,11 +16,10 @@ from apps.imports.logs.formats import BATCH_SIZE, CallBatch, LoggedCall
 from apps.imports.logs.overlap import LiveFeed, Overlap
 from apps.imports.logs.parser import BadRow
 from apps.imports.models import BadLine, LogImport, Twin
-from apps.usage.horizon import Horizon
 from apps.usage.models import Record, WaitingRecord
-from apps.usage.screening import objection
-from apps.usage.services import Ingested, ingest
-from apps.usage.storage.lock import share
+from apps.usage.retention import Horizon
+from apps.usage.services import Ingested, ingest, objection
+from apps.usage.storage import shared_lock
 from apps.usage.totals import ANSWERED
 
 MOST_BAD_LINES = 10_000
@@ -35,7 +34,7 @@ def turn() -> Iterator[None]:
     """One importer's transaction at a time, so that no call both waits and is counted. The live feed goes on."""
     with lock("log import"), transaction.atomic():
         # Before any record is read, or dropping a day could deadlock with us.
-        share()
+        shared_lock()
         yield
 
 

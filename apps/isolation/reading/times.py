@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from apps.isolation.measurements import Measurement
 from apps.isolation.models import PoolRun
-from apps.usage.charts.chart import Chart, Colour, Json, Mark, Series, plain
+from apps.usage.charts.base import Chart, Colour, Json, Mark, Series, plain
 from tenancy_probe.samples import Arm, Sample, Step
 from tenancy_probe.verdict import Verdict
 

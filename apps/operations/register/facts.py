@@ -26,9 +26,8 @@ from apps.operations.releases.comparison import ALLOWLIST
 from apps.operations.releases.models import Release, ReleaseState
 from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.models import Grant, Tenant
-from apps.usage import retention
+from apps.usage import retention, storage
 from apps.usage.models import Retention
-from apps.usage.storage import partitions
 from tenancy_gateway.routes import ALLOWED
 from tenancy_probe.verdict import Verdict
 
@@ -149,7 +148,7 @@ def _retest() -> Iterator[Fact]:
 
 
 def _log_retention() -> Iterator[Fact]:
-    days, oldest = Retention.current().days, min(partitions.present(), default=None)
+    days, oldest = Retention.current().days, min(storage.partition_days(), default=None)
     past = len(retention.days_past(days))
     yield Fact("Request records are kept", f"{days:,} days" if days else "For ever")
     yield Fact("Oldest day of request records", date_format(oldest) if oldest else "None")

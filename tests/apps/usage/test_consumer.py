@@ -10,9 +10,8 @@ from django.core.management import call_command
 from django.db import OperationalError, connection
 from redis import Redis
 
-from apps.usage import consumer
+from apps.usage import consumer, storage
 from apps.usage.models import DailyUsage, Record, RejectedLine
-from apps.usage.storage import rollups
 from tenancy_gateway import feed
 from tests.apps.usage.records import record
 from tests.support.servers import own_redis
@@ -73,7 +72,7 @@ def test_nothing_is_confirmed_before_it_is_committed(redis_client, monkeypatch):
 
     ship(redis_client, "a", record())
     with monkeypatch.context() as patch:
-        patch.setattr(rollups, "add_new", fail)
+        patch.setattr(storage, "add_to_roll_ups", fail)
         with pytest.raises(OperationalError):
             consumer.consume_once("test")
     assert not confirmed(redis_client, "a")
@@ -116,13 +115,13 @@ def test_it_goes_on_after_redis_has_been_away(tmp_path, settings, monkeypatch, c
 
 
 def test_on_sigterm_the_command_finishes_its_batch_and_ends(redis_client, monkeypatch):
-    add = rollups.add_new
+    add = storage.add_to_roll_ups
 
     def add_after_sigterm(records):
         os.kill(os.getpid(), signal.SIGTERM)
         add(records)
 
-    monkeypatch.setattr(rollups, "add_new", add_after_sigterm)
+    monkeypatch.setattr(storage, "add_to_roll_ups", add_after_sigterm)
     ship(redis_client, "a", record())
     handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
     try:

@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.catalog import services as catalog_services
 from apps.common.permissions import SYSTEM
 from apps.salts.models import CacheScope, SaltState
-from apps.usage.charts.tenant import charts
+from apps.usage.charts.usage import tenant_charts
 from apps.usage.dashboard import Dashboard
 from apps.usage.periods import Period
 from apps.usage.selectors import Selection
@@ -121,7 +121,7 @@ def test_its_own_rotations_and_upgrades_are_marked_and_given_as_reasons(board, t
         "Salt rotated on 20 Mar, 08:30, which empties your prefix cache.",
         "Engine changed to 0.33.0 on 20 Mar, 09:10, and began with an empty cache.",
     ]
-    marks = [(shape["name"], shape["x0"]) for shape in charts(today)[0].figure["layout"]["shapes"]]
+    marks = [(shape["name"], shape["x0"]) for shape in tenant_charts(today)[0].figure["layout"]["shapes"]]
     assert marks == [("rotation", "2024-03-20 08:00"), ("upgrade", "2024-03-20 08:40")]
 
 

@@ -13,11 +13,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from apps.usage import services
+from apps.usage import services, storage
 from apps.usage.histogram import Histogram
 from apps.usage.models import DailyUsage, HourlyUsage, PromptBand, Record, RejectedLine
 from apps.usage.services import Ingested, ingest, ingest_lines
-from apps.usage.storage import rollups
 from apps.usage.totals import COUNTS, Totals
 from tests.apps.usage.records import NOON, UNKNOWN, record, records
 
@@ -27,7 +26,7 @@ two_days = st.integers(0, 95).map(lambda halves: NOON + timedelta(minutes=30 * h
 
 
 def stored():
-    return [list(model.objects.order_by("pk").values()) for model in (Record, *rollups.ROLL_UPS)]
+    return [list(model.objects.order_by("pk").values()) for model in (Record, *storage.ROLL_UPS)]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=12, suppress_health_check=list(HealthCheck))
@@ -59,7 +58,7 @@ def test_every_roll_up_adds_up_to_what_python_counts(undone, sent):
     with undone():
         ingest(sent)
 
-        for model in rollups.ROLL_UPS:
+        for model in storage.ROLL_UPS:
             found = Totals()
             for row in model.objects.values(*COUNTS, "ttft", "last_at"):
                 found.merge(Totals(**row | {"ttft": Histogram(row["ttft"])}))
@@ -70,9 +69,9 @@ def test_a_histogram_stays_small_however_often_it_is_added_to():
     for _ in range(3):
         ingest(record(ttft_ms=100 * (1 + number % 5)) for number in range(300))
 
-    for model in rollups.ROLL_UPS:
+    for model in storage.ROLL_UPS:
         row = model.objects.annotate(size=Length("ttft")).get()
-        assert row.size <= rollups.LOOSE_BYTES
+        assert row.size <= storage.LOOSE_BYTES
         assert list(row.ttft.values()) == [180] * 5
 
 
@@ -134,7 +133,7 @@ def test_a_probe_is_stored_but_is_in_no_roll_up():
 def test_a_failure_in_the_roll_ups_stores_nothing_so_a_retry_counts_once(monkeypatch):
     sent = [record()]
     with monkeypatch.context() as patch:
-        patch.setattr(rollups, "_compact", lambda *_: 1 / 0)
+        patch.setattr(storage, "_compact", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ingest(sent)
 
@@ -221,7 +220,7 @@ def test_consumers_racing_over_the_same_records_and_new_days_count_each_once():
         assert sum(threads.map(consume, range(consumers))) == 400 * rounds
 
     expected = Counter((each.time.date(), each.key) for batch in batches for each in batch)
-    assert [sum(model.objects.values_list("requests", flat=True)) for model in rollups.ROLL_UPS] == [400 * rounds] * 4
+    assert [sum(model.objects.values_list("requests", flat=True)) for model in storage.ROLL_UPS] == [400 * rounds] * 4
     for model in (HourlyUsage, DailyUsage):
         requests, samples = Counter(), Counter()
         for row in model.objects.all():

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from apps.tenants.models import Tenant, TenantState
-from apps.usage import zones
+from apps.usage import forms
 from apps.usage.charts.assets import STYLE_HASHES
 from apps.usage.periods import Period
 from apps.usage.services import ingest
@@ -93,9 +93,9 @@ class TestUsageTab:
             (found,) = points(traces(client.get(USAGE, query), "requests")["Answered"])
             return found
 
-        client.cookies[zones.COOKIE] = "Pacific%2FAuckland"
+        client.cookies[forms.COOKIE] = "Pacific%2FAuckland"
         assert (day(), day(zone="Europe/Berlin")) == ("2024-03-15", "2024-03-14")
-        client.cookies[zones.COOKIE] = "Mars"
+        client.cookies[forms.COOKIE] = "Mars"
         assert day() == "2024-03-14"
 
     def test_a_zone_that_is_off_by_part_of_an_hour_is_told_where_its_days_begin(self, client):

@@ -13,7 +13,7 @@ from apps.usage import clock, selectors
 from apps.usage.periods import Window
 from apps.usage.selectors import RollUpReader, Selection
 from apps.usage.services import ingest
-from apps.usage.storage.rollups import ROLL_UPS
+from apps.usage.storage import ROLL_UPS
 from apps.usage.totals import ANSWERED, Totals
 from benchmarks.usage import traces
 from tenancy_gateway import routes

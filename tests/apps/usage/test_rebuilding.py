@@ -7,12 +7,10 @@ from django.db import connection
 from django.db.models import Sum
 
 from apps.jobs.kinds import JobKind
-from apps.usage import retention
+from apps.usage import retention, storage
 from apps.usage.models import DailyUsage, HourlyUsage, Retention
-from apps.usage.rebuilding import Rebuilt, rebuild, request_rebuild
-from apps.usage.services import ingest
-from apps.usage.storage import lock
-from apps.usage.storage.rollups import ROLL_UPS
+from apps.usage.services import Rebuilt, ingest, rebuild, request_rebuild
+from apps.usage.storage import ROLL_UPS
 from tests.apps.usage.records import NOON, REFUSED, record
 from tests.support.factories import run_jobs
 
@@ -71,7 +69,7 @@ def test_it_takes_an_operator_and_a_sensible_span(operator, auditor):
 
 @pytest.mark.django_db(transaction=True)
 def test_rebuilding_beside_a_consumer_loses_and_doubles_nothing(monkeypatch):
-    monkeypatch.setattr(lock, "PATIENCE", "60s")
+    monkeypatch.setattr(storage, "PATIENCE", "60s")
 
     def consume():
         try:

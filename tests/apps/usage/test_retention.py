@@ -13,10 +13,9 @@ from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.usage import retention, selectors
+from apps.usage import retention, selectors, storage
 from apps.usage.models import DailyUsage, DroppedDay, Record, RejectedLine, Retention, WaitingRecord
 from apps.usage.services import Ingested, ingest
-from apps.usage.storage import lock, partitions, rollups
 from tests.apps.usage.records import NOON, record
 from tests.support.factories import run_jobs
 
@@ -46,7 +45,7 @@ def test_old_days_go_by_partition_and_their_totals_stay(pool):
     keep(7)
 
     assert list(Record.objects.values_list("time", flat=True)) == [KEPT]
-    assert min(partitions.present()) == date(2024, 3, 13)
+    assert min(storage.partition_days()) == date(2024, 3, 13)
     assert selectors.month_by_tenant(NOON.date()) == before
     entry = Entry.objects.get(action=Action.RECORDS_DROPPED)
     assert (entry.target_id, entry.details) == ("2024-03-12", {"records": 2, "never_assigned": 0})
@@ -145,7 +144,7 @@ def test_only_security_sets_it_and_within_bounds(operator, security):
 @pytest.mark.django_db(transaction=True)
 def test_a_drop_gives_way_to_a_batch_under_way_and_then_takes_its_records_too(monkeypatch):
     old, storing, go_on = record(time=OLD), Event(), Event()
-    add_new = rollups.add_new
+    add_new = storage.add_to_roll_ups
 
     def paused(days):
         storing.set()
@@ -159,8 +158,8 @@ def test_a_drop_gives_way_to_a_batch_under_way_and_then_takes_its_records_too(mo
             connection.close()
 
     ingest([record(time=OLD)])
-    monkeypatch.setattr(rollups, "add_new", paused)
-    monkeypatch.setattr(lock, "PATIENCE", "50ms")
+    monkeypatch.setattr(storage, "add_to_roll_ups", paused)
+    monkeypatch.setattr(storage, "PATIENCE", "50ms")
     with ThreadPoolExecutor(1) as threads:
         batch = threads.submit(consume)
         assert storing.wait(60)
@@ -170,7 +169,7 @@ def test_a_drop_gives_way_to_a_batch_under_way_and_then_takes_its_records_too(mo
                 retention.drop_old_records()
         finally:
             go_on.set()
-    monkeypatch.setattr(lock, "PATIENCE", "60s")
+    monkeypatch.setattr(storage, "PATIENCE", "60s")
     retention.drop_old_records()
     Retention.objects.update(days=None)
 

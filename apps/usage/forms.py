@@ -2,17 +2,53 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo, available_timezones
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.forms.utils import flatatt
+from django.http import HttpRequest
 from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 
 from apps.common.forms import DateInput
-from apps.usage import parsing, zones
+from apps.usage import clock
 from apps.usage.periods import Period, Window
 from apps.usage.selectors import Selection
+
+# The time zone that a viewer reads charts in.
+
+
+# static/js/charts.js sets it.
+COOKIE = "tenancy_zone"
+
+
+@cache
+def zone_names() -> list[str]:
+    return sorted(available_timezones() - {"Factory", "localtime"})
+
+
+def browser_zone(request: HttpRequest) -> ZoneInfo:
+    """The billing time zone, until the browser has named one that is known here."""
+    name = unquote(request.COOKIES.get(COOKIE, ""))
+    return ZoneInfo(name) if name and name in zone_names() else timezone.get_default_timezone()
+
+
+class ZoneSelect(forms.Select):
+    """Django renders a template for each option, which for 600 zones takes longer than the rest of the page."""
+
+    def render(self, name: str, value: Any, attrs: dict[str, Any] | None = None, renderer: Any = None) -> SafeString:
+        rows = ((zone, " selected" if zone == value else "", label) for zone, label in self.choices)
+        options = format_html_join("", '<option value="{}"{}>{}</option>', rows)
+        return format_html('<select name="{}"{}>{}</select>', name, flatatt(attrs or {}), options)
+
+
+# Filters
+
 
 LONGEST = timedelta(days=732)
 
@@ -32,7 +68,7 @@ class UsageFilter(forms.Form):
     zone = forms.CharField(
         label="Time zone",
         required=False,
-        widget=zones.ZoneSelect,
+        widget=ZoneSelect,
         help_text="Such as Europe/Berlin. By default billing's.",
     )
 
@@ -54,7 +90,7 @@ class UsageFilter(forms.Form):
 
     def clean_zone(self) -> ZoneInfo:
         name = self.cleaned_data["zone"]
-        if name and name not in zones.names():
+        if name and name not in zone_names():
             raise ValidationError("Name a time zone such as Europe/Berlin.")
         return ZoneInfo(name) if name else self.usual_zone
 
@@ -81,7 +117,7 @@ class UsageFilter(forms.Form):
     def _moment(self, name: str, zone: ZoneInfo) -> datetime | None:
         text = self.cleaned_data[name]
         try:
-            return parsing.moment(text, end_of_day=name == "to", zone=zone) if text else None
+            return clock.parse_moment(text, end_of_day=name == "to", zone=zone) if text else None
         except ValidationError as error:
             raise ValidationError({name: error}) from None
 

@@ -1,3 +1,7 @@
+"""The raw records, for the few who may see them. Every look is audited."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -5,12 +9,18 @@ from uuid import UUID
 import django_filters
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db import OperationalError, connection, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
+from psycopg.errors import QueryCanceled
 
+from apps.accounts.models import User
+from apps.audit.actions import Action
+from apps.audit.services import record
+from apps.common.permissions import Permission, require
 from apps.usage.models import Record
-from apps.usage.screening import EARLIEST
+from apps.usage.services import EARLIEST
 from tenancy_gateway.record import Outcome
 
 USUAL_PERIOD = timedelta(days=1)
@@ -110,3 +120,52 @@ class RecordFilter(django_filters.FilterSet):
 
     def flagged(self, records: QuerySet[Record], name: str, value: str) -> QuerySet[Record]:
         return records.filter(FLAGS[value][1])
+
+
+# Searching and exporting
+
+
+PAGE_SIZE = 100
+MOST_EXPORTED = 20_000
+PATIENCE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Found:
+    # The latest first.
+    records: list[Record]
+    # The value of `before` for the next page, if there is one.
+    following: str | None
+
+
+def search(user: User, query: Mapping[str, Any]) -> Found:
+    records = _look(user, query, PAGE_SIZE + 1)
+    return Found(records[:PAGE_SIZE], position_of(records[PAGE_SIZE - 1]) if len(records) > PAGE_SIZE else None)
+
+
+def export(user: User, query: Mapping[str, Any], kind: str) -> list[Record]:
+    """All that match, or a refusal: a file that was cut short would pass for the whole."""
+    records = _look(user, query, MOST_EXPORTED + 1, export=kind)
+    if len(records) > MOST_EXPORTED:
+        raise ValidationError(f"Over {MOST_EXPORTED:,} requests match. Narrow the search, or page through the API.")
+    return records
+
+
+def _look(user: User, query: Mapping[str, Any], most: int, **details: str) -> list[Record]:
+    require(user, Permission.VIEW_REQUEST_LOG)
+    filters = RecordFilter(query, Record.objects.order_by("-time", "-id"))
+    if not filters.is_valid():
+        raise ValidationError(filters.errors.as_data())
+    asked = {name: value for name, value in filters.form.cleaned_data.items() if value not in (None, "")}
+    # First, so that nothing is read off the record. The global lock is released before the slow part.
+    record(user, Action.REQUEST_LOG_SEARCHED, user, filters=asked, **details)
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SELECT set_config('statement_timeout', %s, true)", [f"{PATIENCE_SECONDS}s"])
+            return list(filters.qs[:most])
+    except OperationalError as error:
+        if not isinstance(error.__cause__, QueryCanceled):
+            raise
+        raise ValidationError(
+            f"The search took over {PATIENCE_SECONDS} s. Name a tenant or a shorter period."
+        ) from None

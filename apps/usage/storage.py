@@ -1,21 +1,143 @@
-"""Adds raw records to every roll-up, in one statement."""
+"""The SQL that the ORM cannot write: partitions, COPY, and adding to roll-ups in place."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from datetime import date, datetime
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, timedelta
 from functools import cache
 from typing import Any
 
-from django.db import connection
+from django.db import IntegrityError, OperationalError, connection, transaction
+from msgspec.structs import astuple
+from psycopg.errors import LockNotAvailable
 
+from apps.common.errors import Unavailable
 from apps.usage import clock
 from apps.usage.histogram import GROWTH, SMALLEST_MS, Histogram
-from apps.usage.models import DailyFleetUsage, DailyUsage, HourlyFleetUsage, HourlyUsage, PromptBand, RollUp
-from apps.usage.storage import incoming
+from apps.usage.models import DailyFleetUsage, DailyUsage, HourlyFleetUsage, HourlyUsage, PromptBand, Record, RollUp
 from apps.usage.totals import ANSWERED, COUNTS
 from tenancy_gateway import routes
-from tenancy_gateway.record import Outcome
+from tenancy_gateway.record import Outcome, UsageRecord
+
+# Any number of batches may be stored at once, but none while a day is dropped or rebuilt.
+
+
+# Whoever comes later queues behind a lock that is being waited for, so a long wait would stop them all.
+PATIENCE = "3s"
+_KEY = "hashtext('usage store'), 0"
+
+
+def shared_lock() -> None:
+    """Until the transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT pg_advisory_xact_lock_shared({_KEY})")
+
+
+@contextmanager
+def exclusive_lock() -> Iterator[None]:
+    """A transaction that no storing of records overlaps."""
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute(f"SET LOCAL lock_timeout = '{PATIENCE}'")
+            cursor.execute(f"SELECT pg_advisory_xact_lock({_KEY})")
+            yield
+    except OperationalError as error:
+        if isinstance(error.__cause__, LockNotAvailable):
+            raise Unavailable("The request records are in use, perhaps by a backup or a long search.") from error
+        raise
+
+
+# One partition of the raw table for each UTC day, made when its first record arrives.
+
+
+_PREFIX = "usage_record_"
+
+
+def ensure_partitions(days: set[date]) -> None:
+    if days <= partition_days():
+        return
+    with transaction.atomic(), connection.cursor() as cursor:
+        # This lock keeps out other makers of partitions, but neither readers nor writers.
+        cursor.execute("LOCK TABLE ONLY usage_record IN SHARE UPDATE EXCLUSIVE MODE")
+        for day in sorted(days - partition_days()):
+            # In two steps, because CREATE TABLE ... PARTITION OF would lock everyone out.
+            cursor.execute(f"CREATE TABLE {_name(day)} (LIKE usage_record)")
+            cursor.execute(
+                f"ALTER TABLE usage_record ATTACH PARTITION {_name(day)}"
+                f" FOR VALUES FROM ('{day} 00:00Z') TO ('{day + timedelta(days=1)} 00:00Z')"
+            )
+
+
+def partition_days() -> set[date]:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT relname FROM pg_class JOIN pg_inherits ON inhrelid = oid WHERE inhparent = 'usage_record'::regclass"
+        )
+        return {date.fromisoformat(name.removeprefix(_PREFIX)) for (name,) in cursor.fetchall()}
+
+
+def drop_partition(day: date) -> int:
+    """Returns how many records went. Call it under `lock.alone`."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT count(*) FROM {_name(day)}")
+        (records,) = cursor.fetchone()
+        cursor.execute(f"DROP TABLE {_name(day)}")
+    return records
+
+
+def partition_size() -> int:
+    """In bytes, with the indexes."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_partition_tree('usage_record')")
+        return int(cursor.fetchone()[0])
+
+
+def _name(day: date) -> str:
+    return f"{_PREFIX}{day:%Y%m%d}"
+
+
+# Copies a batch into the raw table, by way of a table of the connection's own.
+
+
+TABLE = "usage_incoming"
+
+_COLUMNS = ", ".join(f'"{name}"' for name in UsageRecord.__struct_fields__)
+_PREPARE = f"""
+    CREATE TEMPORARY TABLE IF NOT EXISTS {TABLE} (LIKE usage_record) ON COMMIT DELETE ROWS;
+    DELETE FROM {TABLE};
+    SET LOCAL work_mem = '64MB'
+"""
+_COPY = f"COPY {TABLE} ({_COLUMNS}) FROM STDIN (FORMAT BINARY)"
+# In key order, so that two consumers with the same records queue up instead of deadlocking.
+_STORE_ALL = f"INSERT INTO usage_record SELECT * FROM {TABLE} ORDER BY time, id"
+_STORE_NEW = f"""
+    WITH sent AS (DELETE FROM {TABLE} RETURNING *),
+    new AS (INSERT INTO usage_record SELECT * FROM sent ORDER BY time, id ON CONFLICT DO NOTHING RETURNING *)
+    INSERT INTO {TABLE} SELECT * FROM new
+"""
+
+
+def store_incoming(records: Sequence[UsageRecord]) -> int:
+    """Leaves the new ones in `TABLE`, and counts them. Call this in a transaction, once the partitions exist."""
+    types = {field.name: field.db_type(connection) for field in Record._meta.fields}
+    with connection.cursor() as cursor:
+        cursor.execute(_PREPARE)
+        with connection.wrap_database_errors, cursor.copy(_COPY) as copy:
+            copy.set_types([types[name] for name in UsageRecord.__struct_fields__])
+            for row in map(astuple, records):
+                copy.write_row(row)
+        try:
+            # Repeats are rare, and looking for them row by row takes half as long again.
+            with transaction.atomic():
+                cursor.execute(_STORE_ALL)
+        except IntegrityError:
+            cursor.execute(_STORE_NEW)
+        return cursor.rowcount
+
+
+# Adds raw records to every roll-up, in one statement.
+
 
 _MADE_FROM: dict[type[RollUp], type[RollUp]] = {
     DailyUsage: HourlyUsage,
@@ -74,13 +196,13 @@ _NAMED_CELLS = """
 """
 
 
-def add_new(utc_days: Iterable[date]) -> None:
+def add_to_roll_ups(utc_days: Iterable[date]) -> None:
     """Call this in the transaction that stored them."""
     spans = [(clock.utc_midnight(day), clock.utc_midnight(day + clock.DAY)) for day in sorted(utc_days)]
-    _add(incoming.TABLE, spans)
+    _add(TABLE, spans)
 
 
-def rebuild(day: date) -> None:
+def rebuild_roll_ups(day: date) -> None:
     """For a day of the billing time zone. Call it under `lock.alone`."""
     start, end = clock.midnight(day), clock.midnight(day + clock.DAY)
     for model in (HourlyUsage, HourlyFleetUsage):

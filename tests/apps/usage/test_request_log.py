@@ -6,7 +6,7 @@ from django.db.models.expressions import RawSQL
 
 from apps.audit.actions import Action
 from apps.audit.models import Entry
-from apps.monitoring.request_log import filters, services
+from apps.usage import request_log
 from apps.usage.services import ingest
 from tenancy_gateway.record import Outcome
 from tests.apps.usage.records import NOON, REFUSED, record
@@ -21,7 +21,7 @@ def searches():
 
 
 def test_paging_gives_each_request_once_across_days_and_equal_times(operator, api_for, monkeypatch):
-    monkeypatch.setattr(services, "PAGE_SIZE", 2)
+    monkeypatch.setattr(request_log, "PAGE_SIZE", 2)
     records = [record(time=NOON - timedelta(hours=hours)) for hours in (0, 0, 0, 20, 20, 21)]
     ingest([*records, record(time=NOON - timedelta(days=2))])
     api, url, seen = api_for(operator), API, []
@@ -44,7 +44,7 @@ def test_each_filter_narrows_the_search(operator):
     for name, value in (
         named | {"status": 429, "outcome": Outcome.THROTTLED, "only": "own-salt", "id": wanted.id}
     ).items():
-        assert [each.id for each in services.search(operator, {name: str(value)}).records] == [wanted.id], name
+        assert [each.id for each in request_log.search(operator, {name: str(value)}).records] == [wanted.id], name
 
 
 @pytest.mark.parametrize(
@@ -83,27 +83,27 @@ def test_searches_and_exports_are_audited_and_opening_the_page_shows_nothing(aud
 
 
 def test_an_export_is_refused_rather_than_cut_short(auditor, client_for, monkeypatch):
-    monkeypatch.setattr(services, "MOST_EXPORTED", 1)
+    monkeypatch.setattr(request_log, "MOST_EXPORTED", 1)
     ingest([record(), record()])
 
     assert "Narrow the search" in client_for(auditor).get("/request-log/?export=csv").text
 
 
 def test_a_search_that_takes_too_long_is_stopped_and_still_audited(operator, monkeypatch):
-    monkeypatch.setattr(services, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(request_log, "PATIENCE_SECONDS", 0.05)
     endless = RawSQL("SELECT pg_sleep(60)::text", [])
-    monkeypatch.setattr(filters.RecordFilter, "flagged", lambda self, records, *_: records.filter(cause=endless))
+    monkeypatch.setattr(request_log.RecordFilter, "flagged", lambda self, records, *_: records.filter(cause=endless))
     ingest([record()])
 
     with pytest.raises(ValidationError, match="shorter period"):
-        services.search(operator, {"only": "check"})
+        request_log.search(operator, {"only": "check"})
 
     assert len(searches()) == 1
 
 
 def test_the_service_itself_refuses_finance(finance):
     with pytest.raises(PermissionDenied):
-        services.search(finance, {})
+        request_log.search(finance, {})
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-"""The raw records, for the few who may see them. Every look is audited."""
