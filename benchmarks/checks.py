@@ -25,7 +25,7 @@ def measure(platform: Any, urls: Sequence[str], sizes: Sequence[int]) -> dict[st
     from apps.catalog.services import set_endpoints
     from apps.common.permissions import SYSTEM
     from apps.gateways import reconciler
-    from apps.isolation.services.requesting import request_run
+    from apps.isolation.services.runs import request_run
     from apps.jobs.models import Job, JobState
     from apps.lifecycle.rotation import rotate_pool
     from apps.salts.services import ensure_salt, scope_for

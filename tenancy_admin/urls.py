@@ -17,7 +17,6 @@ _APPS = (
     "usage",
     "gateways",
     "isolation",
-    "isolation.surroundings",
     "approvals",
     "lifecycle",
     "monitoring",

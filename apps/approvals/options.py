@@ -12,7 +12,7 @@ from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool, ServedModel
 from apps.catalog.services import PriceList
 from apps.isolation.models import CheckRun
-from apps.isolation.surroundings.evidence import unmet_demand
+from apps.isolation.pool_evidence import unmet_demand
 from apps.tenants.models import Grant, Tenant, Terms
 from apps.tenants.placement import Reason, Rule
 from apps.tenants.selectors import PlacementFacts

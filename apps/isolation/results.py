@@ -1,4 +1,4 @@
-"""What a run found, and whom each finding concerns."""
+"""What a run found, whom each finding concerns, and its raw measurements."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -6,7 +6,9 @@ from enum import StrEnum
 import msgspec
 
 from apps.catalog.models import Part
-from tenancy_probe.matrix import GROUPS
+from tenancy_probe.matrix import GROUPS, Matrix
+from tenancy_probe.samples import Sample
+from tenancy_probe.timing import Timing
 from tenancy_probe.verdict import CheckResult, Verdict
 
 OWN_SALTS = "A salt of its own"
@@ -80,7 +82,7 @@ def worst(verdicts: Iterable[str]) -> Verdict | None:
     return min(map(Verdict, verdicts), key=WORST_FIRST.index, default=None)
 
 
-class Summary(msgspec.Struct, frozen=True):
+class RunSummary(msgspec.Struct, frozen=True):
     """One check, wherever and for whomever it ran. Its results are worst first."""
 
     results: Sequence[Result]
@@ -107,8 +109,25 @@ class Summary(msgspec.Struct, frozen=True):
         return lead.part.blame(lead.endpoint) if lead.part and lead.verdict is Verdict.FAIL else ""
 
 
-def summarise(results: Iterable[Result]) -> list[Summary]:
+def summarise(results: Iterable[Result]) -> list[RunSummary]:
     by_title: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: list(Area).index(result.area)):
         by_title.setdefault(result.title, []).append(result)
-    return [Summary(sorted(group, key=lambda each: WORST_FIRST.index(each.verdict))) for group in by_title.values()]
+    return [RunSummary(sorted(group, key=lambda each: WORST_FIRST.index(each.verdict))) for group in by_title.values()]
+
+
+# The raw evidence of a run, as it is stored. It has counts and times, and no prompt, key or salt.
+
+
+class Measurement(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One stage of the cache check, for one model on one route of one replica."""
+
+    endpoint: str
+    model: str
+    route: str
+    samples: list[Sample]
+    matrix: Matrix | None = None
+    timings: list[Timing] = []
+    leak_rate_bound: float | None = None
+    # Of the engine alone, with throwaway salts.
+    direct: bool = False

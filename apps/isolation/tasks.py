@@ -6,12 +6,19 @@ from django.utils import timezone
 
 from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
-from apps.isolation.checking.duration import expected_duration
-from apps.isolation.models import CheckRun, Depth, Schedule
+from apps.isolation.checks.effort import expected_duration
+from apps.isolation.models import CheckRun, Depth, LoadTest, Schedule
+from apps.isolation.services import declarations, load_tests, network_probes
 from apps.isolation.services.admission import follow_gateways
-from apps.isolation.services.renewing import SCHEDULED, renew_stale_proofs
-from apps.isolation.services.requesting import FROM_COMMAND_LINE, ON_REQUEST
-from apps.isolation.services.running import PoolBusy, run_admission, run_checks
+from apps.isolation.services.runs import (
+    FROM_COMMAND_LINE,
+    ON_REQUEST,
+    SCHEDULED,
+    PoolBusy,
+    renew_stale_proofs,
+    run_admission,
+    run_checks,
+)
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step, define, schedule
@@ -69,3 +76,16 @@ define(JobKind.CHECK_POOL, Step("Check engines, exposure, access and every tenan
 define(JobKind.RECHECK_POOL, Step("Check that each new engine honours salts", admit_endpoints))
 schedule("follow endpoints", timedelta(seconds=2), follow_gateways)
 schedule("renew stale proofs", timedelta(minutes=1), renew_stale_proofs)
+
+
+# Load tests and network probes
+
+
+def send_load(job: Job) -> str:
+    return load_tests.run_test(LoadTest.objects.get(pk=job.arguments["test"]))
+
+
+define(JobKind.TEST_NEIGHBOURS, Step("Send the tenants' loads, together and then alone", send_load))
+
+schedule("record lapsed declarations", timedelta(minutes=1), declarations.record_lapses)
+schedule("ask for network probes", timedelta(minutes=5), network_probes.ask_for_probes)

@@ -10,7 +10,7 @@ from apps.gateways.drivers import driver_for
 from apps.gateways.selectors import gateways_serving
 from apps.isolation.models import CheckRun
 from apps.isolation.services.gate import needs_check, open_if_checked
-from apps.isolation.services.running import run_gate
+from apps.isolation.services.runs import run_gate
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.salts import services as salts

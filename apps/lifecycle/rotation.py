@@ -8,7 +8,7 @@ from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
 from apps.gateways import tasks as gateway
 from apps.isolation.models import CheckRun, Depth
-from apps.isolation.services.running import run_checks, turn_on
+from apps.isolation.services.runs import run_checks, turn_on
 from apps.isolation.tasks import tally
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job

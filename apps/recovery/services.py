@@ -31,7 +31,7 @@ from apps.common.permissions import Actor, Permission, System, signature
 from apps.gateways.drivers import driver_for
 from apps.gateways.models import Key, KeyHold, ProbeKey
 from apps.gateways.services import revoke_key
-from apps.isolation.surroundings.models.network import ProbeToken
+from apps.isolation.models import ProbeToken
 from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.notifications.models import Email, EmailState

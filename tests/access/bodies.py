@@ -16,7 +16,7 @@ from apps.imports.forms import seal
 from apps.imports.models import SavedMap
 from apps.imports.services import preview_tenants
 from apps.imports.tenants.plans import UploadedSheet
-from apps.isolation.surroundings.models import LoadTest, Topic
+from apps.isolation.models import LoadTest, Topic
 from apps.jobs.models import Job
 from apps.operations.register.access import access_of
 from apps.operations.register.services import assign_all

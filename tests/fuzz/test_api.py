@@ -15,7 +15,7 @@ from schemathesis.core.failures import FailureGroup
 
 from apps.accounts.services.tokens import create_token
 from apps.catalog.models import Pool
-from apps.isolation.surroundings.services.probes import issue_token
+from apps.isolation.services.network_probes import issue_token
 from apps.salts.services import ensure_salt, scope_for
 from apps.tenants.models import Tenant
 from apps.usage.services import ingest

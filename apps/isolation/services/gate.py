@@ -6,7 +6,7 @@ from apps.catalog.models import Endpoint, Fault
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor
 from apps.isolation.models import CheckRun
-from apps.isolation.surroundings.evidence import unmet_demand
+from apps.isolation.pool_evidence import unmet_demand
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, resume

@@ -6,7 +6,7 @@ from apps.accounts.models import User
 from apps.catalog.models import Fault
 from apps.common.permissions import Permission
 from apps.isolation.models import CheckRun
-from apps.isolation.standing import proofs
+from apps.isolation.proofs import proofs
 from apps.operations.attention.items import Item
 from apps.tenants.models import Tenant
 

@@ -14,7 +14,7 @@ from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.forwarding.services import oldest_waiting
 from apps.gateways.selectors import gateway_status, gateways_in_use
-from apps.isolation.standing import proofs
+from apps.isolation.proofs import proofs
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.pulse import PULSE
 from apps.monitoring.feed import feeds

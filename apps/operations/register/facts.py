@@ -15,8 +15,8 @@ from apps.catalog.models import Endpoint, Pool
 from apps.common.permissions import Permission
 from apps.gateways.models import Key
 from apps.isolation.models import CheckRun
+from apps.isolation.proofs import proofs
 from apps.isolation.results import Area
-from apps.isolation.standing import proofs
 from apps.monitoring import feed
 from apps.monitoring.models import Alert
 from apps.operations.register import recertification

@@ -9,7 +9,7 @@ from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn, 
 from apps.common.views import Page
 from apps.gateways.selectors import gateway_urls
 from apps.isolation.models import CheckRun
-from apps.isolation.services.accepting import why_not_acceptable
+from apps.isolation.services.acceptance import why_not_acceptable
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.operations.inventory import TenantFilter, inventory

@@ -1,8 +1,12 @@
 import pytest
+from rest_framework.test import APIClient
 
+from apps.catalog.boundaries import Boundary
 from apps.isolation.models import Depth
-from apps.isolation.services.running import run_checks
+from apps.isolation.services import network_probes
+from apps.isolation.services.runs import run_checks
 from tests.support.engines import RunningEngine
+from tests.support.factories import make_pool
 from tests.support.taps import tapped
 
 
@@ -26,3 +30,32 @@ class Site:
 def site(make_platform, quick_engine):
     with tapped(quick_engine.url) as tap:
         yield Site(make_platform(engine=RunningEngine(tap.url, quick_engine.model)), tap)
+
+
+@pytest.fixture
+def pool(db):
+    return make_pool()
+
+
+@pytest.fixture
+def slice_pool(db):
+    return make_pool("slice", boundary=Boundary.MIG_SLICE)
+
+
+@pytest.fixture
+def upload(operator, monkeypatch):
+    """Uploads, as the command would, what another host is said to have seen. Nothing is connected to."""
+
+    def send(pool, vantage="tenant", seen=None, *, up=True):
+        monkeypatch.setattr(network_probes, "is_up", lambda url: up)
+        host = APIClient(
+            headers={"Authorization": f"Bearer {network_probes.issue_token(operator, pool, vantage).token}"}
+        )
+        seen = seen or {"tenant": "silent", "monitoring": "scraped"}[vantage]
+        addresses = host.get("/api/v1/network-probe/").json()["addresses"]
+        observations = [{"address": address, "seen": seen, "ips": ["192.0.2.7"]} for address in addresses]
+        reply = host.post("/api/v1/network-probe/", {"host": "app-7", "observations": observations})
+        assert reply.status_code == 201, reply.json()
+        return pool.network_probes.get(pk=reply.json()["id"])
+
+    return send

@@ -15,11 +15,11 @@ from apps.catalog.services import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.isolation import tasks
-from apps.isolation.checking import measuring
+from apps.isolation.checks import runner
 from apps.isolation.models import Depth, PoolRun
-from apps.isolation.services import accepting, admission, requesting
+from apps.isolation.services import acceptance, admission, runs
 from apps.isolation.services.gate import resume_provisioning
-from apps.isolation.services.running import run_admission, run_checks
+from apps.isolation.services.runs import run_admission, run_checks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
@@ -137,7 +137,7 @@ def test_a_serving_endpoint_that_fails_is_out_before_the_next_probe_and_all_conc
     site.tap.mend()
     assert site.run(on_request=False).verdict == "fail"
     assert states(site.pool) == {site.tap.url: "failed"}
-    requesting.request_run(operator, site.pool)
+    runs.request_run(operator, site.pool)
     settle(site.pool, {site.tap.url: "serving"})
     assert (platform.call(key).status_code, Fault.objects.open().count()) == (200, 0)
 
@@ -157,7 +157,7 @@ def test_a_fault_of_the_gateway_stops_its_tenant_until_a_check_that_somebody_ask
 
     site.tap.mend()
     assert (site.run(on_request=False).verdict, statuses()) == ("pass", [200, 503])
-    requesting.request_check(security, beta)
+    runs.request_check(security, beta)
     run_jobs(JobKind.CHECK_TENANT)
     assert statuses() == [200, 200]
 
@@ -213,13 +213,13 @@ def test_an_admission_job_that_fails_is_not_started_again_at_once(db, redis_clie
 
 def test_a_leak_that_first_shows_through_the_gateway_is_blamed_on_the_engine_if_it_is_the_engines(site, monkeypatch):
     site.add("alpha"), site.add("beta")
-    check_door = measuring.check_door
+    check_access = runner.check_access_and_exposure
 
     def sour_the_engine_after_its_check(plan):
         site.tap.meddle = drop_salt
-        return check_door(plan)
+        return check_access(plan)
 
-    monkeypatch.setattr(measuring, "check_door", sour_the_engine_after_its_check)
+    monkeypatch.setattr(runner, "check_access_and_exposure", sour_the_engine_after_its_check)
 
     assert having(site.run(), "fail", "part") == {"engine"}
     assert list(Fault.objects.values_list("part", "endpoint")) == [("engine", site.tap.url)]
@@ -259,7 +259,7 @@ def test_security_can_accept_an_endpoints_inconclusive_check_and_never_its_fail(
     insider = site.add("beta", owner=(both := make_user("both@example.com", Role.SECURITY)))
     for actor in (operator, both):
         with pytest.raises(PermissionDenied):
-            accepting.accept_endpoints(actor, run, "Fine by me.")
+            acceptance.accept_endpoints(actor, run, "Fine by me.")
     reply = api_for(security).post(f"/api/v1/proofs/shared/runs/{run.pk}/accept/", {"reason": "Off on purpose."})
     settle(site.pool, {cold_engine.url: "serving"})
     assert (reply.status_code, platform.call(key).status_code, insider.shown_state) == (200, 200, "live")
@@ -269,7 +269,7 @@ def test_security_can_accept_an_endpoints_inconclusive_check_and_never_its_fail(
     set_endpoints(operator, site.pool, urls=[cold_engine.url, site.tap.url])
     run_jobs()
     with pytest.raises(ValidationError, match="Only a pass clears a fail"):
-        accepting.accept_endpoints(security, PoolRun.objects.first(), "It looks fine now.")
+        acceptance.accept_endpoints(security, PoolRun.objects.first(), "It looks fine now.")
     assert site.pool.endpoints.get(url=site.tap.url).last_check.verdict == "inconclusive"
 
 

@@ -6,14 +6,12 @@ import pytest
 
 from apps.catalog.models import Endpoint
 from apps.common.errors import Unavailable
-from apps.isolation.checking import measuring
-from apps.isolation.checking.duration import estimate
-from apps.isolation.checking.effort import possible_routes, stages_for
-from apps.isolation.checking.false_alarms import within_the_runs_rate
-from apps.isolation.checking.plan import make_plan
-from apps.isolation.checking.stages import Arms, Pairs, Sampled
-from apps.isolation.measurements import Measurement
+from apps.isolation.checks import runner
+from apps.isolation.checks.effort import estimate, possible_routes, stages_for
+from apps.isolation.checks.plan import make_plan
+from apps.isolation.checks.stages import Arms, Pairs, Sampled, within_the_runs_rate
 from apps.isolation.models import Depth
+from apps.isolation.results import Measurement
 from apps.salts.services import scope_for
 from apps.tenants.models import Tenant
 from tenancy_probe.cache import report_of
@@ -107,12 +105,12 @@ def outage(monkeypatch, redis_client):
     def fail(plan):
         raise ProbeUnavailable("The request as rival to http://gateway failed.")
 
-    monkeypatch.setattr(measuring, "check_salts", fail)
+    monkeypatch.setattr(runner, "check_salts", fail)
 
 
 def test_an_outage_is_no_verdict_and_its_message_names_no_neighbour(outage):
     with pytest.raises(Unavailable, match="The request as a tenant to"):
-        measuring.measure(replace(plan_for_the_last(["rival", "new"], Depth.GATE, [CHAT]), endpoints=[]), {})
+        runner.measure(replace(plan_for_the_last(["rival", "new"], Depth.GATE, [CHAT]), endpoints=[]), {})
 
 
 def test_an_outage_does_not_wipe_out_a_fail_that_came_before_it(outage):
@@ -120,6 +118,6 @@ def test_an_outage_does_not_wipe_out_a_fail_that_came_before_it(outage):
     (endpoint,) = plan.endpoints
     endpoint.facts["version"] = "0.29.0"
 
-    results = measuring.measure(plan, {}).results
+    results = runner.measure(plan, {}).results
 
     assert (results[0].verdict, results[-1].reason[:22]) == ("fail", "The run was cut short.")

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from apps.gateways import snapshots
-from apps.isolation.checking import effort, measuring, plan
+from apps.isolation.checks import effort, plan, runner
 from apps.isolation.models import CheckRun, Depth, PoolRun
-from apps.isolation.reading.grid import grid_of
+from apps.isolation.reports import grid_of
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.salts import store
@@ -82,7 +82,7 @@ def test_two_tenants_with_one_salt_in_vault_are_found_though_the_run_meets_no_ne
 
 
 def test_a_salt_that_the_gateway_drops_on_any_one_route_is_found_on_that_route(site, monkeypatch):
-    monkeypatch.setattr(measuring, "SECOND_LOOK_TRIALS", 1)
+    monkeypatch.setattr(runner, "SECOND_LOOK_TRIALS", 1)
     site.add("alpha"), site.add("beta")
     salts = real_salts(site)
 

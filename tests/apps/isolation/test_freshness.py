@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from apps.catalog.models import Pool
 from apps.isolation.models import Schedule
-from apps.isolation.services import renewing, requesting
-from apps.isolation.standing import proof_of
+from apps.isolation.proofs import proof_of
+from apps.isolation.services import runs
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.operations.attention.isolation import unproven
@@ -22,12 +22,12 @@ def pool(db):
 
 
 def started():
-    renewing.renew_stale_proofs()
+    runs.renew_stale_proofs()
     return [job.arguments["occasion"] for job in Job.objects.filter(kind=JobKind.CHECK_POOL)]
 
 
 def shut_the_window(security):
-    requesting.set_schedule(security, window_hour=(timezone.localtime().hour + 12) % 24, window_hours=1)
+    runs.set_schedule(security, window_hour=(timezone.localtime().hour + 12) % 24, window_hours=1)
 
 
 def upgrade(pool, version="0.33.0"):
@@ -63,7 +63,7 @@ def test_a_change_starts_one_run_at_once_and_further_changes_wait_for_a_rest(poo
     Job.objects.update(state="done", finished_at=timezone.now())
     upgrade(pool, "0.34.0")
     assert len(started()) == 1
-    Job.objects.update(finished_at=timezone.now() - renewing.REST)
+    Job.objects.update(finished_at=timezone.now() - runs.REST)
     assert len(started()) == 2
 
 
@@ -72,7 +72,7 @@ def test_old_age_waits_for_the_window_and_a_late_job_keeps_out_of_it(pool, secur
     shut_the_window(security)
     assert (proof_of(pool).why_stale, started()) == ("It is too old.", [])
 
-    requesting.set_schedule(security, window_hours=24)
+    runs.set_schedule(security, window_hours=24)
     assert started() == ["Scheduled"]
 
     shut_the_window(security)
@@ -102,9 +102,9 @@ def test_a_run_starts_only_if_it_ends_in_the_window_or_never_could(settings, hou
 def test_a_run_that_keeps_breaking_off_stops_for_a_person(pool, operator, use_vault, vault):
     use_vault(vault)
     Job.objects.all().delete()
-    job = requesting.request_run(operator, pool)
+    job = runs.request_run(operator, pool)
     with pytest.raises(ValidationError, match="already"):
-        requesting.request_run(operator, pool, thorough=True)
+        runs.request_run(operator, pool, thorough=True)
     Job.objects.update(attempts=10)
 
     # No engine is behind this pool.

@@ -16,11 +16,11 @@ from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.gateways import reconciler
-from apps.isolation import export, tasks
-from apps.isolation.checking.duration import estimates
+from apps.isolation import exports, tasks
+from apps.isolation.checks.effort import estimates
 from apps.isolation.management.commands import verify as verify_command
 from apps.isolation.models import CheckRun, Depth, PoolRun
-from apps.isolation.services import accepting, running
+from apps.isolation.services import acceptance, runs
 from apps.jobs.runner import run_job
 from apps.jobs.services import wait_for
 from apps.salts import services as salts
@@ -60,7 +60,7 @@ def test_verify_passes_a_sound_pool_at_the_cost_it_announced_and_stores_no_secre
     assert {check["name"].split(": ")[1] for check in report["checks"]} == {"Cache", "Access", "Exposure", "Engine"}
     # The check was throttled on every route, and the tenant's one request a minute is still there.
     assert site.platform.call(key).status_code == 200
-    (document,) = export.runs_between(run.started_at, timezone.now())
+    (document,) = exports.runs_between(run.started_at, timezone.now())
     assert site.platform.salt(tenant.own_scope) not in json.dumps(document)
     assert "sk-" not in json.dumps(document)
 
@@ -137,7 +137,7 @@ def test_security_can_accept_that_caching_is_off_and_that_covers_no_other_doubt(
     waiting = platform.provision(pool=pool)
     assert "Prefix caching is probably off" in CheckRun.objects.get().explanation
     with pytest.raises(ValidationError, match="nothing to accept"):
-        accepting.accept_pool(security, site.pool, "It caches.")
+        acceptance.accept_pool(security, site.pool, "It caches.")
 
     client_for(security).post("/proof/pools/cold/accept/", {"reason": "Off on purpose."})
     run_jobs()
@@ -174,17 +174,17 @@ def test_a_rotation_during_a_run_gives_no_verdict(site, security):
             reconciler.read_back(reconciler.push(), [written])
 
     with pytest.raises(Unavailable, match="changed during the check"):
-        running.run_checks(site.pool, "Test", Depth.GATE, progress=rotate_between_a_prompt_and_its_repeat)
+        runs.run_checks(site.pool, "Test", Depth.GATE, progress=rotate_between_a_prompt_and_its_repeat)
     assert not PoolRun.objects.exists()
 
 
 def test_a_second_run_sends_nothing_while_the_pool_has_one(db, monkeypatch):
     pool = make_pool()
-    monkeypatch.setattr(running, "TURN_SECONDS", 0.01)
-    with ThreadPoolExecutor(1) as other_worker, running.turn_on(pool):
-        attempt = other_worker.submit(running.run_checks, pool, "Test", Depth.GATE)
+    monkeypatch.setattr(runs, "TURN_SECONDS", 0.01)
+    with ThreadPoolExecutor(1) as other_worker, runs.turn_on(pool):
+        attempt = other_worker.submit(runs.run_checks, pool, "Test", Depth.GATE)
         other_worker.submit(connections.close_all)
-        with pytest.raises(running.PoolBusy):
+        with pytest.raises(runs.PoolBusy):
             attempt.result()
 
 

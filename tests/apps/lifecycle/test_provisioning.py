@@ -17,9 +17,9 @@ from apps.gateways import reconciler
 from apps.gateways.models import ProbeKey
 from apps.gateways.services import create_key
 from apps.isolation.models import CheckRun
-from apps.isolation.services.accepting import accept
+from apps.isolation.services.acceptance import accept
 from apps.isolation.services.gate import open_if_checked
-from apps.isolation.services.requesting import request_check
+from apps.isolation.services.runs import request_check
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry

@@ -127,7 +127,7 @@ KILL_POINTS = [
     ("apps.salts.services", "write_salt"),
     ("tenancy_gateway.channel", "publish"),
     ("apps.gateways.reconciler", "read_back"),
-    ("apps.isolation.checking.stages", "check_cache"),
+    ("apps.isolation.checks.stages", "check_cache"),
     ("apps.salts.store", "destroy"),
 ]
 

@@ -12,8 +12,8 @@ from apps.catalog.services import retire_pool
 from apps.common.permissions import SYSTEM
 from apps.forwarding.models import Log, Progress
 from apps.gateways.services import create_key
-from apps.isolation.surroundings.models import Topic
-from apps.isolation.surroundings.services.probes import issue_token
+from apps.isolation.models import Topic
+from apps.isolation.services.network_probes import issue_token
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue

@@ -27,8 +27,8 @@ from apps.gateways import reconciler
 from apps.gateways.models import KeyHold, ProbeKey
 from apps.gateways.services import create_key
 from apps.gateways.snapshots import wanted_snapshot
-from apps.isolation.surroundings.models.network import ProbeToken
-from apps.isolation.surroundings.services.probes import issue_token
+from apps.isolation.models import ProbeToken
+from apps.isolation.services.network_probes import issue_token
 from apps.jobs import tasks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState, Timer

@@ -13,7 +13,7 @@ from apps.approvals.models import AccessRequest, Approval
 from apps.approvals.queue import waiting_for
 from apps.approvals.services import requesting
 from apps.common.permissions import SYSTEM
-from apps.isolation.services.accepting import accept
+from apps.isolation.services.acceptance import accept
 from apps.operations.register.access import access_of
 from apps.operations.register.recertification import recertify
 from apps.tenants.breaches import find_breaches

@@ -9,12 +9,12 @@ from tqdm import tqdm
 from apps.catalog.models import Fault, Pool
 from apps.common.permissions import command_line
 from apps.gateways.management.base import ServiceCommand, tenant_called
-from apps.isolation.checking.duration import estimate
-from apps.isolation.checking.measuring import SLOWDOWN
-from apps.isolation.checking.plan import make_plan
+from apps.isolation.checks.effort import estimate
+from apps.isolation.checks.plan import make_plan
+from apps.isolation.checks.runner import SLOWDOWN
 from apps.isolation.models import Depth, PoolRun
-from apps.isolation.results import Result, Summary, summarise
-from apps.isolation.services.requesting import request_verification
+from apps.isolation.results import Result, RunSummary, summarise
+from apps.isolation.services.runs import request_verification
 from apps.jobs.models import Job, JobState
 from apps.jobs.services import wait_for
 from apps.tenants.models import Grant, Tenant
@@ -70,7 +70,7 @@ class Command(ServiceCommand):
                 bar.update(running and bar.n < expected_seconds)
 
 
-def _line(run: PoolRun, summary: Summary) -> CheckResult:
+def _line(run: PoolRun, summary: RunSummary) -> CheckResult:
     lead = summary.lead
     reason = f"{summary.blame} {lead.reason} {summary.extent}".strip()
     return CheckResult(f"{run.pool.slug}: {lead.title}", lead.verdict, reason, lead.remedy)

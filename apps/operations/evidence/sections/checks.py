@@ -2,10 +2,8 @@ from django.db.models import Q
 
 from apps.audit.actions import Action
 from apps.audit.models import Entry
-from apps.isolation.export import runs_between
-from apps.isolation.models import CheckRun, PoolAcceptance, PoolRun
-from apps.isolation.surroundings.export import evidence_between
-from apps.isolation.surroundings.models import Declaration, NetworkProbe
+from apps.isolation.exports import evidence_between, runs_between
+from apps.isolation.models import CheckRun, Declaration, NetworkProbe, PoolAcceptance, PoolRun
 from apps.operations.evidence.exhibits import Document, Section, Table
 from apps.operations.periods import Period
 from tenancy_probe.verdict import Verdict

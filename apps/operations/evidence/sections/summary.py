@@ -1,7 +1,7 @@
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.isolation.models import PoolRun
-from apps.isolation.standing import proofs
+from apps.isolation.proofs import proofs
 from apps.operations.evidence.exhibits import Section, Table
 from apps.operations.models import Completion, Duty
 from apps.operations.periods import Period

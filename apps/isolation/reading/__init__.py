@@ -1,1 +1,0 @@
-"""What pages and the API make of a stored run."""
