@@ -23,7 +23,6 @@ _APPS = (
     "chargeback",
     "imports",
     "operations",
-    "operations.metrics",
     "recovery",
     "litellm",
     "demo",

@@ -11,9 +11,8 @@ from django.db.models import Count, Sum
 from apps.approvals.models import AccessRequest
 from apps.catalog.models import Pool
 from apps.demo.organisation import SHARED_POOL
-from apps.monitoring.engines import scraping
+from apps.monitoring import alerts, engines
 from apps.monitoring.models import PoolHour
-from apps.monitoring.watching import budgets, probing
 from apps.tenants.models import Tenant
 from apps.usage import clock
 from apps.usage.models import Record
@@ -34,12 +33,12 @@ def add_monitoring() -> None:
         # Last month may have been billed already.
         month_start, _ = clock.month_span(clock.day_of(end))
         ingest(each for each in (*_crowding(end), *_probe(end)) if each.time >= month_start)
-        probing.learn_habits(afresh=True)
+        alerts.learn_habits(afresh=True)
         _add_readings(end)
     # The schedules' first turn came before there were any pools.
-    scraping.scrape()
-    probing.watch()
-    budgets.watch()
+    engines.scrape()
+    alerts.watch_for_probing()
+    alerts.watch_budgets()
 
 
 def _crowding(end: datetime) -> Iterator[UsageRecord]:

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from apps.monitoring.engines.comparison import ComparedHour
+from apps.monitoring.engines import ComparedHour
 from apps.monitoring.load import PoolLoad
 from apps.usage.charts.base import Colour, Mark, Number, Series, TimeChart
 from apps.usage.templatetags.usage import count, counted

@@ -1,13 +1,11 @@
-"""Is any gateway's log behind or silent, and by how much?
+"""Is any gateway's log behind or silent, and by how much?"""
 
-An empty log proves nothing by itself, since nobody may have called. So a feed counts as silent only when the engines
-have worked meanwhile, and the gateway either does not report in or has counted spend that the logs lack.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum, auto
+from typing import Any
 
 from django.db.models import Max
 from django.utils import timezone
@@ -17,7 +15,6 @@ from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.gateways.selectors import gateways_in_use
-from apps.monitoring import spending
 from apps.monitoring.models import Sample
 from apps.tenants.models import Grant
 from apps.usage import clock
@@ -25,6 +22,23 @@ from apps.usage import selectors as usage_selectors
 from apps.usage.models import DailyUsage
 from tenancy_gateway import channel, spend
 from tenancy_gateway.feed import backlog
+
+# The month's spend, as the gateways have counted it.
+
+
+def spend_counted(subjects: Sequence[str], month: date) -> dict[str, Decimal]:
+    """By `spend.subject`, in one round trip. Raises `Unavailable`."""
+    names = [spend.counter_name(subject, f"{month:%Y-%m}") for subject in subjects]
+    with redis() as client:
+        units: Any = client.mget(names) if names else []
+    return {subject: Decimal(int(each or 0)) / spend.SCALE for subject, each in zip(subjects, units, strict=True)}
+
+
+# Is any gateway's log behind or silent, and by how much?
+#
+# An empty log proves nothing by itself, since nobody may have called. So a feed counts as silent only when the engines
+# have worked meanwhile, and the gateway either does not report in or has counted spend that the logs lack.
+
 
 BEHIND_AFTER = timedelta(minutes=1)
 SILENT_AFTER = timedelta(minutes=5)
@@ -126,5 +140,5 @@ def _counted_more_than_logged(pools: list[str], now: datetime) -> bool:
     tenants = list(set(Grant.objects.filter(pool__slug__in=pools).values_list("tenant__slug", flat=True)))
     today = clock.day_of(now)
     logged = usage_selectors.month_spend(today)
-    counted = spending.counted([spend.subject(slug) for slug in tenants], today)
+    counted = spend_counted([spend.subject(slug) for slug in tenants], today)
     return any(counted[spend.subject(slug)] > logged.get(slug, 0) + ROUNDING for slug in tenants)

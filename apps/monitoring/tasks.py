@@ -1,16 +1,15 @@
 from datetime import timedelta
 
 from apps.jobs.registry import schedule
-from apps.monitoring.engines import scraping
-from apps.monitoring.models.engines import SCRAPE_EVERY
-from apps.monitoring.watching import budgets, endpoints, latency, logs, probing
+from apps.monitoring import alerts, engines
+from apps.monitoring.models import SCRAPE_EVERY
 
-schedule("scrape engines", SCRAPE_EVERY, scraping.scrape)
-schedule("forget old engine readings", timedelta(hours=1), scraping.forget_old)
-schedule("watch budgets", timedelta(seconds=30), budgets.watch)
-schedule("watch endpoints", timedelta(seconds=10), endpoints.watch)
-schedule("watch latency", timedelta(minutes=5), latency.watch)
-schedule("watch log feeds", timedelta(minutes=1), logs.watch_feeds)
-schedule("watch for traffic round the gateway", timedelta(minutes=5), logs.watch_for_bypass)
-schedule("watch for probing", timedelta(minutes=1), probing.watch)
-schedule("learn tenants' habits", timedelta(minutes=10), probing.learn_habits)
+schedule("scrape engines", SCRAPE_EVERY, engines.scrape)
+schedule("forget old engine readings", timedelta(hours=1), engines.forget_old)
+schedule("watch budgets", timedelta(seconds=30), alerts.watch_budgets)
+schedule("watch endpoints", timedelta(seconds=10), alerts.watch_endpoints)
+schedule("watch latency", timedelta(minutes=5), alerts.watch_latency)
+schedule("watch log feeds", timedelta(minutes=1), alerts.watch_feeds)
+schedule("watch for traffic round the gateway", timedelta(minutes=5), alerts.watch_for_bypass)
+schedule("watch for probing", timedelta(minutes=1), alerts.watch_for_probing)
+schedule("learn tenants' habits", timedelta(minutes=10), alerts.learn_habits)

@@ -1,23 +1,26 @@
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from apps.monitoring.api import alerts as alerts_api
-from apps.monitoring.api import pools as pools_api
-from apps.monitoring.views import alerts, pools
-
-urlpatterns = [
-    path("alerts/", alerts.AlertList.as_view(), name="alerts"),
-    path("alerts/<int:pk>/", alerts.AlertDetail.as_view(), name="alert"),
-    path("alerts/<int:pk>/acknowledge/", alerts.Acknowledge.as_view(), name="alert-acknowledge"),
-    path("load/", pools.Overview.as_view(), name="load"),
-    path("load/<slug:slug>/", pools.OnePool.as_view(), name="pool-load"),
-]
+from apps.monitoring import api, metrics, views
 
 router = SimpleRouter()
-router.register("alerts", alerts_api.Alerts, basename="alert")
+router.register("alerts", api.Alerts, basename="alert")
+
+
+urlpatterns = [
+    path("alerts/", views.AlertList.as_view(), name="alerts"),
+    path("alerts/<int:pk>/", views.AlertDetail.as_view(), name="alert"),
+    path("alerts/<int:pk>/acknowledge/", views.Acknowledge.as_view(), name="alert-acknowledge"),
+    path("load/", views.LoadOverview.as_view(), name="load"),
+    path("load/<slug:slug>/", views.PoolLoadPage.as_view(), name="pool-load"),
+    path("metrics", metrics.Metrics.as_view(), name="metrics"),
+    path("metrics/engines", metrics.EngineTargets.as_view(), name="metrics-engines"),
+    path("metrics/engines/<int:pk>", metrics.EngineMetrics.as_view(), name="metrics-engine"),
+]
+
 api_patterns = [
     *router.urls,
-    path("load/", pools_api.Loads.as_view(), name="load"),
-    path("load/<slug:slug>/", pools_api.OneLoad.as_view(), name="pool-load"),
-    path("log-feeds/", pools_api.Feeds.as_view(), name="log-feeds"),
+    path("load/", api.Loads.as_view(), name="load"),
+    path("load/<slug:slug>/", api.OneLoad.as_view(), name="pool-load"),
+    path("log-feeds/", api.Feeds.as_view(), name="log-feeds"),
 ]

@@ -23,8 +23,8 @@ from apps.isolation.services.runs import run_admission, run_checks
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
+from apps.monitoring import alerts
 from apps.monitoring.models import Alert
-from apps.monitoring.watching import endpoints as endpoint_alerts
 from apps.salts.services import ensure_salt, scope_for
 from apps.usage.services import ingest_lines
 from tenancy_gateway import routes
@@ -237,7 +237,7 @@ def test_an_endpoint_that_is_down_waiting_or_failed_holds_up_no_go_live(platform
     settle(platform.pool, dict(zip(urls, ["down", "waiting", "failed", "serving"], strict=True)))
     assert platform.call(platform.key(platform.provision("beta"))).status_code == 200
 
-    endpoint_alerts.watch()
+    alerts.watch_endpoints()
     assert Alert.objects.get().title == f"Shared: The endpoint {mortal.url} is down"
     assert operator.notifications.filter(subject__endswith="is down").count() == 1
 

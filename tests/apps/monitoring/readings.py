@@ -1,7 +1,7 @@
 from datetime import timedelta
 
-from apps.monitoring.engines.metrics import Counters, Reading
-from apps.monitoring.engines.scraping import store
+from apps.monitoring.engine_metrics import Counters, Reading
+from apps.monitoring.engines import store
 
 MINUTE = timedelta(minutes=1)
 

@@ -9,8 +9,8 @@ from django.utils import timezone
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.jobs.registry import SCHEDULES
+from apps.monitoring import alerts
 from apps.monitoring.models import Alert, AlertKind
-from apps.monitoring.watching import budgets, latency, probing
 from apps.notifications.models import Notification
 from apps.operations.attention.alerts import unacknowledged
 from apps.salts.models import CacheScope, SaltState
@@ -27,7 +27,7 @@ HOUR = timedelta(hours=1)
 
 
 def watch_all():
-    probing.learn_habits()
+    alerts.learn_habits()
     for name, entry in SCHEDULES.items():
         if name.startswith("watch ") and entry.run.__module__.startswith("apps.monitoring"):
             entry.run()
@@ -50,7 +50,7 @@ def told(alert):
 def spent(redis_client):
     def reach(amount):
         spend.set_to(redis_client, "alpha", "2024-03", Decimal(amount))
-        budgets.watch()
+        alerts.watch_budgets()
         return [alert.memo["level"] for alert in Alert.objects.order_by("pk")]
 
     return reach
@@ -90,18 +90,18 @@ def test_a_key_s_own_budget_is_raised_apart_from_the_tenant_s_and_once_across_a_
 
 def test_logged_spend_counts_when_the_gateways_counter_is_lost_and_ends_with_the_month(now, monkeypatch):
     ingest([record(input_tokens=90_000_000, cached_tokens=0)])
-    budgets.watch()
+    alerts.watch_budgets()
     assert Alert.objects.ongoing().get().title == "Alpha: 80% of the budget for March 2024 is spent"
 
     monkeypatch.setattr(timezone, "now", lambda: now + timedelta(days=20))
-    budgets.watch()
+    alerts.watch_budgets()
     assert not Alert.objects.ongoing()
 
 
 def test_slow_calls_are_told_to_owners_and_operators_with_no_word_of_the_pool(now, operator, finance):
     ingest([*usual_calls(now), *calls(now, ttft_ms=900)])
 
-    latency.watch()
+    alerts.watch_latency()
 
     assert {alert.kind for alert in Alert.objects.all()} == {AlertKind.OBJECTIVE, AlertKind.SLOWDOWN}
     for alert in Alert.objects.all():
@@ -140,7 +140,7 @@ def test_a_cached_prompt_on_the_first_call_under_a_new_salt(
         for second, cached in cached_by_second.items()
     )
 
-    probing.watch()
+    alerts.watch_for_probing()
 
     pages = [client_for(security).get(alert.get_absolute_url()).text for alert in Alert.objects.all()]
     assert ["800 input tokens" in page and "since=2024-03-14T11%3A55" in page for page in pages] == [True] * raised
@@ -162,21 +162,21 @@ def test_a_cached_prompt_on_the_first_call_under_a_new_salt(
 def test_which_calls_are_signs_of_probing(now, fields, raised):
     ingest([*usual_calls(now), *calls(now, **fields)])
 
-    probing.learn_habits()
-    probing.watch()
+    alerts.learn_habits()
+    alerts.watch_for_probing()
 
     assert Alert.objects.exists() is raised
 
 
 def test_an_episode_outlasts_a_pause_and_a_later_one_is_a_new_alert(now, monkeypatch):
     ingest(usual_calls(now))
-    probing.learn_habits()
+    alerts.learn_habits()
     counts = []
     for minutes, probes in (0, True), (30, False), (50, True), (120, False), (130, True):
         moment = now + minutes * MINUTE
         monkeypatch.setattr(timezone, "now", lambda moment=moment: moment)
         ingest(calls(moment, output_tokens=1) if probes else [])
-        probing.watch()
+        alerts.watch_for_probing()
         counts.append((Alert.objects.count(), Alert.objects.ongoing().count()))
 
     assert counts == [(1, 1), (1, 1), (1, 1), (1, 0), (2, 1)]
@@ -210,7 +210,7 @@ def test_queries_do_not_grow_with_the_tenants(now, spent):
     def queries(*slugs):
         for slug in slugs:
             ingest([*usual_calls(now, tenant=slug), *calls(now, tenant=slug, ttft_ms=900, output_tokens=1)])
-        probing.learn_habits(afresh=True)
+        alerts.learn_habits(afresh=True)
         watch_all()
         with CaptureQueriesContext(connection) as captured:
             watch_all()

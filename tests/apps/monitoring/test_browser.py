@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from apps.monitoring.watching import logs
+from apps.monitoring import alerts
 from tests.apps.monitoring.readings import engine_works
 from tests.apps.usage.records import NOON
 from tests.support.browser import watched_pages
@@ -14,7 +14,7 @@ def test_an_operator_follows_an_alert_to_its_chart_and_acknowledges_it(
     endpoint, replica, operator, live_server, client_for, settings
 ):
     engine_works(endpoint, NOON, [50_000])
-    logs.watch_for_bypass()
+    alerts.watch_for_bypass()
     cookie = client_for(operator).cookies[settings.SESSION_COOKIE_NAME]
     with watched_pages() as new_page:
         page = new_page(live_server.url)

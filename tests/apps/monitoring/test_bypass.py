@@ -1,17 +1,17 @@
 import pytest
 from django.utils import timezone
 
-from apps.monitoring.engines.accounting import Account
+from apps.monitoring import alerts
+from apps.monitoring.engine_metrics import HourAccount
 from apps.monitoring.models import Alert, AlertKind
-from apps.monitoring.watching import logs
 from apps.usage.services import ingest
 from tests.apps.monitoring.readings import MINUTE, engine_works
 from tests.apps.usage.records import NOON, UNKNOWN, record
 
 
 def kinds():
-    logs.watch_feeds()
-    logs.watch_for_bypass()
+    alerts.watch_feeds()
+    alerts.watch_for_bypass()
     return list(Alert.objects.values_list("kind", flat=True))
 
 
@@ -45,7 +45,7 @@ def test_a_silent_feed_is_not_taken_for_direct_calls(endpoint, redis_client, ope
 
 def test_a_feed_that_has_just_recovered_gets_time_to_catch_up(endpoint, redis_client, request, now, monkeypatch):
     engine_works(endpoint, NOON, [5000] * 10)
-    logs.watch_feeds()
+    alerts.watch_feeds()
     request.getfixturevalue("replica")
     monkeypatch.setattr(timezone, "now", lambda: now + MINUTE)
 
@@ -97,5 +97,5 @@ def test_calls_with_no_count_are_explained(endpoint, replica):
 def test_a_prompt_that_is_counted_for_each_choice_is_explained():
     hour = {"engine": 40_000, "logged": 10_000, "exact_calls": 10, "longest_prompt": 2048}
 
-    assert Account(**hour).unexplained == 30_000
-    assert Account(**hour, extra_choices=30).unexplained == 0
+    assert HourAccount(**hour).unexplained == 30_000
+    assert HourAccount(**hour, extra_choices=30).unexplained == 0

@@ -4,9 +4,8 @@ from apps.approvals.models import AccessRequest
 from apps.approvals.services import requesting
 from apps.demo import traffic
 from apps.demo.monitoring import add_monitoring
-from apps.monitoring import feed, load
+from apps.monitoring import alerts, feed, load
 from apps.monitoring.models import Alert, AlertKind, PoolHour
-from apps.monitoring.watching import latency, logs
 from apps.usage.models import Record
 from apps.usage.periods import Period
 from apps.usage.services import ingest
@@ -34,6 +33,6 @@ def test_the_demo_s_engines_agree_with_its_logs_and_a_second_start_adds_nothing(
     (shown,) = load.loads(load.pools(), Period.DAY, feed.feeds())
     assert shown.engine_tokens == shown.logged_tokens > 0
     assert [(each.slowed, each.busier) for each in shown.crowding] == [("docs-search", "data-platform")]
-    for watch in latency.watch, logs.watch_feeds, logs.watch_for_bypass:
+    for watch in alerts.watch_latency, alerts.watch_feeds, alerts.watch_for_bypass:
         watch()
     assert list(Alert.objects.values_list("kind", "tenant__slug")) == [(AlertKind.PROBING, "marketing-copy")]

@@ -3,10 +3,9 @@ from random import Random
 
 import pytest
 
-from apps.monitoring.crowding import Activity, coincidences
-from apps.monitoring.detectors import latency, probing
-from apps.monitoring.detectors.latency import HOUR, Cell
-from apps.monitoring.detectors.probing import Behaviour
+from apps.monitoring import detectors
+from apps.monitoring.detectors import HOUR, Behaviour, Cell
+from apps.monitoring.load import Activity, coincidences
 from apps.usage.histogram import Histogram
 from tests.apps.usage.records import NOON
 
@@ -26,7 +25,9 @@ USUAL = [cell(3, 200), cell(24, 200), cell(3, 900, kind="miss", count=30)]
 
 
 def test_the_same_calls_taking_three_times_as_long_are_a_slowdown():
-    assert latency.slowdown([*USUAL, cell(1, 200, count=900), cell(0, 600)], NOON).title.startswith("TTFT is 3.0 times")
+    assert detectors.slowdown([*USUAL, cell(1, 200, count=900), cell(0, 600)], NOON).title.startswith(
+        "TTFT is 3.0 times"
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,27 +43,27 @@ def test_the_same_calls_taking_three_times_as_long_are_a_slowdown():
     ],
 )
 def test_what_is_no_slowdown(cells):
-    assert latency.slowdown(cells, NOON) is None
+    assert detectors.slowdown(cells, NOON) is None
 
 
 def test_an_objective_is_missed_only_beyond_chance():
-    assert latency.missed_objective([cell(0, 200, count=900), cell(0, 900)], NOON, 500)
-    assert not latency.missed_objective([cell(0, 200, count=27), cell(0, 900, count=3)], NOON, 500)
+    assert detectors.missed_objective([cell(0, 200, count=900), cell(0, 900)], NOON, 500)
+    assert not detectors.missed_objective([cell(0, 200, count=27), cell(0, 900, count=3)], NOON, 500)
 
 
 def test_a_quiet_tenant_s_objective_is_judged_over_more_hours_but_only_while_it_is_slow():
     slow = [cell(hours, 900, count=5) for hours in range(2, 6)]
 
-    assert latency.missed_objective([*slow, cell(0, 900, count=5)], NOON, 500)
-    assert not latency.missed_objective([*slow, cell(0, 100, count=5)], NOON, 500)
-    assert not latency.missed_objective(slow, NOON, 500)
+    assert detectors.missed_objective([*slow, cell(0, 900, count=5)], NOON, 500)
+    assert not detectors.missed_objective([*slow, cell(0, 100, count=5)], NOON, 500)
+    assert not detectors.missed_objective(slow, NOON, 500)
 
 
 @pytest.mark.parametrize(("minutes_ago", "missed"), [(-20, False), (50, False), (70, True)])
 def test_the_hour_after_a_rotation_misses_no_objective(minutes_ago, missed):
     rotated_at = NOON - timedelta(minutes=minutes_ago)
 
-    assert bool(latency.missed_objective([cell(0, 900)], NOON, 500, rotated_at)) is missed
+    assert bool(detectors.missed_objective([cell(0, 900)], NOON, 500, rotated_at)) is missed
 
 
 def history(behaviour, hours=48):
@@ -75,13 +76,13 @@ BATCH = Behaviour(calls=200, clipped=200)
 
 @pytest.mark.parametrize("sign", ["clipped", "salted", "denied"])
 def test_each_sign_is_enough_by_itself(sign):
-    assert probing.detect(Behaviour(calls=200, **{sign: 40}), NOON, CHAT)
+    assert detectors.cache_probing(Behaviour(calls=200, **{sign: 40}), NOON, CHAT)
 
 
 def test_steps_and_a_jump_in_hits_are_added_to_the_evidence():
     recent = Behaviour(calls=40, clipped=40, prompt_tokens=1000, hit_tokens=900)
 
-    evidence = dict(probing.detect(recent, NOON, CHAT, range(300, 940, 16)).evidence)
+    evidence = dict(detectors.cache_probing(recent, NOON, CHAT, range(300, 940, 16)).evidence)
 
     assert evidence["Lengths that grow in steps"] == "39 of 39 changes in length were rises"
     assert evidence["A jump in hit ratio"] == "90% of input tokens, against 20% usually"
@@ -99,11 +100,11 @@ def test_steps_and_a_jump_in_hits_are_added_to_the_evidence():
     ],
 )
 def test_what_is_no_probing(recent, past):
-    assert probing.detect(recent, NOON, past) is None
+    assert detectors.cache_probing(recent, NOON, past) is None
 
 
 def test_one_earlier_probe_does_not_become_a_habit():
-    assert probing.detect(BATCH, NOON, CHAT | {NOON - 24 * HOUR: BATCH})
+    assert detectors.cache_probing(BATCH, NOON, CHAT | {NOON - 24 * HOUR: BATCH})
 
 
 def day(noon, *, tokens=20_000, median_ms=200):

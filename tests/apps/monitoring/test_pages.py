@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from apps.monitoring.engines.scraping import store
+from apps.monitoring.engines import store
 from apps.usage.services import ingest
 from tests.apps.monitoring.readings import MINUTE, engine_works
 from tests.apps.usage.records import NOON, record

@@ -4,9 +4,9 @@ import pytest
 import requests
 from django.utils import timezone
 
-from apps.monitoring.engines import scraping
-from apps.monitoring.engines.metrics import Counters, NotMetrics, Reading, parse
-from apps.monitoring.engines.scraping import store
+from apps.monitoring import engines
+from apps.monitoring.engine_metrics import Counters, NotMetrics, Reading, parse
+from apps.monitoring.engines import store
 from apps.monitoring.models import EngineState, PoolHour, Sample
 from tenancy_admin.stack.ports import free_port
 from tests.apps.monitoring.readings import MINUTE, engine_works, reading
@@ -78,7 +78,7 @@ def test_old_readings_are_forgotten(endpoint, now):
     for age in timedelta(days=91), timedelta(days=5), 5 * MINUTE:
         engine_works(endpoint, now - age, [1])
 
-    scraping.forget_old()
+    engines.forget_old()
 
     assert (Sample.objects.count(), PoolHour.objects.count()) == (1, 2)
 
@@ -87,11 +87,11 @@ def test_an_engine_is_read_though_another_is_down(pool, endpoint, now, monkeypat
     pool.endpoints.update(url=f"http://127.0.0.1:{free_port()}")
     with simulated_engine() as engine:
         pool.endpoints.create(url=engine.url, facts=endpoint.facts)
-        scraping.scrape()
+        engines.scrape()
         call = {"model": engine.model, "prompt": "one two three", "max_tokens": 2}
         usage = requests.post(f"{engine.url}/v1/completions", json=call, timeout=60).json()["usage"]
         monkeypatch.setattr(timezone, "now", lambda: now + MINUTE)
-        scraping.scrape()
+        engines.scrape()
 
     assert counted() == [usage["prompt_tokens"]]
     read = EngineState.objects.get(error="").reading

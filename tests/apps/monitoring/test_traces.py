@@ -9,8 +9,8 @@ from random import Random
 import pytest
 from django.utils import timezone
 
+from apps.monitoring import alerts
 from apps.monitoring.models import Alert, AlertKind
-from apps.monitoring.watching import latency, probing
 from apps.usage.services import ingest
 from tests.apps.usage.records import NOON, record
 from tests.support.factories import make_tenant
@@ -66,8 +66,8 @@ def test_a_trace_raises_nothing_and_a_probe_planted_in_it_raises_one_alert(pool,
     for moment in sorted(steps):
         monkeypatch.setattr(timezone, "now", lambda moment=moment: moment)
         ingest(steps[moment])
-        probing.learn_habits()
-        probing.watch()
-        latency.watch()
+        alerts.learn_habits()
+        alerts.watch_for_probing()
+        alerts.watch_latency()
 
     assert list(Alert.objects.values_list("kind", "raised_at")) == [(AlertKind.PROBING, planted + STEP)]

@@ -1,3 +1,5 @@
+"""The pages of alerts and pools' load."""
+
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -11,16 +13,22 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.decorators import method_decorator
 
+from apps.catalog.models import Pool
 from apps.common.forms import paragraph
 from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Crumb, FormPage, Page, Titled
-from apps.monitoring import services
-from apps.monitoring.models import Alert, AlertKind
-from apps.monitoring.models.alerts import AlertQuerySet
-from apps.monitoring.watching.probing import WINDOW
+from apps.forwarding.services import standings
+from apps.monitoring import feed, load, services
+from apps.monitoring.alerts import WINDOW
+from apps.monitoring.charts import charts
+from apps.monitoring.load import Coincidence
+from apps.monitoring.models import Alert, AlertKind, AlertQuerySet
 from apps.tenants.models import Tenant
+from apps.usage.charts.assets import allow_plotly
+from apps.usage.periods import Period
 
 
 class AlertTable(tables.Table):
@@ -130,3 +138,54 @@ class Acknowledge(OneAlert, FormPage):
     def perform(self, form: NoteForm) -> HttpResponse:
         services.acknowledge(self.user, self.alert, form.cleaned_data["note"])
         return self.done("The alert is acknowledged.", self.alert)
+
+
+# Pools
+
+
+class LoadPage(Page):
+    permission = Permission.VIEW_INFRASTRUCTURE
+    periods = load.PERIODS
+
+    @cached_property
+    def period(self) -> Period:
+        return next((each for each in self.periods if each == self.request.GET.get("period")), Period.DAY)
+
+
+class LoadOverview(LoadPage):
+    title = "Pool load"
+    intro = "What the engines report of themselves, read every minute and set against the gateways' logs."
+    template_name = "monitoring/overview.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        feeds = feed.feeds()
+        loads = load.loads(load.pools().in_service(), self.period, feeds)
+        # Any other pool has one tenant.
+        crowding = [row for each in loads if each.pool.shared for row in _crowding(each)]
+        return super().get_context_data(feeds=feeds, forwarded=standings(), loads=loads, crowding=crowding)
+
+
+@method_decorator(allow_plotly, name="get")
+class PoolLoadPage(LoadPage):
+    template_name = "monitoring/pool.html"
+
+    @cached_property
+    def pool(self) -> Pool:
+        return get_object_or_404(load.pools(), slug=self.kwargs["slug"])
+
+    @property
+    def title(self) -> str:
+        return f"Load of {self.pool}"
+
+    @property
+    def crumbs(self) -> list[Crumb]:
+        return [("Pool load", reverse("load"))]
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        (found,) = load.loads([self.pool], self.period, feed.feeds())
+        shown = charts(found) if found.hours or found.shares else []
+        return super().get_context_data(load=found, charts=shown, crowding=_crowding(found))
+
+
+def _crowding(pool: load.PoolLoad) -> list[tuple[load.PoolLoad, str, str, Coincidence]]:
+    return [(pool, pool.names[each.slowed], pool.names[each.busier], each) for each in pool.crowding]
