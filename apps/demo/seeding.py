@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.accounts.services.people import add_person
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting, reviewing
 from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import BUILTIN, Accelerator, DataClass, Gateway, Pool
@@ -25,7 +25,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import paused
 from apps.jobs.services import retry, wait_for
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle.services import offboard
 from apps.tenants.models import Tenant, TenantState
 from apps.tenants.services.tenants import suspend
 from apps.usage.services import ingest
@@ -118,7 +118,7 @@ def add_requests() -> None:
 def _request(team: Team) -> AccessRequest:
     owner, data_class = person(team.owner), DataClass.objects.get(slug=team.data_class)
     models = list(Pool.objects.get(slug=team.pool).served_models.all())
-    request = requesting.start_request(
+    request = approval_services.start_request(
         owner,
         name=team.name,
         kind=team.kind,
@@ -136,21 +136,21 @@ def _request(team: Team) -> AccessRequest:
         requests_per_minute=6000 if team in sample.TEAMS[:2] else 300,
         monthly_budget=Decimal(team.budget),
     )
-    requesting.submit(owner, request)
+    approval_services.submit(owner, request)
     return request
 
 
 def _decide(team: Team, request: AccessRequest) -> None:
     if team.fate is Fate.QUESTIONED:
-        reviewing.ask(person("security"), request, revision=1, text=team.remark)
+        approval_services.ask(person("security"), request, revision=1, text=team.remark)
     elif team.fate is Fate.DENIED:
-        reviewing.deny(person("security"), request, revision=1, text=team.remark)
+        approval_services.deny(person("security"), request, revision=1, text=team.remark)
     elif team.fate in _APPROVED:
         pool = Pool.objects.get(slug=team.pool)
         reason = "A salt of its own is enough for this class." if pool.shared else "Privileged data needs its own GPUs."
         placements = dict.fromkeys(request.current.served_models.all(), pool)
-        for reviewer in ("security", "second-reviewer")[: reviewing.approvers_needed(request)]:
-            reviewing.approve(person(reviewer), request, revision=1, placements=placements, text=reason)
+        for reviewer in ("security", "second-reviewer")[: approval_services.approvers_needed(request)]:
+            approval_services.approve(person(reviewer), request, revision=1, placements=placements, text=reason)
 
 
 def wait_until_live(say: Callable[[str], None]) -> None:

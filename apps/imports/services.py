@@ -16,7 +16,7 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.accounts.services.people import ensure_all_invited, find_person
 from apps.approvals.models import RequestState
-from apps.approvals.services.requesting import Submission, submit_all
+from apps.approvals.services import Submission, submit_all
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import Gateway, Pool, validate_slug

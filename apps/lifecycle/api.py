@@ -11,7 +11,7 @@ from apps.common.permissions import Permission
 from apps.gateways.services import apply_now
 from apps.jobs.api import JobSerializer
 from apps.lifecycle import rotation
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle.services import offboard
 from apps.salts.models import CacheScope
 from apps.salts.services import set_window
 from apps.tenants.api import TenantEndpoint

@@ -1,11 +1,17 @@
 """Replacing a salt while its tenants go on calling."""
 
+from collections import defaultdict
+from datetime import datetime, timedelta
+
 from django.core.exceptions import ValidationError
 from django.db.models import Max, QuerySet
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.formats import date_format
 
 from apps.catalog.models import Pool
 from apps.common.locks import serial
-from apps.common.permissions import Actor, Permission, require
+from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.gateways import tasks as gateway
 from apps.isolation.models import CheckRun, Depth
 from apps.isolation.services.runs import run_checks, turn_on
@@ -15,10 +21,14 @@ from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import Step
 from apps.jobs.services import enqueue
 from apps.notifications.services import notify
+from apps.salts import schedule
 from apps.salts import services as salts
 from apps.salts.models import CacheScope, SaltState, SaltVersion
-from apps.salts.selectors import salt_in_use, salts_in_use
-from apps.tenants.models import Grant, Tenant
+from apps.salts.selectors import deadlines, salt_in_use, salts_in_use
+from apps.tenants.models import Grant, GroupState, SharingGroup, Tenant
+
+# Rotation
+
 
 COLD_CACHE = "The prompt cache starts cold, so first calls are slower and cost the uncached rate. No call fails."
 
@@ -52,7 +62,7 @@ def rotate_pool(actor: Actor, pool: Pool, reason: str, ticket: str = "") -> list
 
 def is_served(job: Job) -> bool:
     """Whether every replica serves the job's salt. The check and the clean-up may still be going on."""
-    return len(job.notes) > STEPS.index(_SERVE)
+    return len(job.notes) > ROTATION_STEPS.index(_SERVE)
 
 
 def _salt(job: Job) -> SaltVersion:
@@ -65,12 +75,12 @@ def _in_rotation() -> QuerySet[SaltVersion]:
     return SaltVersion.objects.filter(pk__in=[each["salt"] for each in jobs.values_list("arguments", flat=True)])
 
 
-def write(job: Job) -> str:
+def write_next_salt(job: Job) -> str:
     salt = salts.write_salt(_salt(job), along=list(_in_rotation().filter(state=SaltState.PENDING)))
     return f"Version {salt.number}." if salt.number else "The scope has ended, so nothing was written."
 
 
-def serve(job: Job) -> str:
+def serve_next_salt(job: Job) -> str:
     salt = _salt(job)
     # Replicas hold no salt of a scope that has fallen out of use meanwhile.
     in_use = any(each.scope_id == salt.scope_id for each in salts_in_use().values())
@@ -80,7 +90,7 @@ def serve(job: Job) -> str:
     return note
 
 
-def check(job: Job) -> str:
+def check_next_salt(job: Job) -> str:
     salt = _salt(job)
     own = Grant.objects.live().filter(tenant__in=salt.scope.tenants())
     for pool in Pool.objects.filter(pk__in=_unchecked(own).values("pool")):
@@ -108,11 +118,89 @@ def destroy_old(job: Job) -> str:
     return ""
 
 
-_SERVE = Step("Wait until every replica serves it", serve)
-STEPS = (
-    Step("Write the next salt to Vault", write),
+_SERVE = Step("Wait until every replica serves it", serve_next_salt)
+ROTATION_STEPS = (
+    Step("Write the next salt to Vault", write_next_salt),
     Step("Push the config to the gateway", gateway.push),
     _SERVE,
-    Step("Check isolation", check),
+    Step("Check isolation", check_next_salt),
     Step("Destroy the old salt", destroy_old),
+)
+
+
+# Rotates each salt before its data class's greatest age, in its owner's window and with notice.
+
+
+# A turn that was missed by more than this, while workers were down, is planned again.
+LATE = timedelta(hours=1)
+
+
+@serial()
+def plan_rotations() -> None:
+    now, salts = timezone.now(), salts_in_use()
+    scopes = {salt.scope_id: salt.scope for salt in salts.values()}
+    pools: dict[CacheScope, set[int]] = defaultdict(set)
+    for slug, pool in Grant.objects.current().values_list("tenant__slug", "pool"):
+        if slug in salts:
+            pools[scopes[salts[slug].scope_id]].add(pool)
+
+    for scope_id, deadline in sorted(deadlines(salts).items(), key=lambda item: item[1]):
+        scope = scopes[scope_id]
+        # A stricter class may have brought the deadline forward since it was planned.
+        is_planned = scope.rotates_at and now - LATE < scope.rotates_at <= max(deadline, now + schedule.SOON)
+        if deadline > now + schedule.LOOK_AHEAD or is_planned:
+            continue
+        taken = [other.rotates_at for other in scopes.values() if other.rotates_at and pools[other] & pools[scope]]
+        scope.rotates_at = schedule.plan(scope.window, now=now, deadline=deadline, taken=taken)
+        scope.save(update_fields=["rotates_at"])
+        _give_notice(scope, scope.rotates_at)
+
+
+@serial()
+def start_due_rotations() -> None:
+    now = timezone.now()
+    in_use = [salt.scope_id for salt in salts_in_use().values()]
+    due = CacheScope.objects.filter(pk__in=in_use, rotates_at__range=(now - LATE, now))
+    for scope in due.exclude(versions__state=SaltState.PENDING):
+        rotate_scope(SYSTEM, scope, "Scheduled by the data class")
+
+
+def _give_notice(scope: CacheScope, at: datetime) -> None:
+    when = date_format(timezone.localtime(at), "DATETIME_FORMAT")
+    for tenant in scope.tenants():
+        link = reverse("tenant-isolation", args=[tenant.slug])
+        notify(tenant.owners, f"The salt of {tenant} rotates on {when}", body=COLD_CACHE, link=link)
+
+
+# Gives a sharing group the salt that its state calls for.
+
+
+def _group(job: Job) -> SharingGroup:
+    return SharingGroup.objects.get(pk=job.arguments["group"])
+
+
+def serve_group_salt(job: Job) -> str:
+    group = _group(job)
+    needed = [salts.ensure_salt(salts.scope_for(group=group))] if group.state == GroupState.ACTIVE else []
+    # A gateway that serves only those who have left is not given the group's salt.
+    if needed:
+        gateway.read_back([sharer.tenant for sharer in group.sharers.active()], needed)
+    return gateway.read_back(sharer.tenant for sharer in group.sharers.all())
+
+
+def retire_group_salt(job: Job) -> str:
+    group = _group(job)
+    scope = salts.scope_for(group=group)
+    if group.state == GroupState.ENDED:
+        salts.destroy_scope(scope)
+        return "The group has ended, and its salt is destroyed."
+    if left := job.arguments["left"]:
+        # What the tenant cached under the group's salt must not stay in reach of those who remain.
+        return f"Job {rotate_scope(SYSTEM, scope, f'{left} left the group').pk} rotates the salt."
+    return "Nobody has left."
+
+
+SHARING_STEPS = (
+    Step("Serve each tenant the salt of its scope", serve_group_salt),
+    Step("Retire the salt that was shared with anyone who left", retire_group_salt),
 )

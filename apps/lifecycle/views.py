@@ -14,7 +14,7 @@ from apps.gateways.services import apply_now
 from apps.isolation.models import CheckRun
 from apps.lifecycle import rotation
 from apps.lifecycle.forms import OffboardForm, RotateForm, StateForm, TopUpForm, WindowForm
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle.services import offboard
 from apps.salts.selectors import salt_in_use
 from apps.salts.services import set_window
 from apps.tenants.models import Tenant

@@ -15,8 +15,7 @@ from apps.accounts.models import User
 from apps.accounts.services.people import done_by, ensure_all_invited, find_person
 from apps.approvals.models import RequestState
 from apps.approvals.options import models_on_offer
-from apps.approvals.services.requesting import Submission, submit_all
-from apps.approvals.taken import Taken
+from apps.approvals.services import Submission, TakenSlugs, submit_all
 from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.catalog.models import DataClass, ServedModel
@@ -180,7 +179,7 @@ def _store(actor: User, gateway: LiteLLM, actual: Actual, fallback: User, throug
 def _submissions(
     gateway: LiteLLM, teams: list[Candidate], owners: dict[str, User], fallback: User
 ) -> Iterator[Submission]:
-    taken, models = Taken(), ServedModel.objects.in_bulk(field_name="name")
+    taken, models = TakenSlugs(), ServedModel.objects.in_bulk(field_name="name")
     # Strict, but not so strict that classifying public data would take two reviewers.
     placeholder = DataClass.objects.order_by("approvers", "-rank").first()
     for team in teams:

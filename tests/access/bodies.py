@@ -8,8 +8,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.accounts.models import User
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting
 from apps.catalog.models import Gateway, Pool
 from apps.common.permissions import SYSTEM
 from apps.imports.forms import seal
@@ -62,7 +62,7 @@ def alpha():
 
 def amend(objects):
     request = AccessRequest.objects.get(pk=objects["request"])
-    requesting.save_draft(request.owner, request, purpose="More.")
+    approval_services.save_draft(request.owner, request, purpose="More.")
 
 
 def give_salt(objects):

@@ -25,7 +25,7 @@ from apps.accounts.models import GroupRole
 from apps.accounts.roles import Role
 from apps.accounts.services.people import invite
 from apps.accounts.services.tokens import create_token
-from apps.approvals.services import requesting
+from apps.approvals import services as approval_services
 from apps.catalog.models import Accelerator, ServedModel
 from apps.common.permissions import SYSTEM
 from apps.gateways.services import create_key
@@ -123,8 +123,8 @@ def objects(people, nowhere):
     alpha, beta = make_tenant(owner=owner, purpose="p", data_description="d", monthly_budget=100), make_tenant("beta")
     for user in (people["M"], colleague):
         alpha.memberships.create(user=user, role="member")
-    request = requesting.start_change(owner, alpha)
-    requesting.submit(owner, request)
+    request = approval_services.start_change(owner, alpha)
+    approval_services.submit(owner, request)
     group = sharing.propose(beta.owners[0], name="Pair", purpose="One prompt.", tenants=["alpha", "beta"])
 
     old = make_pool("old", models=("old",))

@@ -8,7 +8,8 @@ from django.utils import timezone
 from apps.accounts.models import User
 from apps.accounts.roles import Role
 from apps.accounts.services.people import add_person
-from apps.approvals.services import reviewing
+from apps.approvals import services as approval_services
+from apps.approvals.services import Submission, submit_all
 from apps.catalog import services as catalog_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Gateway, Pool, ServedModel
@@ -112,7 +113,7 @@ def approve(reviewer, request, pool, **terms):
     request.refresh_from_db()
     placements = dict.fromkeys(request.current.served_models.all(), pool)
     terms = {"revision": request.current.number, "placements": placements, "text": "It fits."} | terms
-    return reviewing.approve(reviewer, request, **terms)
+    return approval_services.approve(reviewer, request, **terms)
 
 
 def run_jobs(*kinds):
@@ -122,3 +123,7 @@ def run_jobs(*kinds):
     while job := jobs.exclude(pk__in=seen).first():
         seen.add(job.pk)
         run_job(job.pk)
+
+
+def submit_for(actor, owner, **given):
+    return submit_all(actor, [Submission(owner, given, "")])[0]

@@ -4,7 +4,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.approvals.queue import waiting_for
+from apps.approvals.selectors import waiting_for
 from apps.catalog.models import ServedModel
 from apps.operations.attention.items import Item
 from apps.salts.selectors import deadlines, salts_in_use

@@ -1,7 +1,7 @@
 import pytest
 
 from apps.accounts.roles import Role
-from apps.approvals.services import requesting
+from apps.approvals import services
 from tests.support.factories import answers, make_pool, make_user
 
 
@@ -17,10 +17,10 @@ def second(db):
 
 @pytest.fixture
 def draft(owner, pool):
-    return requesting.start_request(owner, **answers())
+    return services.start_request(owner, **answers())
 
 
 @pytest.fixture
 def submitted(owner, draft):
-    requesting.submit(owner, draft)
+    services.submit(owner, draft)
     return draft

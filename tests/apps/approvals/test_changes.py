@@ -7,7 +7,7 @@ from django.db import connection
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.approvals.services import requesting, reviewing
+from apps.approvals import services
 from apps.tenants.services.members import remove_member, set_member
 from apps.tenants.services.tenants import set_cost_centre
 from tests.support.factories import approve, make_tenant, make_user
@@ -23,11 +23,11 @@ def tenant(owner, pool):
 def test_approval_applies_only_what_the_request_changed(
     tenant, owner, finance, security, pool, api_for, asked, expected, amended
 ):
-    requesting.submit(owner, change := requesting.start_change(owner, tenant, purpose="New", **asked))
+    services.submit(owner, change := services.start_change(owner, tenant, purpose="New", **asked))
     set_cost_centre(finance, tenant, "BETWEEN", starts_on=timezone.localdate())
     if amended:
-        requesting.save_draft(owner, change, purpose="New")
-        requesting.submit(owner, change)
+        services.save_draft(owner, change, purpose="New")
+        services.submit(owner, change)
     set_cost_centre(finance, tenant, "FINANCE", starts_on=timezone.localdate())
 
     differences = api_for(security).get(f"/api/v1/requests/{change.pk}/review/").json()["differences"]
@@ -52,16 +52,16 @@ def test_a_form_that_was_open_while_finance_set_the_cost_centre_does_not_undo_it
 
 def test_someone_who_was_removed_hears_and_sees_no_more_of_its_requests(tenant, owner, security, client_for):
     heir = set_member(owner, tenant, email="heir@example.com", role="owner").user
-    unsent = requesting.start_change(owner, tenant)
-    requesting.submit(owner, change := requesting.start_change(owner, tenant))
+    unsent = services.start_change(owner, tenant)
+    services.submit(owner, change := services.start_change(owner, tenant))
     remove_member(heir, tenant, owner)
     owner.notifications.all().delete()
 
-    reviewing.ask(security, change, revision=1, text="Which patients?")
+    services.ask(security, change, revision=1, text="Which patients?")
     assert "Alpha" not in client_for(owner).get("/").text
     assert client_for(owner).get(unsent.get_absolute_url()).status_code == 404
     assert "security has a question" in client_for(heir).get("/").text
-    reviewing.deny(security, change, revision=1, text="No.")
+    services.deny(security, change, revision=1, text="No.")
 
     assert not owner.notifications.exists()
     assert heir.notifications.filter(link=change.get_absolute_url()).count() == 2
@@ -69,7 +69,7 @@ def test_someone_who_was_removed_hears_and_sees_no_more_of_its_requests(tenant, 
 
 def test_the_upgrade_finds_who_left_and_what_an_open_request_left_alone(tenant, owner, finance, security, pool):
     set_member(security, tenant, email=security.email, role="member")
-    requesting.submit(owner, change := requesting.start_change(owner, tenant))
+    services.submit(owner, change := services.start_change(owner, tenant))
     remove_member(security, tenant, security)
     for code in ("BETWEEN", "FINANCE"):
         set_cost_centre(finance, tenant, code, starts_on=timezone.localdate())

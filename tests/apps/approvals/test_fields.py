@@ -6,8 +6,7 @@ from decimal import Decimal
 from django.db import models
 from django.urls import reverse
 
-from apps.approvals import summary
-from apps.approvals.services import requesting
+from apps.approvals import selectors, services
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
@@ -67,9 +66,11 @@ def test_each_field_goes_from_the_form_through_review_to_the_tenant_and_the_audi
 
     client_for(owner).post(url, sent(wanted, ASKED, "pk") | {"served_models": model().pk})
     request = tenant.requests.get()
-    requesting.submit(owner, request)
+    services.submit(owner, request)
     assert values_of(request.current) == wanted
-    assert {answer.field for answer in summary.answers(request, request.current) if answer.before is not None} == NAMES
+    assert {
+        answer.field for answer in selectors.answers(request, request.current) if answer.before is not None
+    } == NAMES
     assert Entry.objects.get(action=Action.REQUEST_SUBMITTED).details["answers"].keys() >= NAMES
 
     url = reverse("request-review", args=[request.pk])
@@ -99,12 +100,12 @@ def test_the_api_takes_and_gives_each_field(api_for, owner, security):
 
 def test_the_history_shows_each_term_that_security_changed(owner, security):
     tenant, pool = own_tenant(owner)
-    request = requesting.start_change(owner, tenant)
-    requesting.submit(owner, request)
+    request = services.start_change(owner, tenant)
+    services.submit(owner, request)
 
     approve(security, request, pool, **{name: value for name, value in other_values(tenant).items() if name in TERMS})
 
-    assert {answer.field for answer in summary.history(request)[-1].details} == {"placements", *TERMS}
+    assert {answer.field for answer in selectors.history(request)[-1].details} == {"placements", *TERMS}
 
 
 def test_each_field_shows_on_the_tenants_page_and_in_the_export(client_for, owner):

@@ -2,8 +2,8 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 
+from apps.approvals import services
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting, reviewing
 from apps.catalog.boundaries import Boundary
 from apps.catalog.services import retire_pool
 from apps.tenants.models import Separation
@@ -70,8 +70,8 @@ def test_security_sees_neighbours_and_costs_while_the_owner_learns_no_name(clien
     tenant = make_tenant(owner=owner, pool=make_pool("other"), purpose="p", data_description="d")
     Separation.objects.create(first=type(tenant).objects.get(slug="rival"), second=tenant, kind="process", reason="x")
     load = {"requests_per_day": 1000, "typical_input_tokens": 2000, "typical_output_tokens": 500}
-    request = requesting.start_change(owner, tenant, **load)
-    requesting.submit(owner, request)
+    request = services.start_change(owner, tenant, **load)
+    services.submit(owner, request)
 
     staff = client_for(security).get(reverse("request-review", args=[request.pk])).text
     own = "".join(
@@ -121,8 +121,8 @@ def test_a_denial_needs_a_reason_but_no_valid_terms(review, submitted):
 
 
 def test_a_reviewer_with_a_stale_page_is_shown_the_amendment(review, owner, submitted):
-    requesting.save_draft(owner, submitted, data_description="Health records, too.", requests_per_minute=7)
-    requesting.submit(owner, submitted)
+    services.save_draft(owner, submitted, data_description="Health records, too.", requests_per_minute=7)
+    services.submit(owner, submitted)
 
     reply = review(submitted, "approve", text="Fine.", revision=1, requests_per_minute=999)
 
@@ -134,16 +134,16 @@ def test_a_reviewer_with_a_stale_page_is_shown_the_amendment(review, owner, subm
 
 
 def test_security_works_through_the_queue_without_returning_to_the_list(review, owner, submitted):
-    following = requesting.start_request(owner, **answers(name="Next"))
-    requesting.submit(owner, following)
+    following = services.start_request(owner, **answers(name="Next"))
+    services.submit(owner, following)
 
     assert review(submitted, "approve", text="Fine.", then_next=True).url == f"/requests/{following.pk}/review/?queue=1"
     assert review(following, "deny", text="No.", then_next=True).url == following.get_absolute_url()
 
 
 def test_the_page_says_so_when_nobody_is_eligible_to_approve(client_for, security, pool):
-    request = requesting.start_request(security, **answers())
-    requesting.submit(security, request)
+    request = services.start_request(security, **answers())
+    services.submit(security, request)
 
     assert "Nobody can finish approving this" in client_for(security).get(request.get_absolute_url()).text
 
@@ -168,11 +168,11 @@ def test_an_empty_form_names_every_missing_answer_at_once(client_for, owner, poo
 
 
 def test_a_renewal_says_so_keeps_the_kinds_of_data_and_stands_in_for_a_second_change(client_for, owner, security, pool):
-    first = requesting.start_request(owner, **answers(data_kinds=["Our own source code"], purpose="One\r\ntwo"))
-    requesting.submit(owner, first)
+    first = services.start_request(owner, **answers(data_kinds=["Our own source code"], purpose="One\r\ntwo"))
+    services.submit(owner, first)
     approve(security, first, pool)
-    renewal = requesting.start_change(owner, first.tenant, purpose="One\ntwo")
-    requesting.submit(owner, renewal)
+    renewal = services.start_change(owner, first.tenant, purpose="One\ntwo")
+    services.submit(owner, renewal)
 
     page = client_for(owner).get(reverse("request-change", args=[first.tenant.slug]), follow=True)
 
@@ -182,7 +182,7 @@ def test_a_renewal_says_so_keeps_the_kinds_of_data_and_stands_in_for_a_second_ch
 
 
 def test_asking_for_another_pool_is_a_difference_and_no_renewal(client_for, owner, pool):
-    move = requesting.start_change(owner, make_tenant(owner=owner), preferred_pool=make_pool("other"))
+    move = services.start_change(owner, make_tenant(owner=owner), preferred_pool=make_pool("other"))
 
     page = client_for(owner).get(reverse("request-check", args=[move.pk])).text
 
@@ -192,10 +192,10 @@ def test_asking_for_another_pool_is_a_difference_and_no_renewal(client_for, owne
 
 def test_a_pool_retired_between_two_approvals_takes_no_tenant(client_for, owner, security, second, operator):
     pool = make_pool("own", boundary=Boundary.OWN_GPU)
-    request = requesting.start_request(owner, **answers(data_class=data_class("restricted")))
-    requesting.submit(owner, request)
+    request = services.start_request(owner, **answers(data_class=data_class("restricted")))
+    services.submit(owner, request)
     decision = {"revision": 1, "placements": {model(): pool}, "text": "Fits."}
-    reviewing.approve(security, request, **decision)
+    services.approve(security, request, **decision)
     client, url = client_for(second), reverse("request-review", args=[request.pk])
     assert f"{security} has approved the terms below" in client.get(url).text
     assert "until a second person" in client_for(owner).get(request.get_absolute_url()).text
@@ -206,4 +206,4 @@ def test_a_pool_retired_between_two_approvals_takes_no_tenant(client_for, owner,
     assert "approved smol on Own, which is no longer on offer" in page
     assert "No pool is permitted" in page
     with pytest.raises(ValidationError, match="does not serve smol"):
-        reviewing.approve(second, request, **decision)
+        services.approve(second, request, **decision)

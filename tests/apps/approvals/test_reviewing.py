@@ -6,15 +6,15 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import IntegrityError, connection, transaction
 
 from apps.accounts.roles import Role
+from apps.approvals import services
 from apps.approvals.models import AccessRequest, Approval, Revision
-from apps.approvals.queue import waiting_for
-from apps.approvals.services import requesting, reviewing
+from apps.approvals.selectors import waiting_for
 from apps.audit.models import Entry
 from apps.catalog.boundaries import Boundary
 from apps.catalog.services import save_data_class
 from apps.jobs.models import Job
 from apps.tenants.models import Tenant
-from tests.support.factories import answers, approve, data_class, make_pool, make_tenant, make_user
+from tests.support.factories import answers, approve, data_class, make_pool, make_tenant, make_user, submit_for
 
 
 @pytest.fixture
@@ -24,8 +24,8 @@ def own_gpu(pool):
 
 @pytest.fixture
 def restricted(owner, own_gpu):
-    request = requesting.start_request(owner, **answers(data_class=data_class("restricted")))
-    requesting.submit(owner, request)
+    request = services.start_request(owner, **answers(data_class=data_class("restricted")))
+    services.submit(owner, request)
     return request
 
 
@@ -66,10 +66,10 @@ def own_request(request, security, pool):
     if request.param == "co-owner":
         tenant = make_tenant(owner=colleague, purpose="p", data_description="d")
         tenant.memberships.create(user=security, role="owner")
-        requesting.submit(colleague, change := requesting.start_change(colleague, tenant))
+        services.submit(colleague, change := services.start_change(colleague, tenant))
         return change
     requester, owner = (security, colleague) if request.param == "requester" else (colleague, security)
-    return requesting.submit_for(requester, owner, **answers())
+    return submit_for(requester, owner, **answers())
 
 
 def test_nobody_decides_their_own_request_whatever_roles_they_hold(security, own_request, pool):
@@ -77,7 +77,7 @@ def test_nobody_decides_their_own_request_whatever_roles_they_hold(security, own
     with pytest.raises(PermissionDenied, match="your own"):
         approve(security, own_request, pool)
     with pytest.raises(PermissionDenied, match="your own"):
-        reviewing.deny(security, own_request, revision=1, text="No.")
+        services.deny(security, own_request, revision=1, text="No.")
 
 
 def test_the_database_itself_refuses_self_approval(security, own_request):
@@ -100,8 +100,8 @@ def test_the_database_keeps_a_decision_and_what_it_was_about_as_they_were(owner,
 
 
 def test_a_decision_binds_to_the_revision_that_was_read(owner, security, submitted, pool):
-    requesting.save_draft(owner, submitted, data_description="Health records, too.")
-    requesting.submit(owner, submitted)
+    services.save_draft(owner, submitted, data_description="Health records, too.")
+    services.submit(owner, submitted)
 
     with pytest.raises(ValidationError, match="amended while you read it"):
         approve(security, submitted, pool, revision=1)
@@ -136,7 +136,7 @@ def test_lowering_the_class_does_not_do_away_with_the_second_approver(security, 
 
 def test_understating_the_class_does_not_do_away_with_the_second_approver(owner, security, pool):
     understated = answers(data_class=data_class("public"), data_kinds=data_class("restricted").kinds[:1])
-    requesting.submit(owner, request := requesting.start_request(owner, **understated))
+    services.submit(owner, request := services.start_request(owner, **understated))
 
     approve(security, request, pool)
 
@@ -154,8 +154,8 @@ def test_editing_the_class_does_not_do_away_with_the_second_approver(security, s
 
 def test_an_amendment_voids_the_approval_given_so_far(owner, security, second, restricted, own_gpu):
     approve(security, restricted, own_gpu)
-    requesting.save_draft(owner, restricted, purpose="Something else.")
-    requesting.submit(owner, restricted)
+    services.save_draft(owner, restricted, purpose="Something else.")
+    services.submit(owner, restricted)
 
     approve(second, restricted, own_gpu)
 
@@ -196,7 +196,7 @@ def test_reviewers_clicking_at_once_make_one_decision(security, second, submitte
     outcomes = at_once(
         lambda: approve(security, copies[0], pool),
         lambda: approve(second, copies[1], pool),
-        lambda: reviewing.deny(second, copies[2], revision=1, text="No."),
+        lambda: services.deny(second, copies[2], revision=1, text="No."),
     )
 
     assert outcomes == ["done", "refused", "refused"]
@@ -205,8 +205,8 @@ def test_reviewers_clicking_at_once_make_one_decision(security, second, submitte
 
 @pytest.mark.django_db(transaction=True)
 def test_two_requests_racing_for_one_dedicated_pool_do_not_both_get_it(owner, security, second, submitted, own_gpu):
-    other = requesting.start_request(owner, **answers(name="Other"))
-    requesting.submit(owner, other)
+    other = services.start_request(owner, **answers(name="Other"))
+    services.submit(owner, other)
 
     outcomes = at_once(lambda: approve(security, submitted, own_gpu), lambda: approve(second, other, own_gpu))
 

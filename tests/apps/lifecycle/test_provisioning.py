@@ -8,7 +8,7 @@ from django.urls import reverse
 from hvac.exceptions import Forbidden
 
 from apps.accounts.roles import Role
-from apps.approvals.services import requesting
+from apps.approvals import services as approval_services
 from apps.audit.models import Entry
 from apps.catalog.models import ServedModel
 from apps.catalog.services import set_endpoints
@@ -186,7 +186,7 @@ def test_a_renewal_is_checked_again_and_its_leak_reaches_the_neighbours_and_revi
 
     assert [grant.state for grant in tenant.grants.all()] == ["live", "verifying"]
     assert state_of(neighbour) == "suspended"
-    requesting.submit(tenant.owners[0], change := requesting.start_change(tenant.owners[0], tenant))
+    approval_services.submit(tenant.owners[0], change := approval_services.start_change(tenant.owners[0], tenant))
     assert "a check failed" in client_for(security).get("/").text
     assert "Its latest check" in client_for(security).get(reverse("request-review", args=[change.pk])).text
 

@@ -16,7 +16,7 @@ from apps.gateways import reconciler
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
-from apps.lifecycle import rotation, scheduled_rotation
+from apps.lifecycle import rotation
 from apps.salts.models import CacheScope, SaltVersion
 from apps.salts.services import ensure_salt, scope_for, set_window
 from tenancy_gateway.channel import Names
@@ -194,13 +194,13 @@ def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
     for tenant in (alpha, beta):
         set_window(tenant.owners[0], tenant, window_day=6, window_hour=9)
     age_salts(70)
-    scheduled_rotation.plan_rotations()
+    rotation.plan_rotations()
     assert not CacheScope.objects.exclude(rotates_at=None).exists()
 
     age_salts(80.01)
-    scheduled_rotation.plan_rotations()
-    scheduled_rotation.plan_rotations()
-    scheduled_rotation.start_due_rotations()
+    rotation.plan_rotations()
+    rotation.plan_rotations()
+    rotation.start_due_rotations()
 
     first, second = (CacheScope.objects.get(tenant=tenant).rotates_at for tenant in (alpha, beta))
     assert all(slot.weekday() == 6 and 9 <= slot.hour < 13 for slot in (first, second))
@@ -209,10 +209,10 @@ def test_a_salt_rotates_on_schedule_in_its_window_after_one_notice(platform):
     assert states(alpha) == [(1, "in_use")]
 
     CacheScope.objects.filter(tenant=alpha).update(rotates_at=timezone.now())
-    scheduled_rotation.start_due_rotations()
-    scheduled_rotation.start_due_rotations()
+    rotation.start_due_rotations()
+    rotation.start_due_rotations()
     run_jobs()
-    scheduled_rotation.start_due_rotations()
+    rotation.start_due_rotations()
 
     assert (states(alpha), states(beta)) == ([(1, "destroyed"), (2, "in_use")], [(1, "in_use")])
 
@@ -223,8 +223,8 @@ def test_an_overdue_salt_shows_and_a_missed_turn_is_planned_again(use_vault, vau
     age_salts(91)
     CacheScope.objects.update(rotates_at=timezone.now() - timedelta(days=1))
 
-    scheduled_rotation.start_due_rotations()
-    scheduled_rotation.plan_rotations()
+    rotation.start_due_rotations()
+    rotation.plan_rotations()
 
     assert len(states(tenant)) == 1
     planned = CacheScope.objects.get(tenant=tenant).rotates_at

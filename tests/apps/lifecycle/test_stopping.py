@@ -7,11 +7,11 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.approvals.services import requesting
+from apps.approvals import services as approval_services
 from apps.audit.models import Entry
 from apps.gateways.services import apply_now, create_key
-from apps.lifecycle import expiry, rotation
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle import rotation, services
+from apps.lifecycle.services import offboard
 from apps.tenants.models import Grant
 from apps.tenants.services import tenants
 from apps.usage.selectors import summary, this_month
@@ -88,7 +88,7 @@ def test_owners_are_reminded_once_at_each_stage(db, owner):
         Grant.objects.update(
             expires_at=grant.expires_at - step, reminded_at=grant.reminded_at and grant.reminded_at - step
         )
-        expiry.remind_of_expiry()
+        services.remind_of_expiry()
         reminders.append(owner.notifications.filter(subject__contains="expires on").count())
 
     assert reminders == [0, 1, 1, 2, 2, 3]
@@ -101,10 +101,10 @@ def test_an_expired_grant_is_refused_and_a_renewal_brings_the_same_key_back(plat
     assert apply_now()
     assert not platform.call(key).ok
 
-    expiry.expire_grants()
+    services.expire_grants()
     assert Grant.objects.get().end_reason == "Expired"
-    renewal = requesting.start_change(owner, tenant)
-    requesting.submit(owner, renewal)
+    renewal = approval_services.start_change(owner, tenant)
+    approval_services.submit(owner, renewal)
     approve(security, renewal, platform.pool)
     run_jobs()
 
@@ -116,8 +116,8 @@ def test_offboarding_is_confirmed_by_gateway_and_vault_and_keeps_the_history(pla
     tenant = platform.add_tenant(owner=owner, purpose="p", data_description="d")
     key = platform.key(tenant)
     ingest([platform.gateway.record(platform.call(key))])
-    change = requesting.start_change(owner, tenant)
-    requesting.submit(owner, change)
+    change = approval_services.start_change(owner, tenant)
+    approval_services.submit(owner, change)
     rotation.rotate_tenant(security, tenant, "Caught half-way.")
     with pytest.raises(ValidationError, match="Type alpha"):
         offboard(owner, tenant, reason="Done.", confirm="beta")
@@ -133,7 +133,7 @@ def test_offboarding_is_confirmed_by_gateway_and_vault_and_keeps_the_history(pla
     assert summary("alpha", *this_month()).requests == 1
     assert "Vault confirms" in client_for(owner).get(tenant.get_absolute_url()).text
     with pytest.raises(ValidationError, match="offboarded"):
-        requesting.submit(owner, change)
+        approval_services.submit(owner, change)
 
 
 def test_a_tenant_offboarded_before_it_was_provisioned_gets_no_salt(platform, security, operator):

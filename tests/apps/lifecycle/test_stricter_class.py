@@ -6,13 +6,13 @@ import pytest
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.approvals.services import requesting
+from apps.approvals import services as approval_services
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import DataClass, Pool
 from apps.common.permissions import SYSTEM
 from apps.gateways.services import apply_now, create_key
 from apps.gateways.snapshots import wanted_snapshot
-from apps.lifecycle import expiry
+from apps.lifecycle import services
 from apps.tenants.models import Tenant
 from apps.tenants.services import policy, sharing
 from tests.apps.tenants.policy_helpers import acknowledged, except_all, officer, start_group, told
@@ -31,7 +31,9 @@ def served(days_on=0):
 
 
 def ask(tenant, **answers):
-    requesting.submit(tenant.owners[0], change := requesting.start_change(tenant.owners[0], tenant, **answers))
+    approval_services.submit(
+        tenant.owners[0], change := approval_services.start_change(tenant.owners[0], tenant, **answers)
+    )
     return change
 
 
@@ -161,7 +163,7 @@ def test_a_breach_that_no_edit_announced_is_stopped_by_the_timer_and_an_easing_u
     make_tenant()
     DataClass.objects.update(needs_tee=True)
 
-    expiry.expire_grants()
+    services.expire_grants()
     assert served() == []
 
     policy.change_data_class(security, data_class("internal"), needs_tee=False)
@@ -173,7 +175,7 @@ def test_a_key_lasts_no_longer_than_a_stricter_class_allows(owner):
     make_tenant(sensitivity="confidential")
 
     for _ in range(2):
-        expiry.shorten_keys()
+        services.shorten_keys()
 
     key.refresh_from_db()
     assert (key.expires_at - timezone.now()).days == 179

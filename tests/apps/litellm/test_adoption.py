@@ -1,5 +1,5 @@
 from apps.accounts.services.people import deactivate
-from apps.approvals.forms.reviewing import ReviewForm
+from apps.approvals.forms import ReviewForm
 from apps.approvals.models import AccessRequest
 from apps.common.permissions import SYSTEM
 from apps.litellm import adoption

@@ -21,7 +21,7 @@ from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status
 from apps.gateways.tasks import reconcile
 from apps.jobs.models import Job
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle.services import offboard
 from apps.litellm import client
 from apps.litellm import services as litellm
 from apps.litellm.client import NO_MODELS

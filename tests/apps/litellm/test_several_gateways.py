@@ -22,8 +22,8 @@ from apps.gateways.models import Key
 from apps.gateways.snapshots import wanted_snapshot
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
-from apps.lifecycle.offboarding import offboard
 from apps.lifecycle.rotation import rotate_tenant
+from apps.lifecycle.services import offboard
 from apps.litellm import master_keys
 from apps.litellm import services as litellm
 from apps.litellm.client import Client, Team, VirtualKey

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting
 from apps.demo import traffic
 from apps.demo.monitoring import add_monitoring
 from apps.monitoring import alerts, feed, load
@@ -15,7 +15,7 @@ from tests.support.factories import answers, make_tenant
 
 def test_the_demo_s_engines_agree_with_its_logs_and_a_second_start_adds_nothing(pool, replica, owner, now):
     pool.endpoints.update(url=f"http://127.0.0.1:{free_port()}")
-    requesting.start_request(owner, **answers())
+    approval_services.start_request(owner, **answers())
     AccessRequest.objects.update(created_at=now)
     profiles = []
     for slug in "data-platform", "docs-search", "marketing-copy":

@@ -5,7 +5,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.services.sign_in import FIRST_ROLES
-from apps.approvals.services import requesting, reviewing
+from apps.approvals import services as approval_services
 from apps.audit import head
 from apps.catalog.models import ServedModel
 from apps.catalog.services import retire_pool
@@ -17,7 +17,7 @@ from apps.isolation.services.network_probes import issue_token
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
-from apps.lifecycle.offboarding import offboard
+from apps.lifecycle.services import offboard
 from apps.operations.attention import needs_attention
 from apps.operations.first_steps import first_steps
 from apps.operations.register.facts import facts_of
@@ -56,7 +56,7 @@ def test_an_empty_installation_leads_the_way_until_a_tenant_is_live(db, client_f
     assert next_page() == "/duties/assign/"
     assign_all(admin, dict.fromkeys(DutyKind.values, admin))
     assert next_page() == reverse("request-new")
-    requesting.submit(colleague, request := requesting.start_request(colleague, **answers()))
+    approval_services.submit(colleague, request := approval_services.start_request(colleague, **answers()))
     assert next_page() == request.get_absolute_url()
     approve(admin, request, pool)
     assert next_page() == "/tenants/help-desk/"
@@ -69,7 +69,7 @@ def test_the_only_reviewer_is_told_to_find_another_for_their_own_request(owner):
     admin = make_user("admin@example.com", *FIRST_ROLES)
     make_rate(make_pool())
 
-    requesting.submit(admin, requesting.start_request(admin, **answers()))
+    approval_services.submit(admin, approval_services.start_request(admin, **answers()))
 
     step = next(step for step in first_steps(admin) if not step.done)
     assert step.text.startswith("Invite a colleague in the security role")
@@ -78,8 +78,8 @@ def test_the_only_reviewer_is_told_to_find_another_for_their_own_request(owner):
 def test_each_role_is_shown_its_own_work(owner, security, finance, operator, redis_client):
     make_pool()
     for name in ("First", "Second"):
-        requesting.submit(owner, request := requesting.start_request(owner, **answers(name=name)))
-    reviewing.ask(security, request, revision=1, text="Why?")
+        approval_services.submit(owner, request := approval_services.start_request(owner, **answers(name=name)))
+    approval_services.ask(security, request, revision=1, text="Why?")
 
     assert items(owner) == {"Your requests": ["Second: security has a question"]}
     assert items(security)["Requests to review"] == ["First: new tenant, Internal"]

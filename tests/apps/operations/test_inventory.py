@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.gateways.snapshots import wanted_snapshot
-from apps.lifecycle.expiry import expire_grants
+from apps.lifecycle.services import expire_grants
 from tests.support.factories import make_pool, make_tenant
 from tests.support.runs import make_run
 

@@ -9,9 +9,9 @@ from django.db import IntegrityError
 from django.db.models import F
 from django.utils import timezone
 
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest, Approval
-from apps.approvals.queue import waiting_for
-from apps.approvals.services import requesting
+from apps.approvals.selectors import waiting_for
 from apps.common.permissions import SYSTEM
 from apps.isolation.services.acceptance import accept
 from apps.operations.register.access import access_of
@@ -30,7 +30,7 @@ def alpha(owner):
 
 
 def submit_change(tenant):
-    requesting.submit(tenant.owners[0], change := requesting.start_change(tenant.owners[0], tenant))
+    approval_services.submit(tenant.owners[0], change := approval_services.start_change(tenant.owners[0], tenant))
     return change
 
 

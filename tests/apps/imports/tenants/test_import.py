@@ -12,9 +12,9 @@ from django.urls import reverse
 
 from apps.accounts.models import COMMAND_LINE, User
 from apps.accounts.services.people import deactivate, reactivate, reset_sign_in, set_roles
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest, Approval
 from apps.approvals.options import compare_pools
-from apps.approvals.services import requesting, reviewing
 from apps.audit.actions import Action
 from apps.audit.chain import follow
 from apps.audit.models import Entry
@@ -24,7 +24,7 @@ from apps.imports.tenants.plans import UploadedSheet
 from apps.imports.tenants.spreadsheets import MAX_BYTES
 from apps.notifications.models import Notification
 from apps.tenants.models import Tenant
-from tests.support.factories import answers, approve, make_litellm, make_pool, make_tenant, make_user, model
+from tests.support.factories import answers, approve, make_litellm, make_pool, make_tenant, make_user, model, submit_for
 
 HEADER = "Tenant,Owner,Data class,Models,Monthly budget,Cost centre,Notes\n"
 FILE = (
@@ -102,7 +102,7 @@ def nobodys_request(owner):
     """As release 0.1.0 filed it without --as."""
     account = User.objects.create(email=COMMAND_LINE, name="Command line", is_active=False)
     account.is_active, account.roles = True, ["operator"]
-    return AccessRequest.objects.get(pk=requesting.submit_for(account, owner, **answers()).pk)
+    return AccessRequest.objects.get(pk=submit_for(account, owner, **answers()).pk)
 
 
 def test_the_command_lines_account_cannot_be_brought_to_life(nobodys_request, administrator):
@@ -121,7 +121,9 @@ def test_whoever_imports_cannot_approve_and_is_told_that_nobody_can(command, sec
     assert "not enough eligible approvers for these requests" in result["warnings"][0]["message"]
     assert security.notifications.count() == 1
     with pytest.raises(PermissionDenied):
-        reviewing.approve(security, AccessRequest.objects.first(), revision=1, placements={model(): pool}, text="Ok")
+        approval_services.approve(
+            security, AccessRequest.objects.first(), revision=1, placements={model(): pool}, text="Ok"
+        )
 
 
 def test_no_command_files_a_request_in_nobodys_name(command, owner):
@@ -194,11 +196,13 @@ def test_a_failure_half_way_stores_nothing(operator, monkeypatch):
 def test_a_second_import_changes_nothing_whatever_became_of_the_first(operator, security, pool):
     services.import_tenants(operator, upload())
     first, second, third = AccessRequest.objects.order_by("pk")
-    reviewing.approve(security, first, revision=1, placements={model(): pool, model("Org/Big"): pool}, text="Ok")
-    reviewing.deny(security, second, revision=1, text="No")
-    requesting.save_draft(operator, third, name="Law")
-    requesting.submit(operator, third)
-    requesting.withdraw(operator, third)
+    approval_services.approve(
+        security, first, revision=1, placements={model(): pool, model("Org/Big"): pool}, text="Ok"
+    )
+    approval_services.deny(security, second, revision=1, text="No")
+    approval_services.save_draft(operator, third, name="Law")
+    approval_services.submit(operator, third)
+    approval_services.withdraw(operator, third)
     before = stored()
     plan = services.import_tenants(operator, upload())
     assert (plan.errors, stored()) == ([], before)

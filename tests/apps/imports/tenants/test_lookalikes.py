@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 from django.core.management import CommandError, call_command
 
+from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
-from apps.approvals.services import requesting
 from tests.support.factories import answers
 
 HEADER = "Tenant,Owner,Data class,Models"
@@ -69,8 +69,8 @@ def test_addresses_are_taken_from_the_column_that_has_them(run):
 
 
 def test_neither_a_withdrawn_request_nor_a_like_slug_keeps_a_row_out(run, owner):
-    requesting.submit(owner, given_up := requesting.start_request(owner, **answers(name="Payroll")))
-    requesting.withdraw(owner, given_up)
+    approval_services.submit(owner, given_up := approval_services.start_request(owner, **answers(name="Payroll")))
+    approval_services.withdraw(owner, given_up)
     run(HEADER, "C++,a@example.com,Internal,smol")
 
     for _ in range(2):

@@ -1,26 +1,61 @@
-"""What the people who ask can do."""
+"""Every step of an access request: drafted, submitted, questioned, withdrawn, approved or rejected."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
 from django.db.models import prefetch_related_objects
 from django.utils import timezone
 
 from apps.accounts.models import User
-from apps.approvals.models import AccessRequest, NoteKind, RequestState, Revision
-from apps.approvals.options import pools_open_to
-from apps.approvals.taken import Taken
+from apps.approvals.models import AccessRequest, Approval, NoteKind, RequestState, Revision
+from apps.approvals.options import pools_open_to, unfit_grants
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.audit.services import new_entry, record, record_all
 from apps.catalog.models import DataClass, ServedModel
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
-from apps.common.validation import required
+from apps.common.validation import first_free, required, slug_for
+from apps.gateways.services import apply_now
 from apps.notifications.services import notify
-from apps.tenants.models import Tenant, TenantKind
+from apps.tenants.models import Tenant, TenantKind, TenantState
+from apps.tenants.services.grants import end_grant
+from apps.tenants.services.tenants import Admission, Placements, admit, check_placements
+
+
+class TakenSlugs:
+    """The names and short names of tenants and open requests, from two queries. Names ignore letter case."""
+
+    def __init__(self, but_for: AccessRequest | None = None) -> None:
+        others = AccessRequest.objects.under_review().exclude(pk=but_for.pk if but_for else 0)
+        held = [
+            *Tenant.objects.values_list("slug", "name", "state"),
+            *others.values_list("slug", "revision__name", "state"),
+        ]
+        self._slugs = {slug for slug, _, _ in held}
+        self._names = {name.lower() for _, name, state in held if state != TenantState.OFFBOARDED}
+
+    def has_name(self, name: str) -> bool:
+        return name.lower() in self._names
+
+    def free_name(self, base: str) -> str:
+        names = (base if number == 1 else f"{base} ({number})" for number in count(1))
+        return next(name for name in names if not self.has_name(name))
+
+    def take(self, name: str, preferred_slug: str = "") -> str:
+        """Returns the short name that goes with it."""
+        slug = first_free(preferred_slug or slug_for(name, "tenant"), self._slugs)
+        self._slugs.add(slug)
+        self._names.add(name.lower())
+        return slug
+
+
+# What the people who ask can do.
+
 
 # What a draft may leave open and a submission may not, with what to say of each.
 NEEDED = {
@@ -49,15 +84,11 @@ def start_request(actor: User, **answers: Any) -> AccessRequest:
     return request
 
 
-def submit_for(actor: User, owner: User, *, slug: str = "", **answers: Any) -> AccessRequest:
-    return submit_all(actor, [Submission(owner, answers, slug)])[0]
-
-
 @serial()
 def submit_all(actor: User, submissions: Iterable[Submission]) -> list[AccessRequest]:
     """An import's requests, in a fixed number of queries. It notifies nobody, since they are many."""
     require(actor, Permission.IMPORT_TENANTS)
-    taken, drafts, asked = Taken(), [], []
+    taken, drafts, asked = TakenSlugs(), [], []
     for each in submissions:
         request = AccessRequest(requester=actor, owner=each.owner, state=RequestState.SUBMITTED)
         draft = Revision(request=request, number=1)
@@ -143,10 +174,10 @@ def _fill(
 
 
 def check_complete(request: AccessRequest, draft: Revision) -> None:
-    _check_answers(request, draft, list(draft.served_models.all()), Taken(but_for=request))
+    _check_answers(request, draft, list(draft.served_models.all()), TakenSlugs(but_for=request))
 
 
-def _check_answers(request: AccessRequest, draft: Revision, models: list[ServedModel], taken: Taken) -> None:
+def _check_answers(request: AccessRequest, draft: Revision, models: list[ServedModel], taken: TakenSlugs) -> None:
     given = {
         "purpose": draft.purpose.strip(),
         "data_description": draft.data_description.strip(),
@@ -188,7 +219,7 @@ def _send(actor: User, request: AccessRequest, draft: Revision) -> None:
                 "Start again from the tenant's page."
             )
     else:
-        request.slug = Taken(but_for=request).take(
+        request.slug = TakenSlugs(but_for=request).take(
             draft.name, request.slug if request.current.name == draft.name else ""
         )
 
@@ -274,3 +305,110 @@ def _check_changeable(tenant: Tenant, but_for: AccessRequest | None = None) -> N
         raise ValidationError(f"{tenant} has been offboarded. Request a new tenant instead.")
     if other := tenant.requests.under_review().exclude(pk=but_for.pk if but_for else 0).first():
         raise ValidationError(f"Request {other.pk} for {tenant} is still under review. Amend that one.")
+
+
+# What security can do. Each act names the revision that the reviewer saw.
+
+
+@serial()
+def ask(actor: User, request: AccessRequest, *, revision: int, text: str) -> None:
+    _require_reviewer(actor, request, revision)
+    text = required(text, "text", "Write your question.")
+    add_note(actor, request, NoteKind.QUESTION, text, RequestState.QUESTIONED, Action.QUESTION_ASKED)
+    notify(request.audience(), f"Security has a question on {request}", body=text, link=request.get_absolute_url())
+
+
+@serial()
+def deny(actor: User, request: AccessRequest, *, revision: int, text: str) -> None:
+    _require_reviewer(actor, request, revision)
+    text = required(text, "text", "Say why the request is denied.")
+    add_note(actor, request, NoteKind.DENIAL, text, RequestState.DENIED, Action.REQUEST_DENIED)
+    notify(request.audience(), f"{request} was denied", body=text, link=request.get_absolute_url())
+
+
+@serial()
+def approve(
+    actor: User, request: AccessRequest, *, revision: int, placements: Placements, text: str, **terms: Any
+) -> Approval:
+    """Terms that are left out are as requested. The request is approved once enough reviewers agree on all."""
+    _require_reviewer(actor, request, revision)
+    if not request.accountable:
+        raise ValidationError(
+            "This request was filed in nobody's name. Whoever imported it, or its owner, must submit it again first."
+        )
+    approval = Approval(revision=request.current, reviewer=actor, **request.current.terms() | terms)
+    approval.reason = required(text, "text", "Say why this class and these pools are right.")
+    approval.data_class.refresh_from_db()
+    approval.full_clean()
+    check_placements(request.slug, approval, placements)
+    earlier = next((each for each in standing_approvals(request) if each.reviewer == actor), None)
+    approval.save()
+    for model, pool in placements.items():
+        approval.placements.create(model=model, pool=pool)
+
+    agreeing = [each for each in standing_approvals(request) if each.agrees_with(approval)]
+    details = {"revision": revision, "reason": approval.reason, "terms": approval.terms(), "pools": placements}
+    if len(agreeing) >= approvers_needed(request, approval.data_class):
+        record(actor, Action.REQUEST_APPROVED, request, tenant=request.slug, **details)
+        _grant(request, approval, agreeing)
+    elif earlier and earlier.agrees_with(approval):
+        raise ValidationError("You have approved these terms already. A second person must approve them too.")
+    else:
+        record(actor, Action.APPROVAL_GIVEN, request, tenant=request.slug, **details)
+        others = [user for user in request.eligible_approvers() if user != actor]
+        notify(others, f"{request} needs a second approval", link=request.get_absolute_url())
+    return approval
+
+
+def standing_approvals(request: AccessRequest) -> list[Approval]:
+    """Each reviewer's latest on the current revision, if they could still give it today."""
+    approvals = request.current.approvals.filter(reviewer__in=request.eligible_approvers())
+    loaded = approvals.select_related("reviewer", "data_class").prefetch_related(
+        "placements__model", "placements__pool"
+    )
+    return list({approval.reviewer_id: approval for approval in loaded}.values())
+
+
+def approvers_needed(request: AccessRequest, decided: DataClass | None = None) -> int:
+    """By the strictest class in play, so that one reviewer cannot lower the class to do without a second."""
+    classes = [decided, request.current.data_class, request.tenant.data_class if request.tenant else None]
+    return max([request.current.approvers_needed, *(each.approvers for each in classes if each)])
+
+
+def _grant(request: AccessRequest, approval: Approval, agreeing: list[Approval]) -> None:
+    admission = Admission(
+        slug=request.slug,
+        owner=request.owner,
+        profile=request.current,
+        terms=approval,
+        placements=approval.pools(),
+        approvers=[each.reviewer for each in agreeing],
+        reason="\n".join(dict.fromkeys(each.reason for each in agreeing)),
+        request_number=request.pk,
+        requester=request.accountable or request.requester,
+    )
+    lines = [approval.reason]
+    if unfit := unfit_grants(request, approval):
+        for each in unfit:
+            end_grant(approval.reviewer, each.grant, f"Not fit for the terms of request {request.pk}")
+            lines.append(f"{each.grant} has ended. {each.why}")
+        # Whoever hears of the approval may send the new data, so this does not wait for a free worker.
+        transaction.on_commit(lambda: apply_now(request.tenant))
+    request.tenant, request.state = admit(approval.reviewer, admission), RequestState.APPROVED
+    request.save()
+    notify(request.audience(), f"{request} was approved", body="\n".join(lines), link=request.get_absolute_url())
+
+
+def require_impartial(actor: User, request: AccessRequest) -> None:
+    if actor in request.parties():
+        raise PermissionDenied("This request is your own, or from a tenant that you have been in. A colleague decides.")
+
+
+def _require_reviewer(actor: User, request: AccessRequest, revision: int) -> None:
+    require(actor, Permission.REVIEW_REQUESTS)
+    request.refresh_from_db()
+    require_impartial(actor, request)
+    if not request.under_review:
+        raise ValidationError(f"This request is {request.state} already, so nothing was changed.")
+    if request.current.number != revision:
+        raise ValidationError(f"It was amended while you read it. Read revision {request.current.number} first.")

@@ -1,15 +1,39 @@
-"""A request in words: its answers, how they differ from what was, and what has happened to it."""
+"""What pages say of access requests: the queue, and each one in words."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.db.models import F, OuterRef, QuerySet
+
 from apps.accounts.models import User
-from apps.approvals.forms.requesting import ANSWER_FIELDS
+from apps.approvals.forms import ANSWER_FIELDS
 from apps.approvals.models import AccessRequest, Approval, RequestState, Revision
 from apps.approvals.options import unfit_grants
-from apps.approvals.services.requesting import starting_answers
-from apps.tenants.models import in_words
+from apps.approvals.services import starting_answers
+from apps.common.permissions import Permission
+from apps.tenants.models import conflict_of_interest, in_words
+
+
+def waiting_for(reviewer: User) -> QuerySet[AccessRequest]:
+    """The requests that this person can move on, oldest first."""
+    if not reviewer.can(Permission.REVIEW_REQUESTS):
+        return AccessRequest.objects.none()
+    # If someone has since approved other terms, it is this reviewer's turn again.
+    answered = Approval.objects.filter(reviewer=reviewer).exclude(revision__approvals__pk__gt=F("pk"))
+    return (
+        AccessRequest.objects.filter(state=RequestState.SUBMITTED)
+        .exclude(requester=reviewer)
+        .exclude(owner=reviewer)
+        .exclude(conflict_of_interest(reviewer.pk, OuterRef("tenant"), OuterRef("created_at")))
+        .exclude(pk__in=Revision.objects.filter(author=reviewer).values("request"))
+        .exclude(revision__in=answered.values("revision"))
+        .order_by("pk")
+    )
+
+
+# A request in words: its answers, how they differ from what was, and what has happened to it.
+
 
 # As on the form, but for the cache scope, which reads better after the models.
 _ORDER = [name for name in (*ANSWER_FIELDS, "untrusted") if name != "cache_mode"]
@@ -26,7 +50,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Event:
+class RequestEvent:
     time: datetime
     who: User
     what: str
@@ -50,26 +74,27 @@ def page_context(request: AccessRequest, revision: Revision) -> dict[str, Any]:
     return {"access_request": request, "answers": shown, "is_renewal": is_renewal, "unfit": unfit}
 
 
-def history(request: AccessRequest) -> list[Event]:
+def history(request: AccessRequest) -> list[RequestEvent]:
     events = []
     related = ("notes__author", "approvals__reviewer", "approvals__placements__model", "approvals__placements__pool")
     for revision in request.revisions.select_related("author").prefetch_related(*related):
         if revision.submitted_at:
-            events.append(Event(revision.submitted_at, revision.author, f"submitted revision {revision.number}"))
+            events.append(RequestEvent(revision.submitted_at, revision.author, f"submitted revision {revision.number}"))
         events += [
-            Event(note.created_at, note.author, note.get_kind_display(), note.text) for note in revision.notes.all()
+            RequestEvent(note.created_at, note.author, note.get_kind_display(), note.text)
+            for note in revision.notes.all()
         ]
         events += [_approval_event(request, revision, approval) for approval in revision.approvals.all()]
     return sorted(events, key=lambda event: event.time)
 
 
-def _approval_event(request: AccessRequest, revision: Revision, approval: Approval) -> Event:
+def _approval_event(request: AccessRequest, revision: Revision, approval: Approval) -> RequestEvent:
     changed = [answer for answer in _compare(approval.terms(), revision.terms()) if answer.before is not None]
     placed = Answer("placements", "Models", ", ".join(map(str, approval.placements.all())))
     what = f"approved revision {revision.number}"
     if revision != request.revision:
         what += ", which a later one has voided"
-    return Event(approval.created_at, approval.reviewer, what, approval.reason, (placed, *changed))
+    return RequestEvent(approval.created_at, approval.reviewer, what, approval.reason, (placed, *changed))
 
 
 def _compare(now: dict[str, Any], before: dict[str, Any]) -> list[Answer]:
