@@ -20,21 +20,21 @@ KEYS = ("production", "staging")
 
 def set_up(tenants: int) -> list[str]:
     from apps.catalog.models import Pool
+    from apps.chargeback import services as chargeback_services
     from apps.chargeback.models import PoolCost
-    from apps.chargeback.services import pools, settings
     from apps.common.permissions import SYSTEM
     from apps.tenants.models import Tenant
     from tests.support.factories import data_class, make_pool, make_rate
 
-    settings.change_settings(SYSTEM, starts_on=FIRST)
+    chargeback_services.change_settings(SYSTEM, starts_on=FIRST)
     for slug in POOLS:
         pool = make_pool(slug)
         make_rate(pool)
         make_rate(pool, ("1.2", "0.12", "4.8"), starts_on=FIRST.replace(day=16))
         cost = {"name": "GPUs", "category": "accelerators", "basis": "hourly", "accelerators": 8}
-        pools.save_cost(SYSTEM, PoolCost(pool=pool), **cost, amount=Decimal("2.1"), starts_on=FIRST)
+        chargeback_services.save_cost(SYSTEM, PoolCost(pool=pool), **cost, amount=Decimal("2.1"), starts_on=FIRST)
     recovery = {"method": "cost_recovery", "idle": "spread", "capacity": Decimal(50)}
-    pools.set_method(SYSTEM, Pool.objects.get(slug="recovery"), starts_on=FIRST, **recovery)
+    chargeback_services.set_method(SYSTEM, Pool.objects.get(slug="recovery"), starts_on=FIRST, **recovery)
     internal, slugs = data_class("internal"), [f"tenant-{number}" for number in range(tenants)]
     Tenant.objects.bulk_create(Tenant(slug=slug, name=slug, cost_centre=slug, data_class=internal) for slug in slugs)
     return slugs
@@ -71,9 +71,9 @@ def measure(tenants: int, requests: int) -> dict[str, float]:
     from django.db import connection
     from django.db.models import F
 
+    from apps.chargeback import services as chargeback_services
     from apps.chargeback.books import Book
     from apps.chargeback.models import Month
-    from apps.chargeback.services import closing
     from apps.common.permissions import SYSTEM
     from apps.usage.models import DailyUsage
 
@@ -83,10 +83,10 @@ def measure(tenants: int, requests: int) -> dict[str, float]:
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
 
-    times = {"close_s": seconds(lambda: closing.close(SYSTEM, FIRST, accept_warnings=True))}
-    times["issue_s"] = seconds(lambda: closing.issue(SYSTEM, FIRST))
+    times = {"close_s": seconds(lambda: chargeback_services.close(SYSTEM, FIRST, accept_warnings=True))}
+    times["issue_s"] = seconds(lambda: chargeback_services.issue(SYSTEM, FIRST))
     DailyUsage.objects.filter(day=FIRST).update(output_tokens=F("output_tokens") * 2)
-    times["close_after_late_logs_s"] = seconds(lambda: closing.close(SYSTEM, SECOND, accept_warnings=True))
+    times["close_after_late_logs_s"] = seconds(lambda: chargeback_services.close(SYSTEM, SECOND, accept_warnings=True))
 
     first, second = (Book.stored(Month.objects.of(day)) for day in (FIRST, SECOND))
     if any(book.charged + book.unallocated != book.pool_cost for book in (first, second)):

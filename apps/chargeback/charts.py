@@ -8,11 +8,9 @@ from typing import Any
 
 from django.conf import settings
 
-from apps.chargeback.analysis import PoolResult, charged_by
-from apps.chargeback.books import Book
+from apps.chargeback.analysis import Outlook, PoolResult, charged_by
+from apps.chargeback.books import Book, MonthTotals
 from apps.chargeback.money import written
-from apps.chargeback.outlook import Outlook
-from apps.chargeback.totals import MonthTotals
 from apps.usage.charts.base import Chart, Colour, Json, Mark, RankingChart, Series, plain
 from apps.usage.templatetags.usage import counted
 

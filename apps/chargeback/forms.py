@@ -5,7 +5,7 @@ from django import forms
 from django.conf import settings
 from django.utils import timezone
 
-from apps.chargeback.kinds import Basis, Category, Idle, Method
+from apps.chargeback.choices import Basis, Category, Idle, Method
 from apps.chargeback.models import BillingDetails, BillingSettings, PoolCost, PoolMethod, Statement
 from apps.common.forms import DateInput, service_fields
 from apps.tenants.models import Tenant

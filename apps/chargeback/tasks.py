@@ -1,5 +1,5 @@
 from apps.chargeback.models import Month
-from apps.chargeback.services.sending import deliver
+from apps.chargeback.services import deliver
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define

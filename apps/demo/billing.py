@@ -7,11 +7,11 @@ from apps.accounts.models import User
 from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.catalog.models import Pool
-from apps.chargeback.kinds import Basis, Category, Idle, Method
+from apps.chargeback import services as chargeback_services
+from apps.chargeback.books import billing_months
+from apps.chargeback.choices import Basis, Category, Idle, Method
 from apps.chargeback.models import BillingSettings, PoolCost
-from apps.chargeback.months import billing_months
-from apps.chargeback.services import adjustments, closing, pools
-from apps.chargeback.services.settings import change_settings, set_details
+from apps.chargeback.services import change_settings, set_details
 from apps.common.locks import serial
 from apps.demo import organisation as sample
 from apps.demo.seeding import HISTORY, person
@@ -38,9 +38,9 @@ def add_billing() -> None:
         _set_up(finance, last_month)
     for month in billing_months():
         if month.ended and month.is_open:
-            closing.close(finance, month.first_day, accept_warnings=True)
+            chargeback_services.close(finance, month.first_day, accept_warnings=True)
         if month.ended and not month.issued:
-            closing.issue(finance, month.first_day)
+            chargeback_services.issue(finance, month.first_day)
     # From the audit log, since a credit that was withdrawn leaves no row.
     if not Entry.objects.filter(action=Action.ADJUSTMENT_MADE).exists():
         _give_credit(finance, last_month)
@@ -54,20 +54,20 @@ def _set_up(finance: User, last_month: date) -> None:
         finance, starts_on=start, issuer="AI platform team", issuer_details=details, platform_cost_centre="CC-1000"
     )
     for month in billing_months():
-        closing.set_showback(finance, month.first_day, month.first_day < last_month)
+        chargeback_services.set_showback(finance, month.first_day, month.first_day < last_month)
 
     shared, dedicated = (Pool.objects.get(slug=slug) for slug in (sample.SHARED_POOL, sample.DEDICATED_POOL))
     for pool in (shared, dedicated):
         for cost, amount in _COSTS[pool.slug]:
-            pools.save_cost(
+            chargeback_services.save_cost(
                 finance, PoolCost(pool=pool), **cost, amount=Decimal(amount), starts_on=start.replace(day=1)
             )
     # Last month has both methods: the rate card until its middle, and then cost recovery.
     recovery = {"method": Method.COST_RECOVERY, "idle": Idle.KEPT, "capacity": Decimal("0.22")}
-    pools.set_method(finance, shared, starts_on=middle, **recovery)
+    chargeback_services.set_method(finance, shared, starts_on=middle, **recovery)
     # The sample's grants date from today, so they cannot say whose the pool was before.
     legal = Tenant.objects.get(slug="legal-review")
-    pools.set_method(finance, dedicated, starts_on=start, method=Method.DEDICATED, tenant=legal)
+    chargeback_services.set_method(finance, dedicated, starts_on=start, method=Method.DEDICATED, tenant=legal)
 
     set_cost_centre(finance, Tenant.objects.get(slug="data-platform"), "CC-2450", starts_on=middle)
     support = Tenant.objects.get(slug="support-assistant")
@@ -78,4 +78,4 @@ def _give_credit(finance: User, last_month: date) -> None:
     tenant = Tenant.objects.get(slug="code-review")
     corrects = tenant.statements.filter(month__first_day=last_month).first()
     reason = "Requests that were repeated during an engine upgrade."
-    adjustments.adjust(finance, tenant, amount=Decimal(-3), reason=reason, corrects=corrects)
+    chargeback_services.adjust(finance, tenant, amount=Decimal(-3), reason=reason, corrects=corrects)

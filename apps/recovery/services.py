@@ -25,7 +25,7 @@ from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.catalog.engine_keys import intact_versions
 from apps.catalog.models import Gateway, Pool
-from apps.chargeback.services.numbering import start_epoch
+from apps.chargeback.services import start_epoch
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, System, signature
 from apps.gateways.drivers import driver_for

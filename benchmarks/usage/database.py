@@ -114,7 +114,7 @@ def _configure(**values: str) -> None:
 
 
 def _migrate() -> None:
-    from apps.chargeback.services.settings import store_basis
+    from apps.chargeback.services import store_basis
 
     call_command("migrate", verbosity=0)
     call_command("createcachetable", verbosity=0)

@@ -14,8 +14,8 @@ from django.db import connection
 from apps.audit import head
 from apps.audit.models import Entry
 from apps.catalog.models import Pool
+from apps.chargeback import services as chargeback_services
 from apps.chargeback.models import Statement
-from apps.chargeback.services import closing
 from apps.usage.services import ingest
 from tenancy_admin.stack.packages import install_servers
 from tests.access.test_matrix import objects, people
@@ -37,8 +37,8 @@ def test_record(committed, people, objects, postgres, redis_client):
     calls = [record(time=start + timedelta(hours=7 * n), **kinds[n % 5]) for n in range(20)]
     make_rate(Pool.objects.get(slug="shared"), ("1000", "100", "4000"))
     ingest(calls[:10])
-    closing.close(people["F"], APRIL, accept_warnings=True)
-    closing.issue(people["F"], APRIL)
+    chargeback_services.close(people["F"], APRIL, accept_warnings=True)
+    chargeback_services.issue(people["F"], APRIL)
     billed = Statement.objects.get(month__first_day=APRIL, tenant__slug="alpha").total
     assert billed > Decimal(0)
     head.advance()

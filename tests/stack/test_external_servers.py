@@ -19,7 +19,7 @@ import redis
 from django.db import connection
 from psycopg.conninfo import make_conninfo
 
-from apps.chargeback.services.settings import store_basis
+from apps.chargeback.services import store_basis
 from apps.common.errors import Unavailable
 from apps.jobs.broker import Transport
 from apps.salts import store

@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from apps.chargeback.books import Book
-from apps.chargeback.kinds import LineKind, Method
+from apps.chargeback.choices import LineKind, Method
 from apps.chargeback.models import Line, Month, PoolLine
 from apps.chargeback.money import MILLION
 from apps.usage import clock

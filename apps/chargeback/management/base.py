@@ -5,10 +5,9 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandParser
 
-from apps.chargeback.books import Book
-from apps.chargeback.drafting import book_of
+from apps.chargeback.books import Book, why_not_billed
+from apps.chargeback.drafts import book_of
 from apps.chargeback.models import Month
-from apps.chargeback.months import why_not_billed
 from apps.usage import clock
 
 

@@ -1,8 +1,5 @@
-from apps.chargeback.models.adjustments import Adjustment
-from apps.chargeback.models.months import Month, MonthState, PoolLine
-from apps.chargeback.models.pools import PoolCost, PoolMethod
-from apps.chargeback.models.settings import BillingBasis, BillingDetails, BillingSettings, Epoch
-from apps.chargeback.models.statements import Delivery, Line, Statement
+from apps.chargeback.models.setup import BillingBasis, BillingDetails, BillingSettings, Epoch, PoolCost, PoolMethod
+from apps.chargeback.models.statements import Adjustment, Delivery, Line, Month, MonthState, PoolLine, Statement
 
 __all__ = [
     "Adjustment",

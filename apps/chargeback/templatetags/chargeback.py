@@ -6,7 +6,7 @@ from decimal import Decimal
 from django import template
 
 from apps.chargeback.money import written
-from apps.chargeback.reading import may_read
+from apps.chargeback.selectors import may_read
 
 register = template.Library()
 

@@ -4,8 +4,8 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.catalog.models import Pool
+from apps.chargeback.books import billing_months
 from apps.chargeback.models import BillingSettings
-from apps.chargeback.months import billing_months
 from apps.operations.attention.items import Item
 from apps.tenants.models import Grant
 from apps.usage.models import WaitingRecord

@@ -4,9 +4,9 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import uuid4
 
-from apps.chargeback.drafting import book_of
+from apps.chargeback import services
+from apps.chargeback.drafts import book_of
 from apps.chargeback.models import Month, PoolCost
-from apps.chargeback.services import closing, pools
 from apps.common.permissions import SYSTEM
 from apps.usage.models import DailyUsage
 from apps.usage.totals import COUNTS
@@ -26,11 +26,13 @@ def use(tenant, day, uncached=0, cached=0, output=0, *, pool="shared", **counts)
 
 def add_cost(pool, amount="1000", **values):
     usual = {"name": "GPUs", "category": "accelerators", "basis": "monthly", "starts_on": MARCH}
-    return pools.save_cost(SYSTEM, PoolCost(pool=pool), amount=Decimal(amount), **usual | values)
+    return services.save_cost(SYSTEM, PoolCost(pool=pool), amount=Decimal(amount), **usual | values)
 
 
 def recover(pool, idle="spread", capacity="1", starts_on=MARCH):
-    pools.set_method(SYSTEM, pool, starts_on=starts_on, method="cost_recovery", idle=idle, capacity=Decimal(capacity))
+    services.set_method(
+        SYSTEM, pool, starts_on=starts_on, method="cost_recovery", idle=idle, capacity=Decimal(capacity)
+    )
 
 
 def book(day):
@@ -40,8 +42,8 @@ def book(day):
 
 
 def settle(day):
-    closing.close(SYSTEM, day, accept_warnings=True)
-    closing.issue(SYSTEM, day)
+    services.close(SYSTEM, day, accept_warnings=True)
+    services.issue(SYSTEM, day)
     return book(day)
 
 

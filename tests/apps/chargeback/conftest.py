@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from apps.chargeback.services.settings import change_settings
+from apps.chargeback.services import change_settings
 from apps.common.permissions import SYSTEM
 from tests.apps.accounts.conftest import mailbox  # noqa: F401
 from tests.apps.chargeback.books import MARCH, NOW, add_cost

@@ -6,13 +6,10 @@ from random import Random
 import pytest
 from django.core.exceptions import ValidationError
 
-from apps.chargeback.drafting import own_estimate
+from apps.chargeback import services
+from apps.chargeback.drafts import Sources, own_estimate
 from apps.chargeback.models import Adjustment, Month
-from apps.chargeback.services import closing
-from apps.chargeback.services.adjustments import adjust, withdraw
-from apps.chargeback.services.pools import remove_cost, save_cost
-from apps.chargeback.services.settings import change_settings
-from apps.chargeback.sources import Sources
+from apps.chargeback.services import adjust, change_settings, remove_cost, save_cost, withdraw_adjustment
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
 from apps.tenants.services.tenants import set_cost_centre
@@ -88,17 +85,17 @@ def test_a_month_whose_facts_stand_is_not_worked_out_again(pool, alpha, monkeypa
 
 def test_a_credit_lands_once_survives_reopening_and_is_borne_by_the_platform(alpha):
     (statement,) = settle(MARCH).statements
-    withdraw(SYSTEM, adjust(SYSTEM, alpha, amount=Decimal(7), reason="A slip."))
+    withdraw_adjustment(SYSTEM, adjust(SYSTEM, alpha, amount=Decimal(7), reason="A slip."))
     credit = adjust(SYSTEM, alpha, amount=Decimal(-30), reason="Outage.", corrects=statement)
-    closing.close(SYSTEM, APRIL)
-    closing.reopen(SYSTEM, APRIL)
+    services.close(SYSTEM, APRIL)
+    services.reopen(SYSTEM, APRIL)
 
     april = settle(APRIL)
 
     assert (adjustments(april), april.unallocated) == ([("alpha", "manual", "-30.00")], 1030)
     assert adjustments(book(MAY)) == []
     with pytest.raises(ValidationError, match="no longer waiting"):
-        withdraw(SYSTEM, credit)
+        withdraw_adjustment(SYSTEM, credit)
 
 
 def test_a_tenant_sees_its_credit_in_one_estimate_until_the_month_is_issued(alpha):
@@ -108,7 +105,7 @@ def test_a_tenant_sees_its_credit_in_one_estimate_until_the_month_is_issued(alph
 
     adjust(SYSTEM, alpha, amount=Decimal(-30), reason="Outage.")
     assert estimates() == [70, None]
-    closing.close(SYSTEM, MARCH)
+    services.close(SYSTEM, MARCH)
     assert estimates() == [70, None]
 
 
@@ -131,7 +128,7 @@ def test_a_bad_adjustment_is_refused(alpha):
 
 def test_showback_takes_no_adjustment_and_gives_rise_to_none(alpha):
     settle(MARCH)
-    closing.set_showback(SYSTEM, APRIL, True)
+    services.set_showback(SYSTEM, APRIL, True)
     use("alpha", MARCH, 5)
     adjust(SYSTEM, alpha, amount=Decimal(-1), reason="Outage.")
 
@@ -156,12 +153,12 @@ def test_whatever_changes_and_whenever_each_tenant_ends_up_paying_what_the_facts
     ]
     books = []
     for month in (MARCH, APRIL, MAY):
-        closing.close(SYSTEM, month, accept_warnings=True)
+        services.close(SYSTEM, month, accept_warnings=True)
         use("beta", month, 1)
         if random.random() < 0.5:
-            closing.reopen(SYSTEM, month)
-            closing.close(SYSTEM, month, accept_warnings=True)
-        closing.issue(SYSTEM, month)
+            services.reopen(SYSTEM, month)
+            services.close(SYSTEM, month, accept_warnings=True)
+        services.issue(SYSTEM, month)
         books.append(book(month))
         for _ in range(6):
             use(random.choice(["alpha", "beta", "nobody"]), day(), *(random.randrange(99) for _ in range(3)))

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from apps.chargeback.allocation import Cost, Period, Plan, PoolFacts, Use, allocate
-from apps.chargeback.kinds import Basis, Idle, LineKind, Method, PoolLineKind
+from apps.chargeback.allocation import ChargingPlan, DatedCost, Days, PoolFacts, Use, allocate
+from apps.chargeback.choices import Basis, Idle, LineKind, Method, PoolLineKind
 from apps.chargeback.money import apportion, unit_of
 from apps.usage import clock
 
@@ -24,15 +24,15 @@ ZONES = [UTC, ZoneInfo("Europe/Berlin"), ZoneInfo("Australia/Lord_Howe")]
 
 
 def month(first=date(2024, 4, 1), zone=UTC, unit=CENT):
-    return Period.between(first, clock.month_days(first)[1] - clock.DAY, zone, unit)
+    return Days.between(first, clock.month_days(first)[1] - clock.DAY, zone, unit)
 
 
 def pool(period, *costs, plan=None):
-    return PoolFacts("p", costs, dict.fromkeys(period.hours, plan or Plan()))
+    return PoolFacts("p", costs, dict.fromkeys(period.hours, plan or ChargingPlan()))
 
 
 def monthly(amount="1000"):
-    return Cost("GPUs", Basis.MONTHLY, Decimal(amount), date(2020, 1, 1))
+    return DatedCost("GPUs", Basis.MONTHLY, Decimal(amount), date(2020, 1, 1))
 
 
 def use(tenant, millions, day=date(2024, 4, 2)):
@@ -58,7 +58,7 @@ def scenes(draw, methods=tuple(Method), idles=tuple(Idle)):
     day, nearby = st.sampled_from(list(period.hours)), st.integers(-70, 35).map(lambda n: first + timedelta(n))
     triple = st.tuples(amounts(20, 3), amounts(2, 3), amounts(50, 3))
     costs = st.builds(
-        Cost,
+        DatedCost,
         name=st.just("Cost"),
         basis=st.sampled_from(Basis),
         amount=amounts(50_000, 4),
@@ -68,7 +68,7 @@ def scenes(draw, methods=tuple(Method), idles=tuple(Idle)):
         months=st.integers(1, 7),
     )
     plans = st.builds(
-        Plan,
+        ChargingPlan,
         method=st.sampled_from(methods),
         idle=st.sampled_from(idles),
         capacity=st.sampled_from([Decimal("0.001"), Decimal(7), Decimal(5000)]),
@@ -95,7 +95,7 @@ def scenes(draw, methods=tuple(Method), idles=tuple(Idle)):
 
 
 def recovering(idle, capacity=1):
-    return Plan(Method.COST_RECOVERY, idle, Decimal(capacity))
+    return ChargingPlan(Method.COST_RECOVERY, idle, Decimal(capacity))
 
 
 @seeded
@@ -162,7 +162,7 @@ def test_cents_left_over_go_to_the_largest_remainder_and_then_by_name():
 @given(amounts(10**6, 2), st.integers(1, 14), st.dates(date(2023, 11, 1), date(2024, 3, 31)))
 def test_a_one_time_cost_is_charged_in_full_and_once(amount, months, starts_on):
     cost, first, charged = (
-        Cost("Set-up", Basis.ONE_TIME, amount, starts_on, months=months),
+        DatedCost("Set-up", Basis.ONE_TIME, amount, starts_on, months=months),
         starts_on.replace(day=1),
         [],
     )
@@ -185,7 +185,7 @@ def test_a_one_time_cost_is_charged_in_full_and_once(amount, months, starts_on):
     ],
 )
 def test_accelerators_are_paid_for_the_hours_that_there_were(first, zone, hours):
-    period, cost = month(first, zone), Cost("GPUs", Basis.HOURLY, Decimal(1), date(2020, 1, 1), accelerators=2)
+    period, cost = month(first, zone), DatedCost("GPUs", Basis.HOURLY, Decimal(1), date(2020, 1, 1), accelerators=2)
 
     assert allocate(period, [pool(period, cost)], []).costs[0].amount == 2 * Decimal(hours)
 
@@ -193,12 +193,12 @@ def test_accelerators_are_paid_for_the_hours_that_there_were(first, zone, hours)
 @pytest.mark.parametrize(
     ("plan", "expected", "unallocated", "idle"),
     [
-        (Plan(), {"a": 90, "b": 270}, {"shortfall": 640}, 0),
+        (ChargingPlan(), {"a": 90, "b": 270}, {"shortfall": 640}, 0),
         (recovering(Idle.KEPT), {"a": 125, "b": 375}, {"idle": 500}, 0),
         (recovering(Idle.SPREAD), {"a": 250, "b": 750}, {}, 500),
         (recovering(Idle.KEPT, "0.1"), {"a": 250, "b": 750}, {}, 0),
-        (Plan(Method.DEDICATED, tenant="a"), {"a": 1000, "b": 270}, {"shortfall": -270}, 0),
-        (Plan(Method.DEDICATED), {"a": 90, "b": 270}, {"idle": 640}, 0),
+        (ChargingPlan(Method.DEDICATED, tenant="a"), {"a": 1000, "b": 270}, {"shortfall": -270}, 0),
+        (ChargingPlan(Method.DEDICATED), {"a": 90, "b": 270}, {"idle": 640}, 0),
     ],
 )
 def test_each_method_on_a_pool_that_is_half_used(plan, expected, unallocated, idle):
@@ -219,7 +219,7 @@ def test_unattributed_use_raises_nobodys_bill():
 
 
 def test_a_change_of_method_splits_cost_and_use_at_its_day():
-    plans = {day: Plan() if day.day < 10 else recovering(Idle.SPREAD) for day in month().hours}
+    plans = {day: ChargingPlan() if day.day < 10 else recovering(Idle.SPREAD) for day in month().hours}
     uses = [use("left", 50, date(2024, 4, 9)), use("stayed", 50, date(2024, 4, 10))]
 
     result = allocate(month(), [PoolFacts("p", [monthly()], plans)], uses)

@@ -7,7 +7,7 @@ from django.core.management import CommandError, call_command
 
 from apps.audit.models import Entry
 from apps.chargeback.models import BillingBasis
-from apps.chargeback.services.settings import store_basis
+from apps.chargeback.services import store_basis
 from apps.usage.services import ingest
 from tenancy_gateway.environment import SettingError
 from tests.apps.chargeback.books import MARCH, settle

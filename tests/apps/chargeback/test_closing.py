@@ -14,13 +14,11 @@ from django.utils import timezone
 from apps.catalog.boundaries import Boundary
 from apps.catalog.models import Pool
 from apps.catalog.services import change_pool
-from apps.chargeback.analysis import pool_results
+from apps.chargeback import services
+from apps.chargeback.analysis import outlook, pool_results
+from apps.chargeback.drafts import Sources
 from apps.chargeback.models import Epoch, Line, Month, PoolCost, Statement
-from apps.chargeback.outlook import outlook
-from apps.chargeback.services import closing, numbering
-from apps.chargeback.services.pools import save_cost, set_method
-from apps.chargeback.services.settings import change_settings
-from apps.chargeback.sources import Sources
+from apps.chargeback.services import change_settings, save_cost, set_method
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Grant, Tenant
 from apps.usage import clock
@@ -37,8 +35,8 @@ def test_a_month_goes_from_preview_to_issued_with_the_same_figures_and_numbers_w
         use("beta", day, output=50)
     assert totals(book(MARCH)) == {"alpha": "100.00", "beta": "200.00"}
 
-    closing.close(SYSTEM, MARCH)
-    closing.reopen(SYSTEM, MARCH)
+    services.close(SYSTEM, MARCH)
+    services.reopen(SYSTEM, MARCH)
     assert not Statement.objects.exists()
     assert totals(settle(MARCH)) == {"alpha": "100.00", "beta": "200.00"}
     settle(APRIL)
@@ -54,17 +52,17 @@ def test_steps_out_of_order_are_refused_and_change_nothing():
         assert (list(Month.objects.values()), Statement.objects.count()) == before
 
     use("alpha", MARCH, 100)
-    refused("Billing starts on 1 March 2024", closing.close, date(2024, 2, 1))
-    refused("has not ended", closing.close, JUNE)
-    refused("Close March 2024 first", closing.close, APRIL)
-    refused("is not closed", closing.issue, MARCH)
-    closing.close(SYSTEM, MARCH)
-    refused("already closed", closing.close, MARCH)
-    refused("Issue March 2024 first", closing.close, APRIL)
-    refused("stays chargeback", closing.set_showback, MARCH, True)
+    refused("Billing starts on 1 March 2024", services.close, date(2024, 2, 1))
+    refused("has not ended", services.close, JUNE)
+    refused("Close March 2024 first", services.close, APRIL)
+    refused("is not closed", services.issue, MARCH)
+    services.close(SYSTEM, MARCH)
+    refused("already closed", services.close, MARCH)
+    refused("Issue March 2024 first", services.close, APRIL)
+    refused("stays chargeback", services.set_showback, MARCH, True)
     refused("cannot change", change_settings, starts_on=APRIL)
-    closing.issue(SYSTEM, MARCH)
-    for service in (closing.close, closing.issue, closing.reopen):
+    services.issue(SYSTEM, MARCH)
+    for service in (services.close, services.issue, services.reopen):
         refused("already issued", service, MARCH)
 
 
@@ -75,7 +73,7 @@ def test_two_closes_at_once_make_one(committed):
     def close(_):
         together.wait()
         try:
-            return closing.close(SYSTEM, MARCH).state
+            return services.close(SYSTEM, MARCH).state
         except ValidationError:
             return "refused"
         finally:
@@ -93,9 +91,9 @@ def test_closing_warns_and_goes_ahead_only_if_that_is_accepted(redis_client):
     redis_client.xadd(STREAM, {"lines": ""}, id="1-0")
 
     with pytest.raises(ValidationError) as refusal:
-        closing.close(SYSTEM, MARCH)
+        services.close(SYSTEM, MARCH)
     assert Month.objects.of(MARCH).is_open
-    month = closing.close(SYSTEM, MARCH, accept_warnings=True)
+    month = services.close(SYSTEM, MARCH, accept_warnings=True)
 
     assert refusal.value.messages[1:] == month.warnings
     kinds = [warning.split(":")[0] for warning in month.warnings]
@@ -106,7 +104,7 @@ def test_the_database_refuses_every_change_to_an_issued_month():
     use("alpha", MARCH, 100)
     use("alpha", APRIL, 100)
     issued = settle(MARCH)
-    closing.close(SYSTEM, APRIL)
+    services.close(SYSTEM, APRIL)
     statement, month = issued.statements[0].pk, issued.month.pk
     line = {"for_month": MARCH, "first_day": MARCH, "last_day": MARCH, "amount": 1}
 
@@ -132,10 +130,10 @@ def test_the_database_refuses_every_change_to_an_issued_month():
 
     Line.objects.filter(statement__number="").update(amount=1)
     with pytest.raises(IntegrityError, match="must add up to its total"):
-        closing.issue(SYSTEM, APRIL)
+        services.issue(SYSTEM, APRIL)
     Statement.objects.filter(number="").update(total=1)
     with pytest.raises(IntegrityError, match="must add up to the pool costs"):
-        closing.issue(SYSTEM, APRIL)
+        services.issue(SYSTEM, APRIL)
 
 
 def test_an_issued_statement_keeps_its_names_rates_and_cost_centre(pool):
@@ -152,13 +150,13 @@ def test_an_issued_statement_keeps_its_names_rates_and_cost_centre(pool):
 
 def test_restores_of_one_backup_never_share_an_epoch(monkeypatch):
     use("alpha", MARCH, 100)
-    epochs = [numbering.current_epoch()]
+    epochs = [services.current_epoch()]
     for seconds in (0, 1):
         monkeypatch.setattr(timezone, "now", lambda seconds=seconds: NOW + timedelta(seconds=seconds))
         Epoch.objects.all().delete()
-        epochs.append(numbering.start_epoch().number)
+        epochs.append(services.start_epoch().number)
     monkeypatch.setattr(timezone, "now", lambda: NOW - timedelta(days=1))
-    epochs.append(numbering.start_epoch().number)
+    epochs.append(services.start_epoch().number)
 
     assert epochs == sorted(set(epochs))
     (statement,) = settle(MARCH).statements
@@ -232,7 +230,7 @@ def test_amounts_are_stored_with_the_currencys_places(pool, settings, currency, 
 def test_closing_reads_no_raw_record_and_asks_no_more_for_more_tenants():
     def queries():
         with CaptureQueriesContext(connection) as captured, transaction.atomic():
-            closing.close(SYSTEM, MARCH)
+            services.close(SYSTEM, MARCH)
             transaction.set_rollback(True)
         return [query["sql"] for query in captured]
 
@@ -280,7 +278,7 @@ def test_closing_warns_of_a_pool_that_is_still_charged_to_a_tenant_that_left():
     set_method(SYSTEM, own, starts_on=MARCH, method="dedicated", tenant=gamma)
 
     with pytest.raises(ValidationError, match="still charged to gamma"):
-        closing.close(SYSTEM, MARCH)
+        services.close(SYSTEM, MARCH)
 
 
 @pytest.mark.parametrize(

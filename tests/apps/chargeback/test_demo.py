@@ -6,10 +6,10 @@ import pytest
 from django.utils import timezone
 
 from apps.audit.models import Entry
+from apps.chargeback.books import billing_months
 from apps.chargeback.exports.files import focus_file
 from apps.chargeback.models import Adjustment
-from apps.chargeback.months import billing_months
-from apps.chargeback.services.adjustments import withdraw
+from apps.chargeback.services import withdraw_adjustment
 from apps.common.permissions import SYSTEM
 from apps.demo.billing import add_billing
 from tests.apps.chargeback.books import book
@@ -43,7 +43,7 @@ def test_the_demo_has_last_month_issued_and_this_one_running_however_often_it_st
     assert {line.method for line in issued.lines} == {"rate_card", "cost_recovery", "dedicated"}
     assert issued.pool_cost / 2 < issued.charged < issued.pool_cost
     assert [line.kind for line in book(this.first_day).lines if line.is_adjustment] == ["manual"]
-    withdraw(SYSTEM, Adjustment.objects.get())
+    withdraw_adjustment(SYSTEM, Adjustment.objects.get())
     add_billing()
     assert not Adjustment.objects.exists()
 

@@ -8,9 +8,8 @@ import pytest
 from django.core.management import CommandError, call_command
 from openpyxl import load_workbook
 
-from apps.chargeback.services import closing
-from apps.chargeback.services.adjustments import adjust
-from apps.chargeback.services.settings import set_details
+from apps.chargeback import services
+from apps.chargeback.services import adjust, set_details
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
 from tests.apps.chargeback.books import APRIL, JUNE, MARCH, MAY, settle, use
@@ -60,7 +59,7 @@ def test_the_journal_balances_on_the_ledgers_accounts_and_showback_has_none(expo
         ("6590", "", "", "1000.00"),
     ]
     assert sum(Decimal(row["Debit"] or 0) - Decimal(row["Credit"] or 0) for row in rows) == 0
-    closing.set_showback(SYSTEM, MAY, True)
+    services.set_showback(SYSTEM, MAY, True)
     assert "nothing to book" in export("journal", "2024-05").json()["non_field_errors"][0]
 
 

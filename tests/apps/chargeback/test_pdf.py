@@ -4,7 +4,7 @@ import pytest
 from pypdf import PdfReader
 
 from apps.chargeback.exports import pdf
-from apps.chargeback.services.settings import change_settings
+from apps.chargeback.services import change_settings
 from apps.common.permissions import SYSTEM
 from apps.tenants.models import Tenant
 from tests.apps.chargeback.books import MARCH, book, use

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from apps.catalog.boundaries import Boundary
 from apps.chargeback.analysis import pool_results
-from apps.chargeback.services.pools import set_method
-from apps.chargeback.services.settings import change_settings
+from apps.chargeback.services import change_settings, set_method
 from apps.common.permissions import SYSTEM
 from apps.tenants.services.tenants import set_cost_centre
 from tests.apps.chargeback.books import APRIL, add_cost, recover, settle, use

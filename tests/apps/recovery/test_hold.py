@@ -21,7 +21,7 @@ from apps.audit.services import record
 from apps.audit.verification import verify
 from apps.catalog import engine_keys
 from apps.catalog.models import BUILTIN, Pool
-from apps.chargeback.services.numbering import current_epoch
+from apps.chargeback.services import current_epoch
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.gateways.models import KeyHold, ProbeKey

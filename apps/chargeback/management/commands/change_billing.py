@@ -3,7 +3,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError, CommandParser
 
-from apps.chargeback.services.settings import change_basis
+from apps.chargeback.services import change_basis
 from apps.common.permissions import command_line
 
 

@@ -10,7 +10,7 @@ from django.core.management import BaseCommand, CommandError, call_command
 
 from apps.accounts.services.sign_in import issue_setup_link
 from apps.catalog.services import create_default_classes
-from apps.chargeback.services.settings import store_basis
+from apps.chargeback.services import store_basis
 from apps.common.errors import Unavailable
 from apps.common.locks import lock
 from apps.common.vault import vault_server

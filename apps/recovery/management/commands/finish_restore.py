@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 
-from apps.chargeback.services.settings import store_basis
+from apps.chargeback.services import store_basis
 from apps.common.errors import Unavailable
 from apps.common.permissions import command_line
 from apps.forwarding.services import keep_for_forwarding

@@ -8,9 +8,9 @@ from django.core.exceptions import PermissionDenied
 from pypdf import PdfReader
 
 from apps.accounts.services.links import send_pending
-from apps.chargeback.reading import reconcile
-from apps.chargeback.services import closing
-from apps.chargeback.services.settings import change_settings, set_details
+from apps.chargeback import services
+from apps.chargeback.selectors import reconcile
+from apps.chargeback.services import change_settings, set_details
 from apps.chargeback.tasks import send_statements
 from apps.common.permissions import SYSTEM
 from apps.jobs.kinds import JobKind
@@ -73,7 +73,7 @@ def test_an_owners_estimate_does_not_move_with_a_neighbours_use(pool, owner, api
 
     use("beta", day, 279)
     if closed:
-        closing.close(SYSTEM, day)
+        services.close(SYSTEM, day)
 
     assert api.get(url).json() == before
     assert (before["total"], before["lines"][0]["daily"]) == ("93.00", {str(day): "93000000"})

@@ -7,8 +7,8 @@ from decimal import Decimal
 from django.core.exceptions import PermissionDenied
 
 from apps.accounts.models import User
-from apps.chargeback.drafting import book_of, own_estimate
-from apps.chargeback.kinds import LineKind, Method
+from apps.chargeback.choices import LineKind, Method
+from apps.chargeback.drafts import book_of, own_estimate
 from apps.chargeback.models import Month, Statement
 from apps.chargeback.money import rounded, total
 from apps.common.permissions import Permission
