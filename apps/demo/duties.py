@@ -7,13 +7,11 @@ from django.utils import timezone
 
 from apps.catalog.models import Pool
 from apps.common.locks import serial
+from apps.compliance import services as compliance_services
+from apps.compliance.models import Duty, Release, ReleaseState
+from apps.compliance.recurring_tasks import DutyKind
 from apps.demo.organisation import SHARED_POOL
 from apps.demo.seeding import person
-from apps.operations.models import Duty, Release
-from apps.operations.register import services as register
-from apps.operations.register.kinds import DutyKind
-from apps.operations.releases import services as releases
-from apps.operations.releases.models import ReleaseState
 from tenancy_probe.findings import SHARED_POOL_FLOOR, known_version
 
 # Who is accountable, and in how many days it is due.
@@ -45,18 +43,18 @@ def add_duties() -> None:
 
 def _add_register() -> None:
     for kind, (handle, days) in NAMED.items():
-        register.assign(person("administrator"), kind, accountable=person(handle))
+        compliance_services.assign_task(person("administrator"), kind, accountable=person(handle))
         # The service takes no date in the past.
         Duty.objects.filter(pk=kind).update(due_on=timezone.localdate() + timedelta(days=days))
         if kind in DONE:
-            register.record_done(person(handle), kind, note=DONE[kind])
+            compliance_services.record_done(person(handle), kind, note=DONE[kind])
 
 
 def _add_releases() -> None:
-    releases.notice_releases()
+    compliance_services.notice_releases()
     for release in Release.objects.filter(state=ReleaseState.WAITING):
         note = "Read the release notes and the advisories. Nothing touches the salt."
-        releases.review(person("security"), release, decision=ReleaseState.SIGNED_OFF, note=note)
+        compliance_services.review_release(person("security"), release, decision=ReleaseState.SIGNED_OFF, note=note)
 
     pool = Pool.objects.get(slug=SHARED_POOL)
     running = pool.endpoints.all()[0].engine
@@ -64,4 +62,4 @@ def _add_releases() -> None:
     following = msgspec.structs.replace(
         running, version=f"{version.major}.{version.minor + 1}.0", routes=(*running.routes, *NEW_ROUTES)
     )
-    releases.record_staging(person("operator"), url=STAGING_URL, facts=following, pool=pool)
+    compliance_services.record_staging(person("operator"), url=STAGING_URL, facts=following, pool=pool)

@@ -12,14 +12,14 @@ from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
 from apps.catalog.models import Gateway, Pool
 from apps.common.permissions import SYSTEM
+from apps.compliance.recertification import access_of
+from apps.compliance.services import assign_all_tasks
 from apps.imports.forms import seal
 from apps.imports.models import SavedMap
 from apps.imports.services import preview_tenants
 from apps.imports.tenants.plans import UploadedSheet
 from apps.isolation.models import LoadTest, Topic
 from apps.jobs.models import Job
-from apps.operations.register.access import access_of
-from apps.operations.register.services import assign_all
 from apps.salts.models import CacheScope
 from apps.tenants.models import Tenant
 from apps.tenants.services.tenants import suspend
@@ -72,7 +72,7 @@ def give_salt(objects):
 
 def assign_duties(objects):
     security = User.objects.get(email="security@example.com")
-    assign_all(SYSTEM, {"monitoring": security, "salt-rotation": security})
+    assign_all_tasks(SYSTEM, {"monitoring": security, "salt-rotation": security})
 
 
 def sealed_preview(objects):

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from apps.accounts.services.people import deactivate
 from apps.common.permissions import SYSTEM
+from apps.compliance.reach import who_could_reach
 from apps.gateways.models import Key
-from apps.operations.reach.answer import who_could_reach
 from apps.tenants.services import members, tenants
 from apps.tenants.services.grants import end_grant
 from tests.support.factories import make_tenant, model

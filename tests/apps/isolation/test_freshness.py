@@ -11,7 +11,7 @@ from apps.isolation.proofs import proof_of
 from apps.isolation.services import runs
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.operations.attention.isolation import unproven
+from apps.portal.attention import unproven
 from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs
 from tests.support.runs import make_run
 

@@ -14,7 +14,7 @@ from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, NotItsTurn, Schedule, Step
 from apps.jobs.runner import run_job
-from apps.operations.attention.infrastructure import broken
+from apps.portal.attention import broken
 
 pytestmark = pytest.mark.django_db
 

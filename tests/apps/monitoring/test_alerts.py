@@ -12,7 +12,7 @@ from apps.jobs.registry import SCHEDULES
 from apps.monitoring import alerts
 from apps.monitoring.models import Alert, AlertKind
 from apps.notifications.models import Notification
-from apps.operations.attention.alerts import unacknowledged
+from apps.portal.attention import unacknowledged_alerts
 from apps.salts.models import CacheScope, SaltState
 from apps.usage.services import ingest
 from tenancy_gateway import routes, spend
@@ -191,7 +191,7 @@ def test_probing_is_kept_from_the_tenant_s_people_whatever_their_roles(now, tena
     alert = Alert.objects.get()
     assert told(alert) == ["approver"]
     for person in owner, security:
-        assert not list(unacknowledged(person))
+        assert not list(unacknowledged_alerts(person))
         assert alert.title not in client_for(person).get("/alerts/").text
         assert client_for(person).get(alert.get_absolute_url()).status_code == 404
 
@@ -227,7 +227,7 @@ def test_queries_do_not_grow_with_the_tenants(now, spent):
 def test_an_owner_acknowledges_once_with_a_note_that_is_audited(spent, owner, finance, operator, client_for, api_for):
     spent("85")
     alert = Alert.objects.get()
-    assert [len(list(unacknowledged(person))) for person in (owner, finance, operator)] == [1, 1, 0]
+    assert [len(list(unacknowledged_alerts(person))) for person in (owner, finance, operator)] == [1, 1, 0]
 
     page = client_for(owner).post(f"/alerts/{alert.pk}/acknowledge/", {"note": "A launch."}, follow=True)
     again = api_for(operator).post(f"/api/v1/alerts/{alert.pk}/acknowledge/", {"note": "Seen."})
@@ -237,7 +237,7 @@ def test_an_owner_acknowledges_once_with_a_note_that_is_audited(spent, owner, fi
     entry = Entry.objects.get(action=Action.ALERT_ACKNOWLEDGED)
     assert (entry.actor, entry.tenant, entry.details["note"]) == (owner.email, "alpha", "A launch.")
     assert spent("86") == [80]
-    assert not list(unacknowledged(owner))
+    assert not list(unacknowledged_alerts(owner))
 
 
 def test_a_budget_alert_leads_each_reader_to_what_they_can_do_about_it(spent, owner, finance, auditor, client_for):

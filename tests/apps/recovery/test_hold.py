@@ -23,6 +23,7 @@ from apps.catalog import engine_keys
 from apps.catalog.models import BUILTIN, Pool
 from apps.chargeback.services import current_epoch
 from apps.common.permissions import SYSTEM
+from apps.compliance.services import build_pack_now
 from apps.gateways import reconciler
 from apps.gateways.models import KeyHold, ProbeKey
 from apps.gateways.services import create_key
@@ -36,7 +37,6 @@ from apps.jobs.registry import SCHEDULES, Schedule
 from apps.litellm.models import Unadopted
 from apps.notifications.models import Email
 from apps.notifications.services import notify
-from apps.operations.evidence.services import build_now
 from apps.recovery import services
 from apps.salts.models import CacheScope, SaltState
 from apps.salts.services import ensure_salt, scope_for
@@ -249,7 +249,7 @@ def test_audit_numbers_jump_past_the_originals_and_a_removal_there_still_shows(o
 
     assert Entry.objects.filter(number__gt=last.number).last().number > 10**12
     assert verify().findings == []
-    pack = build_now(SYSTEM, first_day=timezone.localdate() - timedelta(1), last_day=timezone.localdate())
+    pack = build_pack_now(SYSTEM, first_day=timezone.localdate() - timedelta(1), last_day=timezone.localdate())
     result = verification.verify(io.BytesIO(b"".join(pack.content())))
     assert (result.problems, result.audit_entries) == ([], Entry.objects.count() - 1)
 

@@ -13,9 +13,8 @@ from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest, Approval
 from apps.approvals.selectors import waiting_for
 from apps.common.permissions import SYSTEM
+from apps.compliance.recertification import access_of, recertify
 from apps.isolation.services.acceptance import accept
-from apps.operations.register.access import access_of
-from apps.operations.register.recertification import recertify
 from apps.tenants.breaches import find_breaches
 from apps.tenants.services import policy, sharing, tenants
 from apps.tenants.services.members import remove_member, set_member

@@ -1,1 +1,0 @@
-"""Pages and commands that combine apps."""

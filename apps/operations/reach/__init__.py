@@ -1,1 +1,0 @@
-"""Who could reach a model on a given day, and on whose word."""

@@ -1,1 +1,0 @@
-"""The review of each engine release, in production or on a staging endpoint."""

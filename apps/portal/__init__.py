@@ -1,0 +1,1 @@
+"""Pages and commands that combine apps, with no rules of their own."""

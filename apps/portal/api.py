@@ -1,0 +1,113 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import generics, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.catalog.models import Fault
+from apps.common.api import Endpoint
+from apps.common.permissions import Permission
+from apps.portal.inventory import TenantFilter, inventory
+from apps.salts.models import SaltVersion
+from apps.salts.selectors import versions_of
+from apps.tenants.api import TenantEndpoint
+from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, ShownState, Tenant
+
+
+class GrantSerializer(serializers.ModelSerializer):
+    model = serializers.CharField(source="model.name")
+    pool = serializers.CharField(source="pool.slug")
+    boundary = serializers.CharField(source="pool.boundary")
+    state = serializers.CharField()
+
+    class Meta:
+        model = Grant
+        fields = ["model", "pool", "boundary", "state", "request_number", "live_at", "expires_at"]
+
+
+class TenantSerializer(serializers.ModelSerializer):
+    state = serializers.ChoiceField(ShownState.choices, source="shown_state")
+    data_class = serializers.CharField(source="data_class.slug")
+    owners = serializers.SerializerMethodField()
+    approvers = serializers.SerializerMethodField()
+    grants = GrantSerializer(source="current_grants", many=True)
+    salt_since = serializers.DateTimeField(allow_null=True)
+    last_verdict = serializers.CharField(allow_null=True)
+    last_checked_at = serializers.DateTimeField(allow_null=True)
+
+    class Meta:
+        model = Tenant
+        fields = [
+            *("slug", "state", *PROFILE_FIELDS, *TERM_FIELDS),
+            *("owners", "approvers", "isolation_reason", "grants"),
+            *("salt_since", "last_verdict", "last_checked_at", "created_at"),
+        ]
+
+    def get_owners(self, tenant: Tenant) -> list[str]:
+        return [owner.email for owner in tenant.owners]
+
+    def get_approvers(self, tenant: Tenant) -> list[str]:
+        return [approver.email for approver in tenant.approvers.all()]
+
+
+class TenantFaultSerializer(serializers.ModelSerializer):
+    pool = serializers.CharField(source="pool.slug")
+    summary = serializers.CharField(source="summary_for_owners")
+
+    class Meta:
+        model = Fault
+        fields = ["id", "pool", "part", "found_at", "summary"]
+
+
+class TenantDetailSerializer(TenantSerializer):
+    faults = TenantFaultSerializer(source="open_faults", many=True)
+
+    class Meta(TenantSerializer.Meta):
+        fields = [*TenantSerializer.Meta.fields, "faults"]
+
+
+class Tenants(Endpoint, viewsets.ReadOnlyModelViewSet):
+    """A tenant is made and changed by an approved request."""
+
+    serializer_class = TenantSerializer
+    filterset_class = TenantFilter
+    lookup_field = "slug"
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return Tenant.objects.none() if self.describing else inventory(self.user)
+
+    @extend_schema(responses=TenantDetailSerializer)
+    def retrieve(self, request: Request, *args: str, **kwargs: str) -> Response:
+        return Response(TenantDetailSerializer(self.get_object()).data)
+
+
+class SaltVersionSerializer(serializers.ModelSerializer):
+    version = serializers.IntegerField(source="number", allow_null=True)
+    sharing_group = serializers.IntegerField(source="scope.group_id", allow_null=True)
+
+    class Meta:
+        model = SaltVersion
+        fields = [
+            *("version", "state", "sharing_group", "requested_by", "reason", "ticket", "further_requests"),
+            *("requested_at", "written_at", "destroyed_at"),
+        ]
+
+    def to_representation(self, salt: SaltVersion) -> dict[str, Any]:
+        # The reason for an incident may name a neighbour.
+        for_staff = self.context["request"].user.can(Permission.VIEW_ISOLATION)
+        return super().to_representation(salt) | (
+            {} if for_staff else {"reason": "", "ticket": "", "further_requests": []}
+        )
+
+
+class SaltVersions(TenantEndpoint, generics.ListAPIView):
+    """The record of each salt. No route gives a salt itself."""
+
+    serializer_class = SaltVersionSerializer
+
+    def get_queryset(self) -> QuerySet[SaltVersion]:
+        if self.describing:
+            return SaltVersion.objects.none()
+        return versions_of(self.tenant)

@@ -1,0 +1,319 @@
+"""What needs one person today."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.template.defaultfilters import date
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.approvals.models import AccessRequest, RequestState
+from apps.approvals.selectors import waiting_for
+from apps.audit.models import Entry
+from apps.audit.verification import check_head
+from apps.catalog.models import Fault, Pool, ServedModel
+from apps.chargeback.books import billing_months
+from apps.chargeback.models import BillingSettings
+from apps.common.permissions import Permission
+from apps.compliance.models import Duty, DutyState, Release, ReleaseState
+from apps.compliance.selectors import in_production
+from apps.compliance.services import headline
+from apps.forwarding import services as forwarding
+from apps.gateways.models import Key
+from apps.gateways.selectors import gateway_status, gateways_in_use
+from apps.isolation.models import CheckRun
+from apps.isolation.proofs import proofs
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import Job, JobState
+from apps.monitoring.models import Alert
+from apps.salts.selectors import deadlines, salts_in_use
+from apps.tenants.breaches import find_breaches
+from apps.tenants.models import (
+    Grant,
+    GroupState,
+    MemberRole,
+    Membership,
+    Sharer,
+    SharingGroup,
+    ShownState,
+    Suspension,
+    Tenant,
+    TenantState,
+)
+from apps.tenants.services.sharing import may_approve
+from apps.usage.models import WaitingRecord
+
+SHOWN_OF_EACH = 8
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    url: str
+
+
+@dataclass(frozen=True)
+class ItemGroup:
+    title: str
+    tone: str
+    items: list[Item]
+
+    @property
+    def shown(self) -> list[Item]:
+        return self.items[:SHOWN_OF_EACH]
+
+    @property
+    def more(self) -> int:
+        return len(self.items) - len(self.shown)
+
+
+# Alerts
+
+
+def unacknowledged_alerts(user: User) -> Iterator[Item]:
+    for alert in Alert.objects.waiting().concerning(user):
+        yield Item(alert.title, alert.get_absolute_url())
+
+
+# Billing
+
+
+def unpriced(user: User) -> Iterator[Item]:
+    for pool in Pool.objects.in_service().filter(rates=None):
+        yield Item(f"{pool}", reverse("rate-set", args=[pool.slug]))
+
+
+def month_end(user: User) -> Iterator[Item]:
+    """Months are settled in order, so only the earliest is raised."""
+    if BillingSettings.load().starts_on is None and Grant.objects.live().exists():
+        yield Item("Enter the pools' costs and start billing", reverse("billing-months"))
+    if month := next((month for month in billing_months() if month.ended and not month.issued), None):
+        yield Item(f"Close {month}" if month.is_open else f"Issue the statements for {month}", month.get_absolute_url())
+
+
+def unassigned_calls(user: User) -> Iterator[Item]:
+    if WaitingRecord.objects.exists():
+        yield Item("Imported calls are in no figure until their team has a tenant", reverse("log-waiting"))
+
+
+# Recurring tasks
+
+
+def tasks_due(user: User) -> Iterator[Item]:
+    if user.can(Permission.ASSIGN_DUTIES) or user.can(Permission.MANAGE_POOLS):
+        yield from _tasks(user)
+    if user.can(Permission.REVIEW_REQUESTS) or user.can(Permission.MANAGE_POOLS):
+        yield from _releases(user)
+
+
+def _tasks(user: User) -> Iterator[Item]:
+    """Those who name people see whatever is unowned or late. Others see their own."""
+    duties, oversees = Duty.objects.register(), user.can(Permission.ASSIGN_DUTIES)
+    unnamed = [duty for duty in duties if duty.accountable is None]
+    if oversees and unnamed:
+        which = unnamed[0] if len(unnamed) == 1 else f"{len(unnamed)} tasks"
+        yield Item(f"{which}: nobody is named as accountable", reverse("duties-assign"))
+    for duty in duties:
+        own = duty.accountable == user and duty.state in (DutyState.OVERDUE, DutyState.DUE_SOON)
+        if own or (oversees and duty.accountable and duty.state in (DutyState.OVERDUE, DutyState.UNOWNED)):
+            yield Item(headline(duty), duty.get_absolute_url())
+
+
+def _releases(user: User) -> Iterator[Item]:
+    unsigned = list(Release.objects.exclude(state=ReleaseState.SIGNED_OFF))
+    running = in_production() if unsigned else {}
+    for release in unsigned:
+        pools = ", ".join(map(str, running.get(release.fingerprint, ())))
+        if release.state == ReleaseState.REJECTED and pools:
+            yield Item(f"{release} was rejected, but runs on {pools}", release.get_absolute_url())
+        elif release.state == ReleaseState.WAITING and user.can(Permission.REVIEW_REQUESTS):
+            where = f", and runs on {pools}" if pools else ""
+            yield Item(f"{release} waits for a review{where}", release.get_absolute_url())
+
+
+# Infrastructure
+
+
+def broken(user: User) -> Iterator[Item]:
+    gateways = [gateway_status(name) for name in gateways_in_use()]
+    for status in gateways:
+        if status.problem:
+            which = "Gateway" if status.gateway.is_builtin else f"Gateway {status.gateway}"
+            yield Item(f"{which}: {status.problem}", status.driver.page_url)
+        elif not status.replicas:
+            yield Item("No gateway replica is running", reverse("gateway"))
+    for pool in Pool.objects.in_service().with_states():
+        if pool.readiness not in ("ready", "failed"):
+            yield Item(f"Pool {pool}: {pool.readiness}", pool.get_absolute_url())
+    yield from (Item(each.problem, reverse("load")) for each in forwarding.standings() if each.error)
+    jobs = _stuck_jobs()
+    if any(status.problem for status in gateways):
+        # It would name the same fault again.
+        jobs = jobs.exclude(kind=JobKind.PUSH_CONFIG, state=JobState.RETRYING)
+    for job in jobs:
+        yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
+
+
+def _stuck_jobs() -> QuerySet[Job]:
+    later = Job.objects.filter(kind=OuterRef("kind"), subject=OuterRef("subject"), pk__gt=OuterRef("pk"))
+    # One that only waits for its turn has made no attempt.
+    stopped = Q(state=JobState.FAILED) | Q(state=JobState.RETRYING, attempts__gt=0)
+    offboarded = Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug")
+    # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
+    moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
+    return Job.objects.filter(~Exists(later), stopped).exclude(moot)
+
+
+def audit_head(user: User) -> Iterator[Item]:
+    # The head file is made with the first entry.
+    if (finding := check_head()[1]) and Entry.objects.exists():
+        yield Item(finding.message, reverse("audit"))
+
+
+# Isolation
+
+
+def unproven(user: User) -> Iterator[Item]:
+    failed = CheckRun.objects.standing_leaks()
+    for proof in proofs():
+        pool, url = proof.pool, reverse("proof", args=[proof.pool.slug])
+        if pool.open_faults:
+            fault, more = pool.open_faults[-1], len(pool.open_faults) - 1
+            text = f"Pool {pool}: a check failed. {fault.blame}" + (f" There are {more:,} more faults." if more else "")
+            yield Item(text, url if more else fault.get_absolute_url())
+        elif check := failed.get(pool.pk):
+            run = reverse("proof-run", args=[pool.slug, check.run_id])
+            yield Item(f"Pool {pool}: a check failed, and no pass has cleared it", run)
+        elif any(endpoint.awaits_acceptance for endpoint in pool.listed_endpoints):
+            yield Item(f"Pool {pool}: an endpoint waits on an inconclusive check", url)
+        elif proof.unproven:
+            yield Item(f"Pool {pool}: tenants are live on an inconclusive check", url)
+        elif proof.changed or proof.overdue:
+            yield Item(f"Pool {pool}: its proof is stale. {proof.why_stale}", url)
+
+
+def own_faults(user: User) -> Iterator[Item]:
+    if not user.can(Permission.VIEW_ISOLATION) and Fault.objects.open().exists():
+        for tenant in Tenant.objects.of(user):
+            for fault in tenant.open_faults[:1]:
+                yield Item(f"{tenant}: {fault.summary_for_owners}", tenant.get_absolute_url())
+
+
+# Policy
+
+
+def requests_to_review(user: User) -> Iterator[Item]:
+    for request in waiting_for(user).select_related("revision__data_class"):
+        text = f"{request.current.name}: {request.kind.lower()}, {request.current.data_class}"
+        yield Item(text, reverse("request-review", args=[request.pk], query={"queue": 1}))
+    for group in SharingGroup.objects.filter(state=GroupState.PROPOSED, approved_by=None):
+        if may_approve(user, group):
+            yield Item(f"{group}: sharing group", group.get_absolute_url())
+
+
+def policy_breaches(user: User) -> Iterator[Item]:
+    for breach in find_breaches():
+        if not breach.exception:
+            yield Item(f"{breach.tenant} is in breach. {breach.reason.text}", reverse("breaches"))
+    salts, now = salts_in_use(), timezone.now()
+    due = deadlines(salts)
+    overdue = [slug for slug, salt in salts.items() if due.get(salt.scope_id, now) < now]
+    for tenant in Tenant.objects.filter(slug__in=overdue):
+        yield Item(f"The salt of {tenant} is overdue for rotation", reverse("tenant-isolation", args=[tenant.slug]))
+    for model in ServedModel.objects.filter(cleared_for=None).exclude(pools=None):
+        yield Item(f"{model} is not cleared for any data class", reverse("model-edit", args=[model.pk]))
+
+
+# Tenants
+
+
+SOON = timedelta(days=30)
+
+
+def left_behind(user: User) -> Iterator[Item]:
+    owned = Membership.objects.active_owners().values("tenant")
+    for tenant in Tenant.objects.current().exclude(pk__in=owned):
+        yield Item(f"{tenant} has no active owner", reverse("tenant-members", args=[tenant.slug]))
+    yield from _keys_of_leavers(Tenant.objects.current())
+
+
+def suspended(user: User) -> Iterator[Item]:
+    """Nothing resumes a tenant by itself, not even a pass after the fail that suspended it."""
+    tenants = Tenant.objects.all() if user.can(Permission.CONTROL_TENANTS) else Tenant.objects.of(user)
+    stops = Suspension.objects.filter(ended_at=None, tenant__in=tenants.filter(state=TenantState.SUSPENDED))
+    for stop in stops.select_related("tenant").order_by("-pk"):
+        yield Item(f"{stop.tenant}, since {date(timezone.localdate(stop.started_at))}", stop.tenant.get_absolute_url())
+
+
+def own_requests(user: User) -> Iterator[Item]:
+    wording: dict[str, str] = {
+        RequestState.QUESTIONED: "security has a question",
+        RequestState.DRAFT: "not submitted yet",
+    }
+    owned = Membership.objects.filter(user=user, role=MemberRole.OWNER).values("tenant")
+    theirs = Q(requester=user) | Q(owner=user) | Q(tenant__in=owned)
+    requests = AccessRequest.objects.visible_to(user).filter(theirs, state__in=wording)
+    for request in requests.select_related("revision"):
+        yield Item(f"{request.current.name}: {wording[request.state]}", request.get_absolute_url())
+
+
+def own_tenants(user: User) -> Iterator[Item]:
+    now = timezone.now()
+    tenants = Tenant.objects.current().filter(memberships__user=user, memberships__role=MemberRole.OWNER)
+    for tenant in tenants.with_shown_state().filter(shown_state=ShownState.LIVE, keys=None):
+        yield Item(f"{tenant} is live: create its first key", reverse("key-create", args=[tenant.slug]))
+    for tenant in tenants.exclude(pk__in=Grant.objects.current().filter(expires_at__gt=now + SOON).values("tenant")):
+        yield Item(
+            f"{tenant}: its access runs out within {SOON.days} days, or already has",
+            reverse("request-change", args=[tenant.slug]),
+        )
+    for key in (
+        Key.objects.active()
+        .filter(tenant__in=tenants, replaced_by=None, expires_at__lt=now + SOON)
+        .select_related("tenant")
+    ):
+        text = f"{key.tenant}: the key {key} expires on {date(timezone.localdate(key.expires_at))}"
+        yield Item(text, reverse("tenant-keys", args=[key.tenant.slug]))
+    asked = Sharer.objects.filter(tenant__in=tenants, group__state=GroupState.PROPOSED, consented_by=None)
+    for sharer in asked.select_related("group", "tenant"):
+        yield Item(f"{sharer.tenant} is asked to share a cache", sharer.group.get_absolute_url())
+    if not user.can(Permission.CONTROL_TENANTS):
+        yield from _keys_of_leavers(tenants)
+
+
+def _keys_of_leavers(tenants: QuerySet[Tenant]) -> Iterator[Item]:
+    keys = Key.objects.active().filter(tenant__in=tenants, created_by__is_active=False)
+    for key in keys.select_related("tenant", "created_by"):
+        text = f"{key.tenant}: the key {key} was made by {key.created_by}, who is deactivated"
+        yield Item(text, reverse("tenant-keys", args=[key.tenant.slug]))
+
+
+SOURCES = (
+    ("Audit log", "bad", Permission.VIEW_AUDIT, audit_head),
+    ("Broken", "bad", Permission.VIEW_INFRASTRUCTURE, broken),
+    ("Isolation", "bad", Permission.VIEW_ISOLATION, unproven),
+    ("Isolation", "bad", None, own_faults),
+    ("Suspended", "warn", None, suspended),
+    ("Alerts", "warn", None, unacknowledged_alerts),
+    ("Requests to review", "busy", Permission.REVIEW_REQUESTS, requests_to_review),
+    ("Policy", "warn", Permission.SET_POLICY, policy_breaches),
+    ("Recurring tasks", "warn", None, tasks_due),
+    ("People who have left", "warn", Permission.CONTROL_TENANTS, left_behind),
+    ("Log imports", "warn", Permission.IMPORT_LOGS, unassigned_calls),
+    ("Pools with no rate", "warn", Permission.SET_RATES, unpriced),
+    ("Month end", "busy", Permission.MANAGE_BILLING, month_end),
+    ("Your requests", "busy", None, own_requests),
+    ("Your tenants", "warn", None, own_tenants),
+)
+
+
+def needs_attention(user: User) -> list[ItemGroup]:
+    groups = (
+        ItemGroup(title, tone, list(find(user)))
+        for title, tone, needed, find in SOURCES
+        if not needed or user.can(needed)
+    )
+    return [group for group in groups if group.items]

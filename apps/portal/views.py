@@ -1,0 +1,231 @@
+"""The home page, the list of tenants, and a tenant's overview."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import django_tables2 as tables
+from django.db.models import BooleanField, Count, QuerySet
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.approvals.models import AccessRequest
+from apps.catalog.models import Pool, Rate, ServedModel
+from apps.common.lists import BadgeColumn, ListPage, NamesColumn, NumberColumn, YesNoColumn
+from apps.common.permissions import Permission as P
+from apps.common.views import Page
+from apps.compliance.models import Duty
+from apps.gateways.selectors import gateway_urls
+from apps.isolation.models import CheckRun
+from apps.isolation.services.acceptance import why_not_acceptable
+from apps.jobs.kinds import JobKind
+from apps.jobs.models import UNFINISHED, Job, JobState
+from apps.portal.attention import needs_attention
+from apps.portal.inventory import TenantFilter, inventory
+from apps.salts.selectors import deadlines, salt_in_use, salts_in_use, versions_of
+from apps.tenants.breaches import find_breaches
+from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, ShownState, Tenant, TopUp, in_words
+from apps.tenants.views.base import OneTenant
+from apps.usage import selectors as usage_selectors
+from apps.usage.selectors import month_by_tenant
+from tenancy_probe.verdict import Verdict
+
+# The way from an empty installation to its first live tenant.
+
+
+@dataclass(frozen=True)
+class FirstStep:
+    text: str
+    done: bool
+    # Empty until an earlier step has made it possible, and for someone whose roles do not let them do it.
+    url: str
+
+
+def first_steps(user: User) -> list[FirstStep]:
+    if not user.roles or Grant.objects.exclude(live_at=None).exists():
+        return []
+
+    def step(text: str, done: bool, url: str, needed: P | None = None) -> FirstStep:
+        return FirstStep(text, done, url if not needed or user.can(needed) else "")
+
+    pool, grant = Pool.objects.in_service().exists(), Grant.objects.current().select_related("tenant").first()
+    request = AccessRequest.objects.under_review().last()
+    cleared = ServedModel.objects.exclude(cleared_for=None).exists()
+    named = not any(duty.vacancy for duty in Duty.objects.register())
+    # A second person is not enough if the only reviewer has sent the request.
+    stuck = request is not None and not request.eligible_approvers()
+    colleague = User.objects.filter(is_active=True).count() > 1 and not stuck
+    invitation = (
+        f"Invite a colleague{' in the security role' if stuck else ''}, since nobody approves their own request"
+    )
+
+    request_url = request.get_absolute_url() if request else ""
+    tenant_url = grant.tenant.get_absolute_url() if grant else ""
+    return [
+        step("An operator registers a pool", pool, reverse("pool-register"), P.MANAGE_POOLS),
+        step("Finance sets its rates", Rate.objects.exists(), reverse("pools") if pool else "", P.SET_RATES),
+        step("Security clears its models for a data class", cleared, reverse("models") if pool else "", P.SET_POLICY),
+        step(invitation, colleague, reverse("person-invite"), P.MANAGE_PEOPLE),
+        step("Name who is accountable for each recurring task", named, reverse("duties-assign"), P.ASSIGN_DUTIES),
+        step("A tenant's owner requests access", bool(request or grant), reverse("request-new") if cleared else ""),
+        step("Security approves it", bool(grant), request_url, P.REVIEW_REQUESTS),
+        step("Its isolation check passes, and it goes live", False, tenant_url, P.VIEW_TENANTS),
+    ]
+
+
+# Home
+
+
+class Home(Page):
+    title = "Home"
+    template_name = "portal/home.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        usage = month_by_tenant(timezone.localdate())
+        own = Tenant.objects.of(self.user).current().with_shown_state()
+        context = super().get_context_data(
+            first_steps=first_steps(self.user),
+            groups=needs_attention(self.user),
+            own=[(tenant, usage.get(tenant.slug)) for tenant in own],
+            pending=AccessRequest.objects.visible_to(self.user)
+            .under_review()
+            .filter(owner=self.user)
+            .select_related("revision"),
+        )
+        if self.user.can(P.VIEW_TENANTS):
+            states = dict(Tenant.objects.with_shown_state().order_by().values_list("shown_state").annotate(Count("pk")))
+            context["fleet"] = {
+                "live": states.get(ShownState.LIVE, 0),
+                "starting": states.get(ShownState.PROVISIONING, 0) + states.get(ShownState.VERIFYING, 0),
+                "suspended": states.get(ShownState.SUSPENDED, 0),
+                "requests": sum(each.requests for each in usage.values()),
+                "cost": sum((each.cost for each in usage.values()), Decimal(0)),
+            }
+        return context
+
+
+# Tenants
+
+
+# The overview lists every field of the profile and the terms, apart from these.
+_WORDED_IN_TEMPLATE = {
+    *("name", "kind", "purpose", "data_description", "cost_centre", "ttft_objective_ms", "data_class", "untrusted"),
+    *("requests_per_minute", "tokens_per_minute", "concurrent_requests", "monthly_budget", "budget_stops"),
+}
+_ON_OTHER_TABS = {"cache_mode", "requests_per_day", "typical_input_tokens", "typical_output_tokens"}
+
+
+class GrantsColumn(NamesColumn):
+    def __init__(self, label: str, part: str) -> None:
+        super().__init__(label, accessor="current_grants")
+        self.part = tables.A(part)
+
+    def value(self, value: list[Grant]) -> str:
+        return super().value([self.part.resolve(grant) for grant in value])
+
+
+class TenantTable(tables.Table):
+    name = tables.Column("Tenant", linkify=True)
+    slug = tables.Column("Short name", visible=False)
+    state = BadgeColumn("State", accessor="shown_state")
+    data_class = tables.Column("Data class", order_by="data_class__rank")
+    models = GrantsColumn("Models", "model")
+    pools = GrantsColumn("Pool", "pool")
+    boundaries = GrantsColumn("Boundary", "pool__get_boundary_display")
+    owners = NamesColumn("Owner")
+    approvers = NamesColumn("Approver")
+    salt_since = NumberColumn("Salt age, days", order_by="-salt_since")
+    last_verdict = BadgeColumn("Last check", order_by="last_checked_at")
+    last_checked_at = tables.Column("Checked at", visible=False)
+    cost_centre = tables.Column(visible=False)
+    monthly_budget = tables.Column(visible=False)
+    kind = tables.Column(visible=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """The export ends with the rest of the profile and the terms."""
+        rest = []
+        for name in (*PROFILE_FIELDS, *TERM_FIELDS):
+            if name not in self.base_columns:
+                column = YesNoColumn if isinstance(Tenant._meta.get_field(name), BooleanField) else tables.Column
+                rest.append((name, column(visible=False, orderable=False)))
+        super().__init__(*args, extra_columns=rest, **kwargs)
+
+    def render_salt_since(self, value: datetime) -> int:
+        return (timezone.now() - value).days
+
+    value_salt_since = render_salt_since
+
+    # A spreadsheet is read away from the portal, where a name alone is ambiguous.
+    def value_owners(self, record: Tenant) -> str:
+        return ", ".join(owner.email for owner in record.owners)
+
+    def value_approvers(self, record: Tenant) -> str:
+        return ", ".join(approver.email for approver in record.approvers.all())
+
+
+class TenantList(ListPage):
+    title = "Tenants"
+    template_name = "portal/tenants.html"
+    table_class = TenantTable
+    filterset_class = TenantFilter
+    empty = "No tenants yet. A tenant appears here when security approves a request."
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return inventory(self.user)
+
+
+class TenantOverview(OneTenant, Page):
+    template_name = "portal/tenant.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        tenant = self.tenant
+        grants = list(tenant.grants.current().select_related("model", "pool"))
+        job = Job.objects.filter(tenant=tenant.slug, kind__in=[JobKind.PROVISION, JobKind.OFFBOARD]).first()
+        has_keys = tenant.keys.exists()
+        latest_checks = filter(None, (grant.checks.first() for grant in grants if not grant.live_at))
+        return super().get_context_data(
+            tenant=tenant,
+            grants=grants,
+            # A finished job stays in view until the tenant is in use.
+            job=job if job and (job.state != JobState.DONE or not has_keys or tenant.offboarded) else None,
+            unpassed=[
+                (check, not why_not_acceptable(check)) for check in latest_checks if check.verdict != Verdict.PASS
+            ],
+            has_keys=has_keys,
+            suspension=tenant.suspensions.filter(ended_at=None).first(),
+            breaches=[breach for breach in find_breaches() if breach.tenant == tenant],
+            open_request=tenant.requests.under_review().first(),
+            month=usage_selectors.summary(tenant.slug, *usage_selectors.this_month()),
+            top_up=TopUp.objects.this_month().get(tenant.slug),
+            endpoints=gateway_urls(tenant),
+            other_profile=self.facts(PROFILE_FIELDS),
+            other_terms=self.facts(TERM_FIELDS),
+        )
+
+    def facts(self, names: list[str]) -> list[tuple[str, str]]:
+        listed = [name for name in names if name not in _WORDED_IN_TEMPLATE | _ON_OTHER_TABS]
+        return [in_words(Tenant._meta.get_field(name), getattr(self.tenant, name)) for name in listed]
+
+
+class TenantIsolation(OneTenant, Page):
+    template_name = "portal/isolation.html"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        tenant, salt = self.tenant, salt_in_use(self.tenant)
+        subjects = {tenant.job_subject, salt.scope.job_subject} if salt else {tenant.job_subject}
+        jobs = Job.objects.filter(subject__in=subjects)
+        deadline = deadlines(salts_in_use()).get(salt.scope_id) if salt else None
+        checks = CheckRun.objects.filter(grant__tenant=tenant).select_related("grant__model", "grant__pool")
+        return super().get_context_data(
+            tenant=tenant,
+            salt=salt,
+            deadline=deadline,
+            overdue=deadline and deadline < timezone.now(),
+            versions=versions_of(tenant)[:20],
+            checks=checks[:20],
+            job=jobs.filter(kind__in=[JobKind.ROTATE_SALT, JobKind.CHECK_TENANT]).first(),
+            working=jobs.filter(state__in=UNFINISHED).exists(),
+            groups=[sharer.group for sharer in tenant.sharing.filter(left_at=None).select_related("group")],
+        )
