@@ -133,7 +133,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "apps.portal.context_processors.frame",
-                "apps.demo.context.demo",
+                "apps.demo.context_processors.demo",
             ],
         },
     }

@@ -6,14 +6,14 @@ from django.utils import timezone
 
 from apps.catalog.boundaries import Boundary
 from apps.demo import organisation as sample
-from apps.demo import seeding, traffic
+from apps.demo import seed, traffic
 from apps.usage.services import ingest
 from tests.support.factories import make_pool, make_rate, make_tenant
 
 
 def seed_organisation(*, thinned=1):
     """`thinned` gives that many times fewer requests, each that many times larger."""
-    seeding.add_people()
+    seed.add_people()
     pools = {
         sample.SHARED_POOL: make_pool(sample.SHARED_POOL),
         sample.DEDICATED_POOL: make_pool(sample.DEDICATED_POOL, boundary=Boundary.OWN_GPU),
@@ -23,10 +23,10 @@ def seed_organisation(*, thinned=1):
     profiles = []
     for team in sample.TEAMS:
         if team.fate is sample.Fate.LIVE:
-            slug, owner = seeding.slug_of(team), seeding.person(team.owner)
+            slug, owner = seed.slug_of(team), seed.person(team.owner)
             fields = {"name": team.name, "cost_centre": team.cost_centre, "monthly_budget": Decimal(team.budget)}
             make_tenant(slug, owner=owner, pool=pools[team.pool], **fields)
             sizes = (team.requests_per_day // thinned, team.input_tokens * thinned, team.output_tokens * thinned)
             profiles.append(traffic.TrafficProfile(slug, "key", "smol", team.pool, *sizes, team.hit_ratio))
     now = timezone.now()
-    ingest(traffic.generate(profiles, start=now - seeding.HISTORY, end=now, seed="demo"))
+    ingest(traffic.generate(profiles, start=now - seed.HISTORY, end=now, seed="demo"))

@@ -11,7 +11,7 @@ from apps.chargeback.exports.files import focus_file
 from apps.chargeback.models import Adjustment
 from apps.chargeback.services import withdraw_adjustment
 from apps.common.permissions import SYSTEM
-from apps.demo.billing import add_billing
+from apps.demo.history import add_billing
 from tests.apps.chargeback.books import book
 from tests.apps.chargeback.demo import seed_organisation
 from tests.support.shared import shared

@@ -1,7 +1,7 @@
 import pytest
 from django.core.management import CommandError, call_command
 
-from apps.demo.seeding import add_people
+from apps.demo.seed import add_people
 
 
 @pytest.mark.parametrize(("demo", "status"), [(True, 302), (False, 404)])

@@ -3,7 +3,7 @@ from datetime import timedelta
 from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
 from apps.demo import traffic
-from apps.demo.monitoring import add_monitoring
+from apps.demo.history import add_monitoring
 from apps.monitoring import alerts, feed, load
 from apps.monitoring.models import Alert, AlertKind, PoolHour
 from apps.usage.models import Record

@@ -5,8 +5,8 @@ from django.conf import settings
 from django.core.management import CommandError, CommandParser
 
 from apps.catalog.models import BUILTIN
-from apps.demo import billing, duties, monitoring, seeding
-from apps.demo.credentials import write_credentials
+from apps.demo import history, seed
+from apps.demo.seed import write_credentials
 from apps.gateways import reconciler
 from apps.gateways.management.base import ServiceCommand
 from apps.gateways.selectors import gateways_in_use
@@ -31,22 +31,22 @@ class Command(ServiceCommand):
         shared_key = environment.read("demo_shared_key") or "" if options["real_engine"] else simulated_key
         gateway = options["gateway"]
         try:
-            seeding.add_people()
-            seeding.add_pools(
-                seeding.Engine(options["shared"], shared_key, options["real_engine"], gateway),
-                seeding.Engine(options["dedicated"], simulated_key, gateway=gateway),
+            seed.add_people()
+            seed.add_pools(
+                seed.DemoEngine(options["shared"], shared_key, options["real_engine"], gateway),
+                seed.DemoEngine(options["dedicated"], simulated_key, gateway=gateway),
             )
-            if not seeding.is_complete():
+            if not seed.is_complete():
                 self.say("Requesting and approving the sample tenants")
-                seeding.add_requests()
-                seeding.wait_until_live(self.say)
+                seed.add_requests()
+                seed.wait_until_live(self.say)
                 self.say("Generating two months of traffic")
-                seeding.add_history()
-            seeding.wait_for_endpoints()
-            billing.add_billing()
-            duties.add_duties()
-            monitoring.add_monitoring()
+                seed.add_history()
+            seed.wait_for_endpoints()
+            history.add_billing()
+            history.add_recurring_tasks()
+            history.add_monitoring()
             write_credentials(options["output"])
             reconciler.confirm(gateways_in_use(), None, seconds=60)
-        except seeding.SeedError as error:
+        except seed.SeedError as error:
             raise CommandError(str(error)) from error

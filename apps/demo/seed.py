@@ -1,14 +1,21 @@
-"""Makes the sample organisation through the services that people use. A second run resumes the first."""
+"""Makes the sample organisation through the services that people use, and writes demo.json."""
 
+import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
+from typing import Any
 
+from django.conf import settings
 from django.utils import timezone
 
-from apps.accounts.models import User
+from apps.accounts.models import ApiToken, User
+from apps.accounts.secrets import digest
 from apps.accounts.services.people import add_person
+from apps.accounts.services.tokens import create_token
 from apps.approvals import services as approval_services
 from apps.approvals.models import AccessRequest
 from apps.catalog import services as catalog_services
@@ -20,7 +27,8 @@ from apps.common.validation import slug_for
 from apps.demo import organisation as sample
 from apps.demo import traffic
 from apps.demo.organisation import Fate, Team
-from apps.gateways.services import create_key
+from apps.gateways.models import Key
+from apps.gateways.services import create_key, revoke_key
 from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import paused
@@ -29,7 +37,11 @@ from apps.lifecycle.services import offboard
 from apps.tenants.models import Tenant, TenantState
 from apps.tenants.services.tenants import suspend
 from apps.usage.services import ingest
+from tenancy_gateway.snapshot import key_digest
 from tenancy_probe.preflight import normalise_url
+
+# A second run resumes the first.
+
 
 HISTORY = timedelta(days=61)
 # For each job. On a slow CPU, real vLLM takes minutes over the check.
@@ -42,7 +54,7 @@ class SeedError(Exception):
 
 
 @dataclass(frozen=True)
-class Engine:
+class DemoEngine:
     url: str
     api_key: str = field(repr=False)
     real: bool = False
@@ -63,13 +75,13 @@ def add_people() -> None:
             add_person(SYSTEM, email=each.email, name=each.name, roles=[each.role] if each.role else [])
 
 
-def add_pools(shared: Engine, dedicated: Engine) -> None:
+def add_pools(shared: DemoEngine, dedicated: DemoEngine) -> None:
     name = sample.REAL_POOL_NAME if shared.real else sample.SIMULATED_POOL_NAME
     _add_pool(sample.SHARED_POOL, name, Boundary.SHARED_PROCESS, shared, "gpu-node-1")
     _add_pool(sample.DEDICATED_POOL, "Dedicated L4", Boundary.OWN_GPU, dedicated, "gpu-node-2")
 
 
-def _add_pool(slug: str, name: str, boundary: Boundary, engine: Engine, node: str) -> None:
+def _add_pool(slug: str, name: str, boundary: Boundary, engine: DemoEngine, node: str) -> None:
     if pool := Pool.objects.filter(slug=slug).first():
         if (pool.name == sample.REAL_POOL_NAME) != engine.real:
             was = "without" if engine.real else "with"
@@ -211,3 +223,58 @@ def is_complete() -> bool:
     """Offboarding is the last step, and nothing undoes it."""
     last = [slug_of(team) for team in sample.TEAMS if team.fate is Fate.OFFBOARDED]
     return Tenant.objects.filter(slug__in=last, state=TenantState.OFFBOARDED).exists()
+
+
+# demo.json: keys and tokens for scripts. They stay the same from start to start while they work.
+
+
+NAME = "demo.json"
+ROLES = ("security", "finance", "operator", "auditor")
+
+
+def write_credentials(path: Path) -> None:
+    earlier = _read(path)
+    known = {entry["slug"]: entry for entry in earlier.get("tenants", [])}
+    slugs = [slug_of(team) for team in sample.TEAMS]
+    live = Tenant.objects.filter(state=TenantState.LIVE).in_bulk(slugs, field_name="slug")
+    tenants = [live[slug] for slug in slugs if slug in live and any(owner.is_active for owner in live[slug].owners)]
+    document = {
+        "portal_url": settings.PORTAL_URL,
+        "gateway_url": settings.GATEWAY_URL,
+        "model": _model_in_common(),
+        "tenants": [_tenant_entry(tenant, known.get(tenant.slug, {})) for tenant in tenants],
+        "tokens": {role: _token(person(role), earlier.get("tokens", {}).get(role, "")) for role in ROLES},
+    }
+    partial = path.with_suffix(".partial")
+    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(document, file, indent=2)
+    partial.replace(path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _model_in_common() -> str:
+    # The second team asks for one model only, and the first for that one too.
+    return Tenant.objects.get(slug=slug_of(sample.TEAMS[1])).grants.earliest("pk").model.name
+
+
+def _tenant_entry(tenant: Tenant, earlier: dict[str, str]) -> dict[str, str]:
+    owner = next(owner for owner in tenant.owners if owner.is_active)
+    key = earlier.get("key", "")
+    if not Key.objects.active().filter(digest=key_digest(key)).exists():
+        for lost in tenant.keys.active().filter(name=NAME):
+            revoke_key(owner, lost, f"No longer in {NAME}")
+        key = create_key(owner, tenant, name=NAME).secret
+    return {"slug": tenant.slug, "key": key, "owner_token": _token(owner, earlier.get("owner_token", ""))}
+
+
+def _token(user: User, earlier: str) -> str:
+    usable = ApiToken.objects.filter(user=user, revoked_at=None, expires_at__gt=timezone.now())
+    if not user.is_active or usable.filter(digest=digest(earlier)).exists():
+        return earlier
+    return create_token(user, name=NAME)[1]

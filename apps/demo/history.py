@@ -1,0 +1,254 @@
+"""The sample organisation's past: its bills, recurring tasks and incidents."""
+
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from random import Random
+from uuid import UUID
+
+import msgspec
+from django.db import transaction
+from django.db.models import Count, Sum
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.approvals.models import AccessRequest
+from apps.audit.actions import Action
+from apps.audit.models import Entry
+from apps.catalog.models import Pool
+from apps.chargeback import services as chargeback_services
+from apps.chargeback.books import billing_months
+from apps.chargeback.choices import Basis, Category, Idle, Method
+from apps.chargeback.models import BillingSettings, PoolCost
+from apps.chargeback.services import change_settings, set_details
+from apps.common.locks import serial
+from apps.compliance import services as compliance_services
+from apps.compliance.models import Duty, Release, ReleaseState
+from apps.compliance.recurring_tasks import DutyKind
+from apps.demo import organisation as sample
+from apps.demo.organisation import SHARED_POOL
+from apps.demo.seed import HISTORY, person
+from apps.monitoring import alerts, engines
+from apps.monitoring.models import PoolHour
+from apps.tenants.models import Tenant
+from apps.tenants.services.tenants import set_cost_centre
+from apps.usage import clock
+from apps.usage.models import Record
+from apps.usage.services import ingest
+from tenancy_gateway import routes
+from tenancy_gateway.record import Outcome, UsageRecord
+from tenancy_probe.findings import SHARED_POOL_FLOOR, known_version
+
+# The sample organisation's books: a trial as showback, last month issued, and this one running.
+
+
+# Small cards, to suit the sample's traffic.
+_GPU = {"name": "L4, reserved", "category": Category.ACCELERATORS, "basis": Basis.HOURLY, "accelerators": 1}
+_NODE = {"name": "Node, storage and network", "category": Category.INFRASTRUCTURE, "basis": Basis.MONTHLY}
+_ON_CALL = {"name": "Share of on-call", "category": Category.STAFF, "basis": Basis.MONTHLY}
+_SET_UP = {"name": "Set-up and load test", "category": Category.STAFF, "basis": Basis.ONE_TIME, "months": 12}
+_COSTS = {
+    sample.SHARED_POOL: ((_GPU, "0.22"), (_NODE, "18"), (_ON_CALL, "30"), (_SET_UP, "180")),
+    sample.DEDICATED_POOL: ((_GPU, "0.22"), (_NODE, "18"), (_SET_UP, "120")),
+}
+
+
+def add_billing() -> None:
+    """A later start settles the months that have ended since."""
+    finance = person("finance")
+    last_month = (clock.today().replace(day=1) - clock.DAY).replace(day=1)
+    if BillingSettings.load().starts_on is None:
+        _set_up(finance, last_month)
+    for month in billing_months():
+        if month.ended and month.is_open:
+            chargeback_services.close(finance, month.first_day, accept_warnings=True)
+        if month.ended and not month.issued:
+            chargeback_services.issue(finance, month.first_day)
+    # From the audit log, since a credit that was withdrawn leaves no row.
+    if not Entry.objects.filter(action=Action.ADJUSTMENT_MADE).exists():
+        _give_credit(finance, last_month)
+
+
+@serial()
+def _set_up(finance: User, last_month: date) -> None:
+    start, middle = min(clock.today() - HISTORY, last_month), last_month.replace(day=16)
+    details = "Example Ltd, 1 Sample Street\nfinance@example.com"
+    change_settings(
+        finance, starts_on=start, issuer="AI platform team", issuer_details=details, platform_cost_centre="CC-1000"
+    )
+    for month in billing_months():
+        chargeback_services.set_showback(finance, month.first_day, month.first_day < last_month)
+
+    shared, dedicated = (Pool.objects.get(slug=slug) for slug in (sample.SHARED_POOL, sample.DEDICATED_POOL))
+    for pool in (shared, dedicated):
+        for cost, amount in _COSTS[pool.slug]:
+            chargeback_services.save_cost(
+                finance, PoolCost(pool=pool), **cost, amount=Decimal(amount), starts_on=start.replace(day=1)
+            )
+    # Last month has both methods: the rate card until its middle, and then cost recovery.
+    recovery = {"method": Method.COST_RECOVERY, "idle": Idle.KEPT, "capacity": Decimal("0.22")}
+    chargeback_services.set_method(finance, shared, starts_on=middle, **recovery)
+    # The sample's grants date from today, so they cannot say whose the pool was before.
+    legal = Tenant.objects.get(slug="legal-review")
+    chargeback_services.set_method(finance, dedicated, starts_on=start, method=Method.DEDICATED, tenant=legal)
+
+    set_cost_centre(finance, Tenant.objects.get(slug="data-platform"), "CC-2450", starts_on=middle)
+    support = Tenant.objects.get(slug="support-assistant")
+    set_details(finance, support, contact="support-accounts@example.com", reference="PO 20417")
+
+
+def _give_credit(finance: User, last_month: date) -> None:
+    tenant = Tenant.objects.get(slug="code-review")
+    corrects = tenant.statements.filter(month__first_day=last_month).first()
+    reason = "Requests that were repeated during an engine upgrade."
+    chargeback_services.adjust(finance, tenant, amount=Decimal(-3), reason=reason, corrects=corrects)
+
+
+# The sample organisation's work after go-live: people are named, one task is late, and a release is on staging.
+
+
+# Who is accountable, and in how many days it is due.
+NAMED = {
+    DutyKind.RELEASE_REVIEW: ("security", 2),
+    DutyKind.ALLOWLIST_CHECK: ("operator", 19),
+    DutyKind.MONITORING: ("operator", 0),
+    DutyKind.SALT_ROTATION: ("security", 0),
+    DutyKind.KEY_ROTATION: ("second-reviewer", 12),
+    DutyKind.RETEST: ("operator", 24),
+    DutyKind.LOG_RETENTION: ("operator", 61),
+    DutyKind.ACCESS_RECERTIFICATION: ("security", -3),
+}
+DONE = {
+    DutyKind.MONITORING: "Read this week's alerts and jobs. Nothing needs a change.",
+    DutyKind.SALT_ROTATION: "No salt is overdue, and no rotation has failed.",
+}
+# Made up, like the release that has them. Nothing ever calls this address.
+STAGING_URL = "http://vllm-staging.example.com:8000"
+NEW_ROUTES = ("POST /v1/sample/batches", "GET /sample/cache_stats")
+
+
+@serial()
+def add_recurring_tasks() -> None:
+    if not Duty.objects.exists():
+        _add_register()
+        _add_releases()
+
+
+def _add_register() -> None:
+    for kind, (handle, days) in NAMED.items():
+        compliance_services.assign_task(person("administrator"), kind, accountable=person(handle))
+        # The service takes no date in the past.
+        Duty.objects.filter(pk=kind).update(due_on=timezone.localdate() + timedelta(days=days))
+        if kind in DONE:
+            compliance_services.record_done(person(handle), kind, note=DONE[kind])
+
+
+def _add_releases() -> None:
+    compliance_services.notice_releases()
+    for release in Release.objects.filter(state=ReleaseState.WAITING):
+        note = "Read the release notes and the advisories. Nothing touches the salt."
+        compliance_services.review_release(person("security"), release, decision=ReleaseState.SIGNED_OFF, note=note)
+
+    pool = Pool.objects.get(slug=SHARED_POOL)
+    running = pool.endpoints.all()[0].engine
+    version = known_version(running.version) or SHARED_POOL_FLOOR
+    following = msgspec.structs.replace(
+        running, version=f"{version.major}.{version.minor + 1}.0", routes=(*running.routes, *NEW_ROUTES)
+    )
+    compliance_services.record_staging(person("operator"), url=STAGING_URL, facts=following, pool=pool)
+
+
+# What the engines would have reported of the sample traffic, and two incidents for the pages to show.
+
+
+GATEWAY = "demo"
+DAYS = 7
+READINGS = 60
+KV_TOKENS = 60_000
+
+
+def add_monitoring() -> None:
+    """Only the first start adds history. The same records come each time, so one cut short counts nothing twice."""
+    end = AccessRequest.objects.earliest("pk").created_at
+    if not PoolHour.objects.filter(hour__lt=clock.floor_hour(end)).exists():
+        # Last month may have been billed already.
+        month_start, _ = clock.month_span(clock.day_of(end))
+        ingest(each for each in (*_crowding(end), *_probe(end)) if each.time >= month_start)
+        alerts.learn_habits(afresh=True)
+        _add_readings(end)
+    # The schedules' first turn came before there were any pools.
+    engines.scrape()
+    alerts.watch_for_probing()
+    alerts.watch_budgets()
+
+
+def _crowding(end: datetime) -> Iterator[UsageRecord]:
+    """For an hour one team runs a batch, and another waits behind it."""
+    start, random = clock.floor_hour(end) - 10 * clock.HOUR, Random("crowding")
+    for tenant, count, tokens in ("data-platform", 120, 6000), ("docs-search", 30, 1000):
+        calls = [(round(tokens * random.uniform(0.8, 1.2)), 200, random.uniform(600, 900)) for _ in range(count)]
+        yield from _calls(tenant, start, clock.HOUR / count, calls)
+
+
+def _probe(end: datetime) -> Iterator[UsageRecord]:
+    calls = [(tokens, 1, 45 + 0.11 * tokens) for tokens in range(512, 1472, 16)]
+    yield from _calls("marketing-copy", end - timedelta(minutes=2), timedelta(seconds=2), calls)
+
+
+def _calls(slug: str, start: datetime, gap: timedelta, calls: list[tuple[int, int, float]]) -> Iterator[UsageRecord]:
+    """Each call is its input tokens, output tokens and TTFT."""
+    tenant, random = Tenant.objects.get(slug=slug), Random(slug)
+    key, grant = tenant.keys.earliest("created_at"), tenant.grants.earliest("pk")
+    for number, (prompt, output, ttft) in enumerate(calls):
+        yield UsageRecord(
+            id=UUID(int=random.getrandbits(128), version=4),
+            time=start + number * gap,
+            gateway=GATEWAY,
+            route=routes.CHAT,
+            status=200,
+            outcome=Outcome.OK,
+            duration_ms=round(ttft + 18 * output, 3),
+            tenant=slug,
+            key=key.pk,
+            model=grant.model.name,
+            pool=SHARED_POOL,
+            stream=True,
+            input_tokens=prompt,
+            cached_tokens=0,
+            output_tokens=output,
+            ttft_ms=round(ttft, 3),
+            salt_version=1,
+        )
+
+
+@transaction.atomic
+def _add_readings(end: datetime) -> None:
+    pools = list(Pool.objects.all())
+    hour = clock.midnight(clock.day_of(end) - DAYS * clock.DAY)
+    while hour < end:
+        following = clock.next_hour(hour)
+        records = Record.objects.filter(gateway=GATEWAY, time__gte=hour, time__lt=following, outcome=Outcome.OK)
+        sums = records.values_list("pool").annotate(
+            Count("time"), Sum("input_tokens"), Sum("cached_tokens"), Sum("output_tokens"), Sum("duration_ms")
+        )
+        by_pool = {pool: rest for pool, *rest in sums}
+        for pool in pools:
+            _add_hour(pool, hour, *by_pool.get(pool.slug, (0, 0, 0, 0, 0)))
+        hour = following
+
+
+def _add_hour(pool: Pool, hour: datetime, calls: int, prompt: int, cached: int, output: int, busy_ms: float) -> None:
+    # The hour in which the demo began may have real readings too.
+    row, _ = PoolHour.objects.select_for_update().get_or_create(pool=pool, hour=hour, defaults={"since": hour})
+    running = busy_ms / 3_600_000
+    call_size = (prompt + output) / max(calls, 1) / KV_TOKENS
+    row.readings += READINGS
+    row.running_sum += READINGS * running
+    row.kv_readings += READINGS
+    row.kv_sum += READINGS * running * call_size
+    row.kv_peak = min(call_size * (1 + 3 * running), 1)
+    row.prompt_tokens += prompt
+    row.output_tokens += output
+    row.cache_queries += prompt
+    row.cache_hits += cached
+    row.save()
