@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.gateway.engine import ANSWER
+from tenancy_admin.stack.host import LOOPBACK, free_port
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.ports import LOOPBACK, free_port
 from tenancy_admin.stack.service import Command, Service
 
 WHOLE_MODEL = "smol"

@@ -22,7 +22,7 @@ from benchmarks.soak.organisation import Organisation
 from benchmarks.soak.traffic import Call, keep_calling
 from benchmarks.soak.waiting import SoakError, abandoned, poll
 from benchmarks.soak.witness import SIGHTINGS, Sighting, read_sightings
-from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.host import LOOPBACK
 from tenancy_admin.stack.supervisor import say
 from tests.support.installation import Installation
 

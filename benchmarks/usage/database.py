@@ -17,8 +17,8 @@ import django
 from django.core.management import call_command
 from django.db import connection
 
+from tenancy_admin.stack.host import LOOPBACK, free_port
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.ports import LOOPBACK, free_port
 from tenancy_admin.stack.postgres import OWNER, Postgres
 from tenancy_admin.stack.service import Command, Service
 from tenancy_gateway.environment import PREFIX

@@ -43,8 +43,8 @@ def read_passphrase(options: Namespace, *, twice: bool = False) -> str | None:
 
 
 def handle(options: Namespace) -> int:
-    from tenancy_admin.stack.backup.encryption import Lock
-    from tenancy_admin.stack.backup.making import back_up
+    from tenancy_admin.stack.backup.archive import Lock
+    from tenancy_admin.stack.backup.create import back_up
 
     if not (folder := select_installation()):
         raise SettingError("No installation found. `backup` is for one that `up` made: name it with --data-dir.")

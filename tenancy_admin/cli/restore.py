@@ -20,8 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(options: Namespace) -> int:
-    from tenancy_admin.stack.backup.encryption import Opener
-    from tenancy_admin.stack.backup.restoring import restore
+    from tenancy_admin.stack.backup.archive import Opener
+    from tenancy_admin.stack.backup.restore import restore
 
     folder = named_folder() or DataFolder.default(demo=False)
     opener = Opener.from_identity_file(options.identity) if options.identity else None

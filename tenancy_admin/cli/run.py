@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
-from tenancy_admin.stack.ports import LOOPBACK, address
+from tenancy_admin.stack.host import LOOPBACK, address
 from tenancy_gateway.arguments import count, port
 
 SUMMARY = "Run one service in the foreground, against servers that are already running."
@@ -73,11 +73,11 @@ def _portal(options: Namespace) -> None:
 
 
 def _gateway(options: Namespace) -> None:
-    from tenancy_admin import config, variables
+    from tenancy_admin import config
     from tenancy_gateway.replica import Settings
     from tenancy_gateway.servers import require_fit_redis
 
-    variables.refuse_unknown(config.Config.__struct_fields__)
+    config.refuse_unknown(config.Config.__struct_fields__)
     # Here, so that a wrong setting ends it as it ends any other service.
     require_fit_redis(Settings.from_environment("", Path(options.log_dir), lease_seconds=0).redis_url)
     _become("tenancy_gateway", "--host", options.host, "--port", str(options.port), "--log-dir", options.log_dir)

@@ -13,12 +13,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tenancy_admin import safety
-from tenancy_admin.stack import litellm, nginx_conf, redis, vault
+from tenancy_admin.stack import litellm, nginx_config, redis, vault
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import SETTINGS_FILE
+from tenancy_admin.stack.health import http_problem
 from tenancy_admin.stack.installation import Installation
-from tenancy_admin.stack.probes import http_problem
 from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
 from tenancy_gateway.litellm import bundle
@@ -80,7 +80,7 @@ def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
         }
         return json.dumps(values, indent=2)
 
-    layout = nginx_conf.Layout(
+    layout = nginx_config.Layout(
         portal_listen=f"{ANYWHERE}:8000",
         gateway_listen=f"{ANYWHERE}:8001",
         internal_listen=f"{ANYWHERE}:8002",
@@ -108,7 +108,7 @@ def _files(installation: Installation, exposure: Exposure) -> dict[str, str]:
         "postgres/password": installation.postgres_password,
         "redis/redis.conf": redis.configuration(ANYWHERE, 6379, installation.redis_password),
         "vault/vault.json": vault.configuration(ANYWHERE, 8200, "/vault/file"),
-        "nginx/nginx.conf": nginx_conf.render(layout),
+        "nginx/nginx.conf": nginx_config.render(layout),
     }
 
 

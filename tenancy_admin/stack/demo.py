@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tenancy_admin.stack import litellm
 from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.health import http_problem
 from tenancy_admin.stack.plan import Plan
-from tenancy_admin.stack.probes import http_problem
 from tenancy_admin.stack.programs import Program, Task
 from tenancy_admin.stack.service import Service
 from tenancy_gateway.environment import SettingError

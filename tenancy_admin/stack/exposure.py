@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tenancy_admin.stack.ports import LOOPBACK, address
+from tenancy_admin.stack.host import LOOPBACK, address
 from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
 

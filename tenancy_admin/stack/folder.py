@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tenancy_admin.stack.errors import StackError
-from tenancy_admin.stack.files import write_private
+from tenancy_admin.stack.host import write_private
 
 SETTINGS_FILE = "settings.json"
 

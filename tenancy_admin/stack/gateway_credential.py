@@ -10,8 +10,8 @@ from hvac.exceptions import Forbidden, VaultError
 
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.host import LOOPBACK, address
 from tenancy_admin.stack.installation import Installation
-from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.vault import UNSEAL_KEY_FILE, Keyholder
 from tenancy_admin.stack.vault_access import AppRole, name_of
 from tenancy_gateway.vault import fingerprint

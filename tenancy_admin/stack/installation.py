@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from tenancy_admin.stack import ports, vault_access
+from tenancy_admin.stack import host, vault_access
 from tenancy_admin.stack.errors import StackError
-from tenancy_admin.stack.files import write_private
+from tenancy_admin.stack.host import write_private
 from tenancy_admin.stack.vault_access import AppRole
 
 
@@ -83,5 +83,5 @@ class Installation(msgspec.Struct):
         """Each service keeps its last port while that is free, since pools are registered by URL."""
         for name in names:
             last = self.ports.get(name)
-            if last is None or last in reserved or not ports.is_free(last):
-                self.ports[name] = ports.free_port(avoid={*reserved, *self.ports.values()})
+            if last is None or last in reserved or not host.is_free(last):
+                self.ports[name] = host.free_port(avoid={*reserved, *self.ports.values()})

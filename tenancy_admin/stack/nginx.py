@@ -4,10 +4,10 @@ import signal
 from dataclasses import replace
 from pathlib import Path
 
-from tenancy_admin.stack.accounts import unprivileged
 from tenancy_admin.stack.exposure import Tls
-from tenancy_admin.stack.nginx_conf import Layout, render
-from tenancy_admin.stack.probes import http_problem
+from tenancy_admin.stack.health import http_problem
+from tenancy_admin.stack.host import unprivileged
+from tenancy_admin.stack.nginx_config import Layout, render
 from tenancy_admin.stack.service import Command, Service
 
 

@@ -9,15 +9,14 @@ from tenancy_admin.config import Config
 from tenancy_admin.settings.stored import Basis
 from tenancy_admin.stack import vault_access
 from tenancy_admin.stack.exposure import Exposure
-from tenancy_admin.stack.files import write_private
 from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.health import http_problem
+from tenancy_admin.stack.host import LOOPBACK, address, write_private
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.nginx import Nginx
-from tenancy_admin.stack.nginx_conf import Layout
+from tenancy_admin.stack.nginx_config import Layout
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.ports import LOOPBACK, address
 from tenancy_admin.stack.postgres import Postgres
-from tenancy_admin.stack.probes import http_problem
 from tenancy_admin.stack.programs import Program, Task, inherited_environment
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.service import Service

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from tenancy_admin.stack.accounts import unprivileged
 from tenancy_admin.stack.errors import StackError
-from tenancy_admin.stack.ports import LOOPBACK
-from tenancy_admin.stack.probes import postgres_problem
+from tenancy_admin.stack.health import postgres_problem
+from tenancy_admin.stack.host import LOOPBACK, unprivileged
 from tenancy_admin.stack.service import Command, Service
 
 # The name of both the role and its database.

@@ -11,7 +11,7 @@ from typing import IO
 from tenancy_admin.stack import exposure
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.folder import DataFolder
-from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.host import LOOPBACK
 from tenancy_admin.stack.service import Command, Service
 from tenancy_gateway.environment import PREFIX
 

@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from tenancy_admin.stack.files import write_private
-from tenancy_admin.stack.ports import LOOPBACK
-from tenancy_admin.stack.probes import redis_problem
+from tenancy_admin.stack.health import redis_problem
+from tenancy_admin.stack.host import LOOPBACK, write_private
 from tenancy_admin.stack.service import Command, Service
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from tenancy_admin.stack.files import write_private
 from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.host import write_private
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 ORPHAN_STOP_SECONDS = 10

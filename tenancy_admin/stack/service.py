@@ -15,7 +15,7 @@ from typing import IO, Any
 import psutil
 
 from tenancy_admin.stack.errors import StackError
-from tenancy_admin.stack.probes import http_problem
+from tenancy_admin.stack.health import http_problem
 
 START_SECONDS = 120
 STOP_SECONDS = 15

@@ -10,7 +10,7 @@ import psutil
 
 from apps.jobs.pulse import PULSE_SECONDS
 from tenancy_admin.config import Config
-from tenancy_admin.stack import probes
+from tenancy_admin.stack import health
 from tenancy_admin.stack.roster import Entry, Roster
 
 Probe = Callable[[], str]
@@ -32,16 +32,16 @@ def check(config: Config, roster: Roster | None) -> Status:
     """With no roster the servers are external, and only what answers on the network can be checked."""
     endpoint = config.internal_gateway_url or config.gateway_url
     asks: dict[str, Probe] = {
-        "postgres": partial(probes.postgres_problem, config.database_url),
-        "redis": partial(probes.redis_problem, config.redis_url),
+        "postgres": partial(health.postgres_problem, config.database_url),
+        "redis": partial(health.redis_problem, config.redis_url),
         "vault": partial(
-            probes.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id, config.redis_url
+            health.vault_access_problem, config.vault, config.vault_role_id, config.vault_secret_id, config.redis_url
         ),
-        "nginx": partial(probes.http_problem, f"{endpoint}/", meanings={404: ""}),
+        "nginx": partial(health.http_problem, f"{endpoint}/", meanings={404: ""}),
     }
     at_work: dict[str, Probe] = {
-        "worker": partial(probes.jobs_problem, config.redis_url),
-        "consumer": partial(probes.consumer_problem, config.redis_url),
+        "worker": partial(health.jobs_problem, config.redis_url),
+        "consumer": partial(health.consumer_problem, config.redis_url),
     }
     if roster:
         # One that has just started has had no time to leave its mark.
@@ -50,17 +50,17 @@ def check(config: Config, roster: Roster | None) -> Status:
         checks = {name: partial(_process_status, entry, asks.get(name)) for name, entry in entries.items()}
     else:
         asks["portal"] = partial(
-            probes.http_problem, f"{config.portal_url}/readyz", meanings={503: "cannot use the database"}
+            health.http_problem, f"{config.portal_url}/readyz", meanings={503: "cannot use the database"}
         )
         asks |= {"jobs": at_work["worker"], "consumer": at_work["consumer"]}
         # Only a gateway that is serving asks for a key.
-        asks["gateway"] = partial(probes.http_problem, f"{endpoint}/models", meanings={401: ""})
+        asks["gateway"] = partial(health.http_problem, f"{endpoint}/models", meanings={401: ""})
         checks = {name: partial(_server_status, ask) for name, ask in asks.items()}
     # These are no processes, and are listed only while something is wrong with them.
     holds: dict[str, Probe] = {
-        "restore": partial(probes.restore_problem, config.database_url),
+        "restore": partial(health.restore_problem, config.database_url),
         "forwarding": partial(
-            probes.forwarding_problem, config.database_url, audit_is_forwarded=bool(config.forward_audit_url)
+            health.forwarding_problem, config.database_url, audit_is_forwarded=bool(config.forward_audit_url)
         ),
     }
     checks |= {name: partial(_server_status, ask) for name, ask in holds.items()}
@@ -86,7 +86,7 @@ def _process_status(entry: Entry, ask: Probe | None) -> ServiceStatus:
     if not entry.alive:
         return ServiceStatus(False, "not running", restarts=entry.restarts)
     if entry.health_url:
-        ask = partial(probes.http_problem, entry.health_url)
+        ask = partial(health.http_problem, entry.health_url)
     if not entry.started:
         found = ServiceStatus(False, "starting")
     else:

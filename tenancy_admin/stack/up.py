@@ -3,16 +3,16 @@
 import json
 from collections.abc import Sequence
 
-from tenancy_admin import config, variables
+from tenancy_admin import config
 from tenancy_admin.stack import litellm
 from tenancy_admin.stack.demo import RealEngine, seeding, simulated_engines
 from tenancy_admin.stack.exposure import SETTINGS as SETTLED
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
+from tenancy_admin.stack.health import restore_problem
+from tenancy_admin.stack.host import require_free
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.plan import Plan, make_plan
-from tenancy_admin.stack.ports import require_free
-from tenancy_admin.stack.probes import restore_problem
 from tenancy_admin.stack.programs import OWN_SETTINGS
 from tenancy_admin.stack.supervisor import Supervisor, clear_up, say
 from tenancy_gateway import environment
@@ -56,7 +56,7 @@ def up(
 
 
 def _check_settings(exposure: Exposure, engine: RealEngine | None) -> None:
-    variables.refuse_unknown(config.Config.__struct_fields__)
+    config.refuse_unknown(config.Config.__struct_fields__)
     if clashing := [PREFIX + name.upper() for name in OWN_SETTINGS if environment.read(name)]:
         raise SettingError(
             f"`up` runs its own servers and decides {', '.join(clashing)} itself. "

@@ -10,8 +10,7 @@ from hvac.exceptions import VaultError
 
 from tenancy_admin.stack import vault_access
 from tenancy_admin.stack.errors import StackError
-from tenancy_admin.stack.files import write_private
-from tenancy_admin.stack.ports import LOOPBACK, address
+from tenancy_admin.stack.host import LOOPBACK, address, write_private
 from tenancy_admin.stack.service import Command, Service
 from tenancy_admin.stack.vault_access import AppRole
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.host import LOOPBACK
 
 
 @contextmanager

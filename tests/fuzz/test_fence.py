@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tenancy_admin.stack.ports import LOOPBACK
+from tenancy_admin.stack.host import LOOPBACK
 from tests.fuzz.fence import fenced
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 
+from tenancy_admin.stack.health import http_problem
 from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.probes import http_problem
 from tenancy_admin.stack.service import Command, Service
 from tenancy_probe.caller import Caller
 from tenancy_probe.endpoint import check_endpoint

@@ -10,10 +10,10 @@ import pytest
 from pyrage import x25519
 
 from tenancy_admin.cli import main
-from tenancy_admin.stack.backup import archive, making
-from tenancy_admin.stack.backup.encryption import Lock, Opener
-from tenancy_admin.stack.backup.making import back_up
-from tenancy_admin.stack.backup.restoring import restore
+from tenancy_admin.stack.backup import archive, create
+from tenancy_admin.stack.backup.archive import Lock, Opener
+from tenancy_admin.stack.backup.create import back_up
+from tenancy_admin.stack.backup.restore import restore
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -37,7 +37,9 @@ def pack(tmp_path):
         (parts / name).write_text(f"the text of {name}" * 100)
 
     def packed(lock=None):
-        archive.pack(parts, tmp_path / "backup", archive.Manifest(archive.FORMAT, "0.0", datetime.now(UTC), {}), lock)
+        archive.pack(
+            parts, tmp_path / "backup", archive.BackupManifest(archive.FORMAT, "0.0", datetime.now(UTC), {}), lock
+        )
         return tmp_path / "backup"
 
     return packed
@@ -214,7 +216,7 @@ def test_a_backup_is_recorded_as_the_folders_owner_and_goes_on_if_that_fails(tmp
     monkeypatch.setattr("os.geteuid", lambda: owner.st_uid + 1)
     monkeypatch.setattr(Command, "spawn", refuse)
 
-    making._record(Plan(folder, installation, Exposure.unused(), tmp_path), tmp_path / "backup")
+    create._record(Plan(folder, installation, Exposure.unused(), tmp_path), tmp_path / "backup")
 
     assert accounts == [(owner.st_uid, owner.st_gid)]
     assert "taken all the same" in capsys.readouterr().err

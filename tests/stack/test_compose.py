@@ -12,10 +12,10 @@ import yaml
 from tenancy_admin import config
 from tenancy_admin.stack import compose
 from tenancy_admin.stack.errors import StackError
+from tenancy_admin.stack.health import vault_problem
 from tenancy_admin.stack.installation import Installation
 from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install, install_servers
-from tenancy_admin.stack.probes import vault_problem
 from tenancy_admin.stack.vault import Vault
 from tests.support.installation import clean_environment
 from tests.support.servers import free_port, running

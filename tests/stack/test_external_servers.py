@@ -25,7 +25,7 @@ from apps.jobs.broker import Transport
 from apps.salts import store
 from tenancy_admin.settings import stored
 from tenancy_admin.settings.connections import broker
-from tenancy_admin.stack import probes
+from tenancy_admin.stack import health
 from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.vault import Vault
@@ -210,7 +210,7 @@ def test_the_portal_writes_a_salt_there_and_a_gateway_reads_it(own, settings, mo
 
 
 def test_each_wrong_vault_setting_is_told_apart(own):
-    portal, problem = own.approle("portal"), partial(probes.vault_access_problem, redis_url=own.redis_url)
+    portal, problem = own.approle("portal"), partial(health.vault_access_problem, redis_url=own.redis_url)
 
     assert "certificate is not trusted" in problem(replace(own.vault, ca_certificate=""), *portal)
     assert "refuses the AppRole" in problem(own.vault, portal[0], "wrong")
@@ -231,7 +231,7 @@ def test_another_server_at_vaults_address_is_named(own):
             self.send_error(200)
 
     with serving(SignInPage) as address:
-        assert "not as Vault does" in probes.vault_access_problem(
+        assert "not as Vault does" in health.vault_access_problem(
             VaultServer(f"http://{address}"), "role", "secret", own.redis_url
         )
 
@@ -246,7 +246,7 @@ def test_a_call_names_the_namespace(own):
             self.send_error(403)
 
     with serving(Recorder) as address:
-        probes.vault_access_problem(
+        health.vault_access_problem(
             VaultServer(f"http://{address}", namespace="platform/llm"), "role", "secret", own.redis_url
         )
 

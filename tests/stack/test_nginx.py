@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from tenancy_admin.stack.nginx import Nginx
-from tenancy_admin.stack.nginx_conf import Layout
+from tenancy_admin.stack.nginx_config import Layout
 from tenancy_admin.stack.packages import install_servers
 from tenancy_gateway.routes import ALLOWED, CHAT, MAX_BODY_BYTES
 from tests.stack.upstream import serving

@@ -19,8 +19,8 @@ from apps.common.redis import redis
 from apps.common.vault import vault_server
 from apps.jobs.broker import Transport
 from apps.salts import store
+from tenancy_admin.stack.health import vault_access_problem
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.probes import vault_access_problem
 from tenancy_admin.stack.vault_access import ROLES, AppRole
 from tenancy_gateway import vault as gateway_vault
 from tenancy_gateway.feed import STREAM, Feed

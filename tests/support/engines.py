@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import pytest
 import requests
 
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 
 # A CPU without AVX-512 emulates bfloat16, six times slower. Probes are sized in blocks, so small ones are quicker.
 QUICK_ON_A_CPU = ("--dtype=float32", "--block-size=32")

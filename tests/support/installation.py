@@ -18,7 +18,7 @@ from hvac.exceptions import InvalidPath
 
 from tenancy_admin.stack import installation as stored
 from tenancy_admin.stack.folder import DataFolder
-from tenancy_admin.stack.ports import free_port, is_free
+from tenancy_admin.stack.host import free_port, is_free
 from tenancy_admin.stack.roster import Roster, birth, stop_orphans
 from tenancy_gateway.vault_paths import SALT_FIELD, SALTS, salt_path
 from tests.support.waiting import eventually

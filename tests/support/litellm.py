@@ -14,7 +14,7 @@ import pytest
 import requests
 import yaml
 
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tests.support.engines import _end_group
 
 PATIENCE_SECONDS = 240

@@ -10,8 +10,8 @@ from functools import cached_property
 import pytest
 
 from tenancy_admin.stack import vault_access
+from tenancy_admin.stack.host import free_port
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.ports import free_port
 from tenancy_admin.stack.postgres import Postgres
 from tenancy_admin.stack.redis import Redis
 from tenancy_admin.stack.vault import Vault

@@ -27,7 +27,7 @@ from apps.isolation.models import CheckRun, Declaration, NetworkProbe, PoolAccep
 from apps.salts.models import SaltVersion
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import PolicyException, Separation, Sharer
-from tenancy_admin.stack import nginx_conf
+from tenancy_admin.stack import nginx_config
 from tenancy_gateway import routes
 from tenancy_probe.verdict import Verdict
 
@@ -391,7 +391,7 @@ def _config(gateway: str) -> dict[str, Any]:
 
 def _nginx() -> Document:
     """Generated again, since the file in use is on another host. Only that host knows its addresses."""
-    layout = nginx_conf.Layout(
+    layout = nginx_config.Layout(
         portal_listen="PORTAL_ADDRESS",
         gateway_listen="TENANTS_ADDRESS",
         internal_listen="CHECKS_ADDRESS",
@@ -401,4 +401,4 @@ def _nginx() -> Document:
         monitors=[str(network) for network in settings.MONITORING_NETWORKS],
     )
     title = "The built-in nginx as this release generates it, with names for addresses and without its certificate"
-    return Document("configs/nginx.conf", title, [nginx_conf.render(layout).encode()])
+    return Document("configs/nginx.conf", title, [nginx_config.render(layout).encode()])

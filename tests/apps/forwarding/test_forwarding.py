@@ -16,7 +16,7 @@ from apps.forwarding.models import Log, Parcel, Progress
 from apps.recovery.services import begin_anew
 from apps.usage.consumer import consume_once
 from tenancy_admin.config import Config
-from tenancy_admin.stack import probes, status
+from tenancy_admin.stack import health, status
 from tests.apps.usage.records import record as usage_record
 from tests.apps.usage.test_consumer import ship
 from tests.stack.upstream import serving
@@ -76,8 +76,8 @@ def test_status_fails_while_forwarding_is_held_even_in_a_shell_without_its_url(
 ):
     url = f"{postgres.url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
     config = SimpleNamespace(**dict.fromkeys(Config.__struct_fields__, "") | {"database_url": url, "vault": None})
-    monkeypatch.setattr(probes, "vault_access_problem", lambda *_: "")
-    monkeypatch.setattr(probes, "FORWARDING_LAG_MINUTES", 0)
+    monkeypatch.setattr(health, "vault_access_problem", lambda *_: "")
+    monkeypatch.setattr(health, "FORWARDING_LAG_MINUTES", 0)
 
     def problem():
         found = status.check(config, None).services.get("forwarding")

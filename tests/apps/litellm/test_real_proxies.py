@@ -28,7 +28,7 @@ from apps.litellm.client import NO_MODELS
 from apps.litellm.models import LiteLLM
 from apps.litellm.proxies import survey
 from apps.tenants.models import Tenant
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.snapshot import key_digest
 from tests.support.factories import approve, data_class, run_jobs

@@ -7,9 +7,9 @@ import requests
 import yaml
 from django.core.management import CommandError, call_command
 
+from tenancy_admin.stack.host import free_port, is_free
 from tenancy_admin.stack.nginx import worker_account
 from tenancy_admin.stack.packages import install_servers
-from tenancy_admin.stack.ports import free_port, is_free
 from tenancy_gateway.litellm import bundle
 from tests.stack.test_nginx import Echo
 from tests.stack.upstream import serving

@@ -31,7 +31,7 @@ from apps.litellm.models import LiteLLM
 from apps.litellm.sync import fingerprint, wanted_state
 from apps.salts import services as salts
 from apps.tenants.models import Grant
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tenancy_gateway.channel import Lease
 from tests.stack.upstream import serving
 from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs

@@ -9,7 +9,7 @@ from apps.monitoring.models import Alert, AlertKind, PoolHour
 from apps.usage.models import Record
 from apps.usage.periods import Period
 from apps.usage.services import ingest
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tests.support.factories import answers, make_tenant
 
 

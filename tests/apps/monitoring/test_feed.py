@@ -4,7 +4,7 @@ from decimal import Decimal
 from apps.monitoring import feed
 from apps.monitoring.feed import FeedState
 from apps.usage.services import ingest
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tenancy_gateway import spend
 from tenancy_gateway.feed import STREAM
 from tests.apps.monitoring.readings import MINUTE, engine_works

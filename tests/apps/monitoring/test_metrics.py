@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apps.catalog.models import Endpoint
 from apps.salts.models import CacheScope, SaltState
+from tenancy_admin.stack.health import http_problem
 from tenancy_admin.stack.packages import install
-from tenancy_admin.stack.probes import http_problem
 from tests.support.engines import simulated_engine
 from tests.support.factories import make_tenant
 from tests.support.servers import free_port

@@ -8,7 +8,7 @@ from apps.monitoring import engines
 from apps.monitoring.engine_metrics import Counters, NotMetrics, Reading, parse
 from apps.monitoring.engines import store
 from apps.monitoring.models import EngineState, PoolHour, Sample
-from tenancy_admin.stack.ports import free_port
+from tenancy_admin.stack.host import free_port
 from tests.apps.monitoring.readings import MINUTE, engine_works, reading
 from tests.support.engines import simulated_engine
 from tests.support.shared import shared

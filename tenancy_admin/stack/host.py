@@ -1,7 +1,12 @@
+"""What the stack needs of its machine: ports, private files, and an account to run as."""
+
 import errno
+import os
+import pwd
 import random
 import socket
 from collections.abc import Container
+from pathlib import Path
 
 from tenancy_admin.stack.errors import StackError
 
@@ -44,3 +49,27 @@ def _bind(host: str, port: int) -> None:
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((host, port))
+
+
+# Files
+
+
+def write_private(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, so that a crash leaves the old one, and never let others read it."""
+    draft = path.with_name(path.name + ".new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+# Accounts
+
+
+def unprivileged() -> tuple[int, int] | None:
+    """The user and group ids for servers that must not run as root, or None when we are not root."""
+    if os.geteuid() != 0:
+        return None
+    nobody = pwd.getpwnam("nobody")
+    return nobody.pw_uid, nobody.pw_gid

@@ -14,8 +14,8 @@ import msgspec
 import requests
 from hvac.exceptions import VaultError
 
-from tenancy_admin.stack.backup import archive, stores, vault_contents
-from tenancy_admin.stack.backup.encryption import Lock
+from tenancy_admin.stack.backup import archive, stores
+from tenancy_admin.stack.backup.archive import Lock
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -53,7 +53,7 @@ def back_up(folder: DataFolder, file: Path, lock: Lock | None = None) -> datetim
         staging = folder.run if lock else file.parent
         with _running(folder) as plan, TemporaryDirectory(prefix=".backup-", dir=staging) as parts:
             _record(plan, file)
-            manifest = archive.Manifest(archive.FORMAT, version("tenancy-admin"), datetime.now(UTC), {})
+            manifest = archive.BackupManifest(archive.FORMAT, version("tenancy-admin"), datetime.now(UTC), {})
             manifest.portal_url = plan.exposure.portal_url
             _gather(plan, Path(parts), with_credentials=bool(lock))
             manifest.settings_left_out = _gather_settings(plan, Path(parts), with_credentials=bool(lock))
@@ -110,7 +110,7 @@ def _gather(plan: Plan, parts: Path, *, with_credentials: bool) -> None:
     for name, url in stores.databases(plan).items():
         stores.run_client(plan, "pg_dump", url, "--format=custom", *without, "--file", parts / name)
     # And Vault after it, so that it has every version that the dump names.
-    secrets = vault_contents.read(stores.vault_as_worker(plan), plan.installation, with_keys=with_credentials)
+    secrets = stores.read_vault(stores.vault_as_worker(plan), plan.installation, with_keys=with_credentials)
     (parts / archive.VAULT).write_bytes(msgspec.json.encode(secrets))
     names = (*LASTING, *LASTING_SECRETS) if with_credentials else LASTING
     (parts / archive.INSTALLATION).write_text(json.dumps({name: getattr(plan.installation, name) for name in names}))

@@ -36,24 +36,24 @@ class Layout:
     user: str = ""
 
 
-class Refusal(NamedTuple):
+class NginxRefusal(NamedTuple):
     status: int
     code: str
     message: str
 
 
-def _refusals() -> dict[Refusal, str]:
+def _refusals() -> dict[NginxRefusal, str]:
     """Each answer that nginx itself gives to a tenant, and the statuses of its own that lead to it."""
     routes = ", ".join(f"{method} {path}" for method, path in ALLOWED)
     megabytes = MAX_BODY_BYTES // 2**20
     return {
-        Refusal(400, "bad_request", "The request is not valid HTTP, or is too long."): "400 411 414 494 501 505",
-        Refusal(400, "https_required", "This port speaks HTTPS. Start the URL with https://."): "497",
-        Refusal(404, "route_not_allowed", f"This route is not served. These are: {routes}."): "403 404 405",
-        Refusal(413, "body_too_large", f"The request body is larger than {megabytes} MB."): "413",
-        Refusal(500, "proxy_error", "The proxy could not handle the request. Try again."): "500",
-        Refusal(502, "gateway_unavailable", "No gateway is answering. Try again shortly."): "502 503",
-        Refusal(504, "gateway_timeout", "The gateway did not answer in time."): "504",
+        NginxRefusal(400, "bad_request", "The request is not valid HTTP, or is too long."): "400 411 414 494 501 505",
+        NginxRefusal(400, "https_required", "This port speaks HTTPS. Start the URL with https://."): "497",
+        NginxRefusal(404, "route_not_allowed", f"This route is not served. These are: {routes}."): "403 404 405",
+        NginxRefusal(413, "body_too_large", f"The request body is larger than {megabytes} MB."): "413",
+        NginxRefusal(500, "proxy_error", "The proxy could not handle the request. Try again."): "500",
+        NginxRefusal(502, "gateway_unavailable", "No gateway is answering. Try again shortly."): "502 503",
+        NginxRefusal(504, "gateway_timeout", "The gateway did not answer in time."): "504",
     }
 
 
@@ -91,7 +91,7 @@ def _upstreams(addresses: Sequence[str], layout: Layout, failures: str = "fail_t
     return _block([f"server {address} {failures}{resolve};" for address in addresses])
 
 
-def _refusal(refusal: Refusal, causes: str) -> str:
+def _refusal(refusal: NginxRefusal, causes: str) -> str:
     kind = "invalid_request_error" if refusal.status < 500 else "api_error"
     body = json.dumps({"error": {"message": refusal.message, "type": kind, "param": None, "code": refusal.code}})
     page = f"/refusals/{refusal.code}"

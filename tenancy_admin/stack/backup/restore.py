@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from tenancy_admin.stack.backup import archive, stores, vault_contents
-from tenancy_admin.stack.backup.encryption import Opener
+from tenancy_admin.stack.backup import archive, stores
+from tenancy_admin.stack.backup.archive import Opener
 from tenancy_admin.stack.errors import StackError
 from tenancy_admin.stack.exposure import Exposure
 from tenancy_admin.stack.folder import DataFolder
@@ -47,7 +47,7 @@ def _clear(folder: DataFolder) -> None:
             path.unlink()
 
 
-def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dict[str, Any]:
+def _rebuild(folder: DataFolder, parts: Path, manifest: archive.BackupManifest) -> dict[str, Any]:
     installation = Installation.read(parts / archive.INSTALLATION)
     folder.update_settings(json.loads((parts / archive.SETTINGS).read_text()))
     plan, supervisor = make_plan(folder, installation, Exposure.unused(manifest.portal_url)), Supervisor(folder)
@@ -59,8 +59,8 @@ def _rebuild(folder: DataFolder, parts: Path, manifest: archive.Manifest) -> dic
             stores.run_client(plan, "pg_restore", url, "--no-owner", "--single-transaction", parts / name)
         if archive.AUDIT_HEAD in manifest.sha256:
             shutil.copyfile(parts / archive.AUDIT_HEAD, plan.state / archive.AUDIT_HEAD)
-        secrets = msgspec.json.decode((parts / archive.VAULT).read_bytes(), type=list[vault_contents.Secret])
-        vault_contents.write(stores.vault_as_worker(plan), installation, secrets)
+        secrets = msgspec.json.decode((parts / archive.VAULT).read_bytes(), type=list[stores.Secret])
+        stores.write_vault(stores.vault_as_worker(plan), installation, secrets)
         options = ["--made-at", manifest.made_at.isoformat(), "--usage", str(parts / archive.UNSTORED_USAGE)]
         options += [f"--setting-left-out={name}" for name in manifest.settings_left_out]
         supervisor.run_once(finish := plan.management_command("finish_restore", *options))
