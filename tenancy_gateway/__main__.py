@@ -16,7 +16,7 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from tenancy_gateway import arguments
+from tenancy_gateway import environment
 from tenancy_gateway.environment import SettingError
 from tenancy_gateway.logs import JSONFormatter
 from tenancy_gateway.replica import Replica, Settings
@@ -100,14 +100,14 @@ def _raise_file_limit() -> None:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tenancy_gateway", description=__doc__)
     parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=arguments.port, required=True)
+    parser.add_argument("--port", type=environment.port, required=True)
     parser.add_argument("--log-dir", type=Path, required=True, help="this replica's own folder for its log")
     parser.add_argument("--name", type=_name, default="builtin", help="the gateway's name in the portal")
     parser.add_argument(
-        "--lease-seconds", type=arguments.seconds, default=60, help="how long it serves on without reaching Redis"
+        "--lease-seconds", type=environment.seconds, default=60, help="how long it serves on without reaching Redis"
     )
     parser.add_argument(
-        "--drain-seconds", type=arguments.seconds, default=10, help="how long open requests get to finish at a stop"
+        "--drain-seconds", type=environment.seconds, default=10, help="how long open requests get to finish at a stop"
     )
     return parser.parse_args(argv)
 

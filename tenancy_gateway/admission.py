@@ -30,7 +30,7 @@ from tenancy_gateway.secret_cache import SecretCache
 from tenancy_gateway.snapshot import EndpointConfig, EndpointState, PoolConfig, Snapshot
 from tenancy_gateway.tokens import Tokens
 from tenancy_gateway.usage_log import UsageLog
-from tenancy_gateway.waiting import wait_for_event
+from tenancy_gateway.waits import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -7,17 +7,16 @@ from uuid import uuid4
 
 from tenancy_gateway import access, routes, tokens
 from tenancy_gateway.access import Caller
-from tenancy_gateway.limits import billing
-from tenancy_gateway.limits.limiter import NO_LIMITS
-from tenancy_gateway.limits.ticket import Ticket
+from tenancy_gateway.limits import costs
+from tenancy_gateway.limits.limiter import NO_LIMITS, Ticket
 from tenancy_gateway.open_calls import Watch
 from tenancy_gateway.record import Outcome, UsageRecord
+from tenancy_gateway.redaction import Scrubber
 from tenancy_gateway.refusal import Refusal, denied, unavailable, unrecorded
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.rules import body as body_rules
 from tenancy_gateway.rules import fields
-from tenancy_gateway.salting import salt_for
-from tenancy_gateway.scrubbing import Scrubber
+from tenancy_gateway.salts import salt_for
 from tenancy_gateway.snapshot import PoolConfig, Rate, Snapshot, key_digest
 from tenancy_gateway.tokens import Tokens
 
@@ -116,7 +115,7 @@ class Call:
         self._rate = pool.rates.get(body["model"])
         text = max(size - cleaned.inline_media_bytes, 0)
         self.estimate = text // tokens.BYTES_PER_TOKEN + cleaned.media_parts * tokens.TOKENS_PER_MEDIA_PART
-        self._possible_cost = billing.possible_cost(self.route, cleaned, size, self.estimate, pool)
+        self._possible_cost = costs.possible_cost(self.route, cleaned, size, self.estimate, pool)
 
         salt = ""
         if self.route not in routes.AUDIO:
@@ -157,7 +156,7 @@ class Call:
         self.finished = True
         if self._ticket:
             total = (self.estimate if used.input is None else used.input) + (used.output or 0)
-            cost = billing.cost(used, self._rate) if self._rate else 0
+            cost = costs.cost(used, self._rate) if self._rate else 0
             self._replica.limiter.settle(self._ticket, total, cost)
         record = UsageRecord(
             id=self.id,

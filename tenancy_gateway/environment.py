@@ -1,7 +1,12 @@
-"""Reads a `TENANCY_*` setting from the environment, or from the file that its `_FILE` twin names."""
+"""Reads a gateway's settings from the environment and the command line."""
 
 import os
+from argparse import ArgumentTypeError
+from contextlib import suppress
 from pathlib import Path
+
+# Reads a `TENANCY_*` setting from the environment, or from the file that its `_FILE` twin names.
+
 
 PREFIX = "TENANCY_"
 
@@ -34,3 +39,25 @@ def flag(name: str) -> bool:
     if value not in ("true", "false", "1", "0"):
         raise SettingError(f"{PREFIX}{name.upper()} must be true or false.")
     return value in ("true", "1")
+
+
+# Types for argparse, so that a wrong number is a wrong call and not a traceback later.
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"expected a whole number of 1 or more, got {text!r}")
+    return int(text)
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"expected a port from 0 to 65535, got {text!r}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 86400:
+            return float(text)
+    raise ArgumentTypeError("give a number of seconds, above 0 and at most 86400")

@@ -33,20 +33,20 @@ def backlog(client: Redis) -> timedelta:
     return timedelta(seconds=max(seconds - added, 0))
 
 
-class Batch(Struct, frozen=True):
+class FeedBatch(Struct, frozen=True):
     entry_id: bytes
     receipt: str
     # Each is one UsageRecord as JSON.
     lines: list[bytes]
 
 
-class Feed:
+class UsageFeed:
     def __init__(self, client: Redis, consumer_name: str, abandoned_after_ms: int = 30_000) -> None:
         self._client = client
         self._consumer = consumer_name
         self._abandoned_after_ms = abandoned_after_ms
 
-    def read(self, block_ms: int) -> list[Batch]:
+    def read(self, block_ms: int) -> list[FeedBatch]:
         """Unconfirmed batches: this consumer's own first, then those of dead consumers, then new ones."""
         while True:
             try:
@@ -57,7 +57,7 @@ class Feed:
                     raise
             self._create_group()
 
-    def confirm(self, batches: Iterable[Batch]) -> None:
+    def confirm(self, batches: Iterable[FeedBatch]) -> None:
         """Call this once the lines are committed. It lets the gateway delete them."""
         with self._client.pipeline() as pipeline:
             for batch in batches:
@@ -66,27 +66,27 @@ class Feed:
                 pipeline.xdel(STREAM, batch.entry_id)
             pipeline.execute()
 
-    def _read(self, block_ms: int) -> list[Batch]:
+    def _read(self, block_ms: int) -> list[FeedBatch]:
         # To Redis a wait of 0 means for ever.
         return self._read_group("0") or self._claim() or self._read_group(">", block_ms or None)
 
-    def _read_group(self, start: str, block_ms: int | None = None) -> list[Batch]:
+    def _read_group(self, start: str, block_ms: int | None = None) -> list[FeedBatch]:
         reply: Any = self._client.xreadgroup(
             GROUP, self._consumer, {STREAM: start}, count=BATCHES_PER_READ, block=block_ms
         )
         return self._batches(reply[0][1]) if reply else []
 
-    def _claim(self) -> list[Batch]:
+    def _claim(self) -> list[FeedBatch]:
         reply: Any = self._client.xautoclaim(
             STREAM, GROUP, self._consumer, self._abandoned_after_ms, count=BATCHES_PER_READ
         )
         return self._batches(reply[1])
 
-    def _batches(self, entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Batch]:
+    def _batches(self, entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[FeedBatch]:
         if deleted := [entry_id for entry_id, fields in entries if not fields]:
             self._client.xack(STREAM, GROUP, *deleted)
         return [
-            Batch(entry_id, fields[b"receipt"].decode(), fields[b"lines"].splitlines())
+            FeedBatch(entry_id, fields[b"receipt"].decode(), fields[b"lines"].splitlines())
             for entry_id, fields in entries
             if fields
         ]

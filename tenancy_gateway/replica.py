@@ -13,7 +13,7 @@ from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from tenancy_gateway import environment, redis_failover, vault
+from tenancy_gateway import environment, servers, vault
 from tenancy_gateway.folder import Folder
 from tenancy_gateway.follower import Follower
 from tenancy_gateway.limits.limiter import Limiter
@@ -48,7 +48,7 @@ class Settings:
 class Replica:
     def __init__(self, settings: Settings) -> None:
         folder = Folder(settings.log_dir, settings.gateway)
-        connections = redis_failover.pool(
+        connections = servers.redis_pool(
             ConnectionPool,
             settings.redis_url,
             socket_timeout=REDIS_TIMEOUT_SECONDS,

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from tenancy_gateway import vault_paths
 from tenancy_gateway.snapshot import Snapshot
 from tenancy_gateway.vault import SecretProblem, Vault, VaultProblem
-from tenancy_gateway.waiting import wait_for_event
+from tenancy_gateway.waits import wait_for_event
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from tenancy_gateway import routes, tokens
+from tenancy_gateway.redaction import Scrubber, drop_private_fields
 from tenancy_gateway.refusal import Refusal
 from tenancy_gateway.rules.body import Cleaned
-from tenancy_gateway.scrubbing import Scrubber, drop_private_fields
 from tenancy_gateway.tokens import Tokens
 
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")

@@ -13,7 +13,7 @@ import requests
 from hvac import exceptions
 from redis import ConnectionPool, Redis, RedisError
 
-from tenancy_gateway import environment, redis_failover
+from tenancy_gateway import environment, servers
 from tenancy_gateway.servers import VAULT_TIMEOUT_SECONDS, VaultServer
 
 # After each refusal in a row. Vault locks a role at the fifth failed login, unless 15 minutes pass between two.
@@ -62,7 +62,7 @@ class Login:
     """
 
     def __init__(self, redis_url: str) -> None:
-        connections = redis_failover.pool(ConnectionPool, redis_url, socket_timeout=1, socket_connect_timeout=1)
+        connections = servers.redis_pool(ConnectionPool, redis_url, socket_timeout=1, socket_connect_timeout=1)
         self._redis = Redis.from_pool(connections)
         self._refusals: dict[str, _Refusals] = {}
 

@@ -9,7 +9,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from apps.common.errors import Unavailable
-from tenancy_gateway import redis_failover
+from tenancy_gateway import servers
 
 
 @cache
@@ -17,7 +17,7 @@ def _client(url: str) -> Redis:
     # One more try gets past a failover. A call that timed out is not repeated, since someone is waiting.
     retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))
     return Redis.from_pool(
-        redis_failover.pool(ConnectionPool, url, socket_timeout=5, socket_connect_timeout=2, retry=retry)
+        servers.redis_pool(ConnectionPool, url, socket_timeout=5, socket_connect_timeout=2, retry=retry)
     )
 
 

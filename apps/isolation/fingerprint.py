@@ -69,5 +69,5 @@ def _policy(pool: Pool) -> str:
 
 def _salts(sharing: set[tuple[int, int]]) -> str:
     groups = len({group for group, _ in sharing})
-    scheme = short_digest(source_digest("tenancy_gateway", "salting.py"), sorted(sharing))
+    scheme = short_digest(source_digest("tenancy_gateway", "salts.py"), sorted(sharing))
     return f"{SALT_BYTES * 8} bits a scope, {groups} sharing group{'' if groups == 1 else 's'}, {scheme}"

@@ -1,15 +1,15 @@
 from celery import Celery
 from kombu.transport import redis
 
-from tenancy_gateway.redis_failover import following
+from tenancy_gateway.servers import following_primary
 
 
 class Transport(redis.Transport):
     """With Celery's own, a failover ends the workers and leaves beat writing to a replica for ever."""
 
     class Channel(redis.Channel):
-        connection_class = following(redis.Channel.connection_class)
-        connection_class_ssl = following(redis.Channel.connection_class_ssl)
+        connection_class = following_primary(redis.Channel.connection_class)
+        connection_class_ssl = following_primary(redis.Channel.connection_class_ssl)
 
 
 app = Celery("tenancy_admin")

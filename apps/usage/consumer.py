@@ -9,7 +9,7 @@ from apps.common.errors import Unavailable
 from apps.common.redis import redis
 from apps.forwarding.services import keep_for_forwarding
 from apps.usage.services import ingest_lines
-from tenancy_gateway.feed import Feed
+from tenancy_gateway.feed import UsageFeed
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ RETRY_SECONDS = 1.0
 
 def consume_once(name: str, wait_ms: int = WAIT_MS) -> None:
     with redis() as client:
-        feed = Feed(client, name)
+        feed = UsageFeed(client, name)
         if batches := feed.read(wait_ms):
             lines = [line for batch in batches for line in batch.lines]
             ingest_lines(lines)

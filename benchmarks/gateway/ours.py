@@ -9,7 +9,7 @@ from redis import Redis
 
 from benchmarks.gateway.engine import HELD_MODEL
 from benchmarks.gateway.servers import STREAMED_MODEL, WHOLE_MODEL, Server
-from tenancy_gateway.feed import Feed
+from tenancy_gateway.feed import UsageFeed
 from tenancy_gateway.snapshot import GrantConfig, Limits, Rate
 from tests.gateway.rig import Rig
 
@@ -32,7 +32,7 @@ def consuming(client: Redis) -> Iterator[None]:
     stop = threading.Event()
 
     def consume() -> None:
-        feed = Feed(client, "benchmark")
+        feed = UsageFeed(client, "benchmark")
         while not stop.is_set():
             feed.confirm(feed.read(block_ms=200))
 

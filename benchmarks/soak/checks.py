@@ -14,7 +14,7 @@ from apps.tenants.models import CacheMode
 from apps.usage.models import DailyFleetUsage, DailyUsage, HourlyFleetUsage, HourlyUsage, Record, RejectedLine
 from benchmarks.soak.traffic import END_USER, Call, Key
 from benchmarks.soak.witness import Sighting
-from tenancy_gateway.salting import salt_for
+from tenancy_gateway.salts import salt_for
 from tenancy_gateway.snapshot import Derivation, KeyConfig
 
 _DERIVATIONS = {

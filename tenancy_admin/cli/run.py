@@ -10,7 +10,7 @@ from typing import NoReturn
 from tenancy_admin.cli.exit_codes import DONE
 from tenancy_admin.cli.locate import select_django_settings
 from tenancy_admin.stack.host import LOOPBACK, address
-from tenancy_gateway.arguments import count, port
+from tenancy_gateway.environment import count, port
 
 SUMMARY = "Run one service in the foreground, against servers that are already running."
 

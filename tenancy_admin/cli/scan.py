@@ -3,8 +3,7 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 
-from tenancy_gateway.arguments import count
-from tenancy_gateway.environment import SettingError
+from tenancy_gateway.environment import SettingError, count
 
 SUMMARY = (
     "Find out whether two tenants of any OpenAI-compatible gateway share a prompt cache. "

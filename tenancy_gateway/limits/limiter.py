@@ -1,9 +1,10 @@
-"""Admits requests under their limits. All that arrive during one round trip to Redis share the next."""
+"""Admits calls under their limits."""
 
 import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import monotonic
 
@@ -12,13 +13,100 @@ from redis.asyncio import Redis
 
 from tenancy_gateway import channel, spend
 from tenancy_gateway.access import Caller
-from tenancy_gateway.limits import billing
-from tenancy_gateway.limits.meter import Exceeded, Limit, Meter
-from tenancy_gateway.limits.script import TIMEOUT_SECONDS, Ask, Batch, Script
-from tenancy_gateway.limits.ticket import Ticket
+from tenancy_gateway.limits import costs
+from tenancy_gateway.limits.meter import (
+    TIMEOUT_SECONDS,
+    WINDOW_SECONDS,
+    Ask,
+    Exceeded,
+    Limit,
+    Meter,
+    Script,
+    ScriptBatch,
+)
+from tenancy_gateway.record import Outcome
+from tenancy_gateway.refusal import Refusal
 from tenancy_gateway.snapshot import Limits, Snapshot
 
 logger = logging.getLogger(__name__)
+
+# A request's place under the limits, and what the caller is told of them.
+
+
+_WINDOW = f"{WINDOW_SECONDS}s"
+_WORDS = {
+    Limit.REQUESTS: "requests a minute",
+    Limit.TOKENS: "tokens a minute",
+    Limit.CONCURRENT: "concurrent requests",
+}
+
+
+@dataclass(slots=True)
+class Ticket:
+    # The tenant's, then the key's if it has limits of its own.
+    meters: list[Meter]
+    estimate: int
+    # The most that the request can cost, in the units of a spend counter.
+    reserve: int
+    time: datetime
+    time_zone: str
+    month: str
+    # Only asks whether there is room, and takes none.
+    is_trial: bool = False
+    admitted: bool = False
+    # The second, by Redis's clock, that holds the estimate. None if Redis did not admit it.
+    second: int | None = None
+
+    def headers(self) -> dict[str, str]:
+        """OpenAI's rate-limit headers, each for whichever of tenant and key has less left."""
+        requests = tokens = None
+        for meter in self.meters:
+            caps = meter.caps
+            if caps.requests is not None and (requests is None or caps.requests - meter.requests < requests[0]):
+                requests = caps.requests - meter.requests, caps.requests
+            if caps.tokens is not None and (tokens is None or caps.tokens - meter.tokens < tokens[0]):
+                tokens = caps.tokens - meter.tokens, caps.tokens
+        headers = {}
+        if requests:
+            headers["x-ratelimit-limit-requests"] = str(requests[1])
+            headers["x-ratelimit-remaining-requests"] = str(max(requests[0], 0))
+            headers["x-ratelimit-reset-requests"] = _WINDOW
+        if tokens:
+            headers["x-ratelimit-limit-tokens"] = str(tokens[1])
+            headers["x-ratelimit-remaining-tokens"] = str(max(tokens[0], 0))
+            headers["x-ratelimit-reset-tokens"] = _WINDOW
+        if self.meters[0].over_budget:
+            headers["X-Tenancy-Budget"] = "exceeded"
+        return headers
+
+    def refusal(self, exceeded: Exceeded) -> Refusal:
+        meter = next(meter for meter in self.meters if meter.subject == exceeded.subject)
+        owner = "tenant" if meter is self.meters[0] else "key"
+        limit, wait = exceeded.limit, exceeded.wait
+        headers = self.headers() | {"X-Tenancy-Limit": f"{owner}.{limit}"}
+        if limit is Limit.BUDGET:
+            headers["Retry-After"] = str(costs.seconds_left_in_month(self.time, self.time_zone))
+            # Both SDKs obey this, and would otherwise retry every 429.
+            headers["x-should-retry"] = "false"
+            message = f"This {owner} has spent its budget for {self.month}. Ask for a top-up in the portal."
+            return Refusal(429, Outcome.OVER_BUDGET, "budget_exceeded", message, headers=headers)
+        headers["Retry-After"] = str(wait)
+        if limit is Limit.RESERVED:
+            headers["X-Tenancy-Limit"] = f"{owner}.{Limit.BUDGET}"
+            message = (
+                f"Open requests could use up what is left of this {owner}'s budget. Try again when they have ended. "
+                "With a lower limit on output tokens, more fit at once."
+            )
+            return Refusal(429, Outcome.THROTTLED, "budget_reserved", message, headers=headers)
+        if limit is not Limit.CONCURRENT:
+            headers[f"x-ratelimit-reset-{limit}"] = f"{wait}s"
+        cap = getattr(meter.caps, limit)
+        message = f"This {owner} has reached its limit of {cap:,} {_WORDS[limit]}. Try again in {wait} s."
+        return Refusal(429, Outcome.THROTTLED, f"{limit}_limit_exceeded", message, headers=headers)
+
+
+# Admits requests under their limits. All that arrive during one round trip to Redis share the next.
+
 
 NO_LIMITS = Limits()
 # An ended request is reported with its tenant's next admission, or after this long.
@@ -50,7 +138,7 @@ class Limiter:
 
     def ticket(self, caller: Caller, estimate: int, reserve: int, time: datetime, time_zone: str) -> Ticket:
         """Pass it to `admit`, and then to `settle` whatever happens."""
-        key, month = caller.key, billing.month_of(time, time_zone)
+        key, month = caller.key, costs.month_of(time, time_zone)
         meters = [self._meter(spend.subject(key.tenant))]
         meters[0].configure(caller.tenant.limits, caller.tenant.budget_stops, month)
         if key.limits != NO_LIMITS:
@@ -115,7 +203,7 @@ class Limiter:
         now = monotonic()
         if snapshot is self._surveyed_for and now < self._surveyed_at + HEARTBEAT_SECONDS:
             return
-        month = billing.month_of(datetime.now(UTC), snapshot.billing_time_zone)
+        month = costs.month_of(datetime.now(UTC), snapshot.billing_time_zone)
         if counters := [spend.counter_name(subject, month) for subject in _with_budgets(snapshot)]:
             leases = await redis.zrange(channel.Names(snapshot.gateway).lease_ends, 0, -1)
             self._replicas = len({*leases, self._replica.encode()})
@@ -178,7 +266,7 @@ class Limiter:
             else:
                 answer.set_result(exceeded)
 
-    def _take_batch(self, waiting: list[Waiting]) -> Batch:
+    def _take_batch(self, waiting: list[Waiting]) -> ScriptBatch:
         meters, self._due = self._due, set()
         asks = []
         for ticket, _ in waiting:
@@ -186,9 +274,9 @@ class Limiter:
             subjects = [meter.subject for meter in ticket.meters]
             asks.append(Ask(subjects, ticket.estimate, float(ticket.reserve), ticket.is_trial))
         self._changed -= meters
-        return Batch(self._replica, {meter.subject: meter.take_report() for meter in meters}, asks)
+        return ScriptBatch(self._replica, {meter.subject: meter.take_report() for meter in meters}, asks)
 
-    def _fall_back(self, waiting: list[Waiting], batch: Batch, error: Exception) -> None:
+    def _fall_back(self, waiting: list[Waiting], batch: ScriptBatch, error: Exception) -> None:
         if self._redis_is_up:
             logger.warning("Limits are local until Redis answers again (%s).", type(error).__name__)
         self._redis_is_up = False

@@ -1,5 +1,11 @@
 """How a call through LiteLLM differs from one through the built-in gateway."""
 
+import asyncio
+import time
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
 from msgspec import Struct
 
 from tenancy_gateway import routes
@@ -7,10 +13,12 @@ from tenancy_gateway.access import Caller
 from tenancy_gateway.call import Call
 from tenancy_gateway.litellm import bundle
 from tenancy_gateway.record import Outcome
-from tenancy_gateway.refusal import denied, unknown_key
+from tenancy_gateway.refusal import Refusal, denied, unknown_key
 from tenancy_gateway.replica import Replica
 from tenancy_gateway.snapshot import Derivation, KeyConfig, PoolConfig, SaltRef, Snapshot, TenantConfig
 from tenancy_gateway.tokens import Tokens
+
+# Calls
 
 
 class _Ending(Struct, frozen=True):
@@ -28,7 +36,7 @@ class TenantCall(Call):
         self._started = started
         # As the caller named it. LiteLLM does not pass it on from every route.
         self.end_user: str | None = None
-        self.reached_door = False
+        self.reached_loopback = False
         self._has_output = False
         self._may_wait = True
         self._ending: _Ending | None = None
@@ -96,3 +104,53 @@ class UnadoptedCall(TenantCall):
         if model not in (self._deployment, self._deployment.partition("/")[2]):
             raise denied(404, "model_not_found", "That model does not exist, or this key may not use it.")
         return self._pool, self._snapshot.pools[self._pool]
+
+
+# What the plug-in knows of one HTTP request to LiteLLM. None of it is kept where a caller can write.
+
+
+class ProxyRequest:
+    def __init__(self, route: str, headers: Mapping[str, str]) -> None:
+        self.started = time.perf_counter()
+        # One of our routes, or empty.
+        self.route = route
+        self.headers = headers
+        self.reply_headers: dict[str, str] = {}
+        # Who LiteLLM found the caller to be.
+        self.digest = ""
+        self.team = ""
+        # Set if a tenant asked for a granted model by name, in which case the middleware has screened the request.
+        self.model = ""
+        self.dropped: list[str] = []
+        # A tenant's request before LiteLLM had it, by whatever name it asks for its model.
+        self.raw = b""
+        # The middleware's call, until it goes to the loopback server.
+        self.waiting: TenantCall | None = None
+        self.calls: list[TenantCall] = []
+        self.loopback_tasks: set[asyncio.Task[Any]] = set()
+        self.passes: list[str] = []
+        self.is_over = False
+        self._refusal: Refusal | None = None
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """Once there is one, LiteLLM may neither retry nor fall back, and the caller gets it in our words."""
+        return self._refusal or next((call.refusal for call in self.calls if call.refusal), None)
+
+    def add(self, call: TenantCall) -> None:
+        self.calls.append(call)
+        self.reply_headers["X-Request-Id"] = str(call.id)
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._refusal = self.refusal or refusal
+
+    def end(self) -> None:
+        """Hangs up on the engine, which LiteLLM does not always do when its caller leaves."""
+        self.is_over = True
+        for task in self.loopback_tasks:
+            task.cancel()
+        for call in self.calls:
+            call.release()
+
+
+current_request: ContextVar[ProxyRequest | None] = ContextVar("tenancy_request", default=None)

@@ -8,8 +8,8 @@ from litellm.litellm_core_utils.credential_accessor import CredentialAccessor
 from litellm.proxy import proxy_server
 from litellm.proxy.pass_through_endpoints import pass_through_endpoints
 
-from tenancy_gateway.litellm import addresses, bundle, safety
-from tenancy_gateway.litellm.exposure import Deployment
+from tenancy_gateway.litellm import bundle, safety
+from tenancy_gateway.litellm.safety import Deployment
 from tenancy_gateway.snapshot import Snapshot
 
 
@@ -22,7 +22,7 @@ def address(options: dict[str, Any]) -> object:
     options = _with_credential(options)
     if named := options.get("base_url") or options.get("api_base"):
         return named
-    if provider := addresses.self_hosting_provider(options).upper():
+    if provider := safety.self_hosting_provider(options).upper():
         return litellm.api_base or os.getenv(f"{provider}_BASE_URL") or os.getenv(f"{provider}_API_BASE")
     return None
 
@@ -32,7 +32,7 @@ def deployments() -> list[Deployment]:
     router, found = proxy_server.llm_router, []
     for each in router.model_list if router else ():
         options = _with_credential(each["litellm_params"])
-        if (provider := addresses.self_hosting_provider(options)) and address(options) != bundle.PLACEHOLDER:
+        if (provider := safety.self_hosting_provider(options)) and address(options) != bundle.PLACEHOLDER:
             key = options.get("api_key") or litellm.api_key or os.getenv(f"{provider.upper()}_API_KEY", "")
             found.append(Deployment(each["model_name"], address(options), key))
     return found
@@ -44,18 +44,18 @@ def _with_credential(options: dict[str, Any]) -> dict[str, Any]:
     return (CredentialAccessor.get_credential_values(name) if name else {}) | options
 
 
-def examine(plugin: object, snapshot: Snapshot) -> safety.Finding:
+def examine(plugin: object, snapshot: Snapshot) -> safety.UnsafeSetting:
     try:
         return safety.examine(_setup(plugin), snapshot)
     except (AttributeError, KeyError, TypeError) as error:
-        return safety.Finding(f"The plug-in cannot read this LiteLLM version's settings ({type(error).__name__})")
+        return safety.UnsafeSetting(f"The plug-in cannot read this LiteLLM version's settings ({type(error).__name__})")
 
 
-def _setup(plugin: object) -> safety.Setup:
+def _setup(plugin: object) -> safety.LiteLLMSetup:
     router = proxy_server.llm_router
     routes = pass_through_endpoints._registered_pass_through_routes.values()
     defaults = {name: value for name, value in os.environ.items() if _is_a_providers_address(name)}
-    return safety.Setup(
+    return safety.LiteLLMSetup(
         calls_plugin=plugin in litellm.callbacks,
         has_master_key=bool(master_key()),
         callers_choose_address=bool(proxy_server.general_settings.get("allow_client_side_credentials")),

@@ -1,4 +1,4 @@
-"""The plug-in's part of one LiteLLM worker process: a replica, its door, and its lease."""
+"""The plug-in's part of one LiteLLM worker process: a replica, its loopback server, and its lease."""
 
 import asyncio
 import contextvars
@@ -16,9 +16,8 @@ import msgspec
 from tenancy_gateway import environment
 from tenancy_gateway.channel import Lease
 from tenancy_gateway.folder import FolderInUse
-from tenancy_gateway.litellm.door import Door
-from tenancy_gateway.litellm.exposure import Deployment, Exposure
-from tenancy_gateway.litellm.safety import Finding
+from tenancy_gateway.litellm.loopback import LoopbackServer
+from tenancy_gateway.litellm.safety import Deployment, Exposure, UnsafeSetting
 from tenancy_gateway.refusal import unavailable
 from tenancy_gateway.replica import Replica, Settings
 from tenancy_gateway.snapshot import Snapshot
@@ -32,7 +31,10 @@ MOST_TEAMS_COUNTED = 1000
 
 class Worker:
     def __init__(
-        self, litellm_version: str, examine: Callable[[Snapshot], Finding], deployments: Callable[[], list[Deployment]]
+        self,
+        litellm_version: str,
+        examine: Callable[[Snapshot], UnsafeSetting],
+        deployments: Callable[[], list[Deployment]],
     ) -> None:
         """Raises SettingError, which stops LiteLLM's start."""
         gateway, log_dir = environment.require("gateway"), Path(environment.require("log_dir"))
@@ -41,14 +43,14 @@ class Worker:
         self.replica = _claim_replica(Settings.from_environment(gateway, log_dir, LEASE_SECONDS))
         self.replica.follower.annotate = self._annotate
         self.exposure = Exposure(self.replica, deployments)
-        self.door = Door(self.replica, self.exposure)
+        self.loopback = LoopbackServer(self.replica, self.exposure)
         self.proxy = _proxy_id(log_dir)
         self.litellm_version = litellm_version
         self._examine = examine
-        self._finding = Finding()
+        self._finding = UnsafeSetting()
         self._checked: Snapshot | None = None
         self._unadopted_calls: Counter[str] = Counter()
-        # A context of its own, or the door's handlers would inherit that of whatever loaded the plug-in.
+        # A context of its own, or the loopback server's handlers would inherit that of whatever loaded the plug-in.
         self._task = asyncio.get_running_loop().create_task(self._run(), context=contextvars.Context())
 
     @property
@@ -82,14 +84,14 @@ class Worker:
 
     async def _run(self) -> None:
         try:
-            async with self.replica.running(), self.door.running():
+            async with self.replica.running(), self.loopback.running():
                 await self.exposure.run()
         except Exception:
             logger.exception("The Tenancy Admin plug-in has stopped, so its pools are closed.")
 
     def _check(self) -> None:
         snapshot = self.snapshot
-        finding = self._examine(snapshot) if snapshot else Finding()
+        finding = self._examine(snapshot) if snapshot else UnsafeSetting()
         if finding.problem and finding != self._finding:
             logger.warning("%s.", finding.problem)
         self._checked, self._finding = snapshot, finding

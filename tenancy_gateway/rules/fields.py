@@ -1,9 +1,14 @@
-"""The lists by which body fields pass. A field on none of them is refused if the engine reads it, or else dropped."""
+"""The lists by which body fields and headers pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from urllib.parse import quote
 
 from tenancy_gateway import routes
+from tenancy_gateway.snapshot import PoolConfig
+
+# A field on none of them is refused if the engine reads it, or else dropped.
+
 
 SALT = "cache_salt"
 # Not a field: an operator lists it among a pool's extra fields to let the engine fetch media by URL.
@@ -108,10 +113,56 @@ def can_allow(name: str, *, shared: bool) -> bool:
 
 
 @lru_cache(maxsize=256)
-def extras(names: tuple[str, ...], *, shared: bool) -> frozenset[str]:
+def extra_fields(names: tuple[str, ...], *, shared: bool) -> frozenset[str]:
     return frozenset(name for name in names if can_allow(name, shared=shared))
 
 
 def unlisted(path: str, names: Iterable[str]) -> tuple[str, ...]:
     """Those of an engine's fields on this route that no list here names."""
     return tuple(sorted(set(names) - PASSED[path] - REFUSED - HARMLESS))
+
+
+# The list by which request headers pass, and the reply header that names what did not.
+
+
+DROPPED = "X-Tenancy-Dropped"
+PINNED_ENDPOINT = "X-Tenancy-Endpoint"
+
+_PASSED = frozenset({"traceparent", "tracestate"})
+# Meant for the gateway, or sent by every client and proxy. They never pass, and are not worth naming.
+_CONSUMED = frozenset(
+    """
+    accept accept-encoding accept-language anthropic-version authorization connection content-encoding
+    content-length content-type cookie expect forwarded host keep-alive te transfer-encoding upgrade
+    user-agent via x-api-key x-real-ip
+    """.split()  # noqa: SIM905
+)
+_CONSUMED_PREFIXES = ("x-forwarded-", "x-stainless-", "x-tenancy-", "sec-", "proxy-")
+_MOST_NAMED = 20
+
+
+def split_headers(headers: Mapping[str, str], pool: PoolConfig) -> tuple[dict[str, str], list[str]]:
+    """The headers that pass, and the names of those that were dropped."""
+    extras = extra_fields(pool.extra_fields, shared=pool.shared)
+    passed, dropped = {}, []
+    for spelling in headers:
+        name = spelling.lower()
+        if name in _CONSUMED or name.startswith(_CONSUMED_PREFIXES):
+            continue
+        if (name in _PASSED or name in extras) and headers[spelling].isascii():
+            passed[name] = headers[spelling]
+        else:
+            dropped.append(name)
+    return passed, dropped
+
+
+def name_dropped(names: list[str]) -> str:
+    """The caller chose these names, so they are escaped and bounded before they go into a header."""
+    shown = [quote(name[:64], safe="[]", errors="replace")[:96] for name in names[:_MOST_NAMED]]
+    return ", ".join(shown if len(names) <= _MOST_NAMED else [*shown, "..."])
+
+
+def api_key(headers: Mapping[str, str]) -> str:
+    """The key from either SDK's header, or empty. `headers` must ignore case."""
+    scheme, _, token = headers.get("Authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else headers.get("X-Api-Key", "")

@@ -15,7 +15,7 @@ from urllib3 import encode_multipart_formdata
 
 from tenancy_gateway import routes, tokens
 from tenancy_gateway.refusal import Refusal, bad_request
-from tenancy_gateway.rules import parsing
+from tenancy_gateway.rules import parser
 
 UPLOAD_SECONDS = 120
 MAX_FORM_PARTS = 64
@@ -49,7 +49,7 @@ def may_be_large(request: web.BaseRequest) -> bool:
 async def read(request: web.BaseRequest, path: str) -> tuple[dict[str, Any], int]:
     """The body's fields, and the size in bytes of its text. A recording counts as text of as many tokens."""
     if (request.content_length or 0) > routes.MAX_BODY_BYTES:
-        raise parsing.too_large()
+        raise parser.too_large()
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise bad_request("unsupported_encoding", "Send the request body uncompressed.", status=415)
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -66,7 +66,7 @@ async def read(request: web.BaseRequest, path: str) -> tuple[dict[str, Any], int
         raise bad_request("upload_too_slow", message, status=408) from None
     except (HttpProcessingError, web.RequestPayloadError):
         raise bad_request("invalid_body", "The request body is not validly framed.") from None
-    return parsing.parse(raw), len(raw)
+    return parser.parse(raw), len(raw)
 
 
 def encode(path: str, body: dict[str, Any]) -> tuple[bytes, str]:
@@ -93,7 +93,7 @@ async def _read_bytes(request: web.BaseRequest) -> bytes:
         async for chunk in content.iter_any():
             raw += chunk
             if len(raw) > routes.MAX_BODY_BYTES:
-                raise parsing.too_large()
+                raise parser.too_large()
     return bytes(raw)
 
 
@@ -121,7 +121,7 @@ async def _read_part(request: web.BaseRequest, part: BodyPartReader) -> bytes:
     while not part.at_eof():
         data += await part.read_chunk(2**16)
         if request.content.total_bytes > routes.MAX_BODY_BYTES:
-            raise parsing.too_large()
+            raise parser.too_large()
     return bytes(data)
 
 

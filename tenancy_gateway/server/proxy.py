@@ -17,12 +17,36 @@ from tenancy_gateway.open_calls import Interrupted
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.refusal import Refusal, bad_request, denied
 from tenancy_gateway.replica import Replica
-from tenancy_gateway.rules import headers as header_rules
-from tenancy_gateway.server import bodies, failover, relay
+from tenancy_gateway.rules import fields
+from tenancy_gateway.server import bodies, relay
 from tenancy_gateway.server.engines import Engines, Unanswered
 from tenancy_gateway.streams import EventStream
 
 logger = logging.getLogger(__name__)
+
+# Hands a request back to nginx when this replica cannot serve it and another might.
+#
+# nginx cannot simply retry a 503, since most are logged, and some follow work by an engine. So it names, in a header,
+# where to send a request that has left no trace. On its last try it names nothing, and gets the 503.
+
+
+FALLBACK_HEADER = "X-Tenancy-Fallback"
+_LOCATIONS = ("@each_replica", "@last_try")
+_FAULTS_OF_ONE_REPLICA = ("not_serving", "salt_unavailable", "engine_key_unavailable", "log_unwritable")
+# Of the statuses on which nginx can try its next server, the only one that the gateway has no other use for.
+_STATUS = 504
+
+
+def can_hand_back(request: web.BaseRequest, refusal: Refusal) -> bool:
+    return refusal.code in _FAULTS_OF_ONE_REPLICA and request.headers.get(FALLBACK_HEADER) in _LOCATIONS
+
+
+def hand_back(request: web.BaseRequest) -> web.Response:
+    return web.Response(status=_STATUS, headers={"X-Accel-Redirect": request.headers[FALLBACK_HEADER]})
+
+
+# The handler
+
 
 _ALLOWED = frozenset(routes.ALLOWED)
 # Logged in place of a path that the caller made up.
@@ -73,19 +97,19 @@ class Proxy:
         try:
             return await self._serve_here(request, call, headers)
         except Refusal as refusal:
-            if call.is_committed or not failover.applies(request, refusal):
+            if call.is_committed or not can_hand_back(request, refusal):
                 raise
             # No record: the replica that answers it writes the only one.
-            return failover.hand_back(request)
+            return hand_back(request)
 
     async def _serve_here(self, request: web.BaseRequest, call: Call, headers: dict[str, str]) -> web.StreamResponse:
         if call.route == OTHER_ROUTE:
             # Only so that the record names the tenant. The answer is the same for any key, or none.
             with suppress(Refusal):
-                call.authenticate(header_rules.api_key(request.headers))
+                call.authenticate(fields.api_key(request.headers))
             served = ", ".join(f"{method} {path}" for method, path in routes.ALLOWED)
             raise denied(404, "route_not_allowed", f"This gateway serves only: {served}.")
-        call.authenticate(header_rules.api_key(request.headers))
+        call.authenticate(fields.api_key(request.headers))
         if bodies.may_be_large(request):
             await call.check_room()
         if call.route == routes.MODELS:
@@ -100,14 +124,14 @@ class Proxy:
         self, request: web.BaseRequest, call: Call, forward: Forward, sent: Mapping[str, str], headers: dict[str, str]
     ) -> web.StreamResponse:
         """`sent` are the caller's headers, and `headers` those of the reply."""
-        passed, dropped = header_rules.split(sent, forward.pool)
+        passed, dropped = fields.split_headers(sent, forward.pool)
         if call.caller.key.probe:
             endpoints = self._for_a_probe(sent, forward.pool.endpoints)
             passed |= {RANK_HEADER: rank} if (rank := sent.get(RANK_HEADER, "")).isdecimal() else {}
         else:
             endpoints = await self._replica.admissions.serving(call.pool)
         if dropped := forward.cleaned.dropped + dropped:
-            headers[header_rules.DROPPED] = header_rules.name_dropped(dropped)
+            headers[fields.DROPPED] = fields.name_dropped(dropped)
         headers |= await call.admit()
         try:
             with call.watched():
@@ -143,13 +167,13 @@ class Proxy:
 
     def _for_a_probe(self, sent: Mapping[str, str], endpoints: Sequence[str]) -> Sequence[str]:
         """A probe holds no tenant's prompt, so it may reach an endpoint in any state."""
-        pin = sent.get(header_rules.PINNED_ENDPOINT)
+        pin = sent.get(fields.PINNED_ENDPOINT)
         if pin is None:
             return list(filter(self._replica.admissions.may_serve, endpoints)) or endpoints
         if pin in endpoints:
             return [pin]
         if pin not in map(str, range(len(endpoints))):
-            message = f"{header_rules.PINNED_ENDPOINT} must be an endpoint's URL, or from 0 to {len(endpoints) - 1}."
+            message = f"{fields.PINNED_ENDPOINT} must be an endpoint's URL, or from 0 to {len(endpoints) - 1}."
             raise bad_request("invalid_endpoint", message)
         return [endpoints[int(pin)]]
 

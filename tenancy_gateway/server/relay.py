@@ -10,8 +10,8 @@ from aiohttp import web
 from tenancy_gateway import routes, tokens
 from tenancy_gateway.call import Call, Forward
 from tenancy_gateway.record import Outcome
+from tenancy_gateway.redaction import drop_private_fields
 from tenancy_gateway.refusal import Refusal, engine_error, unrecorded
-from tenancy_gateway.scrubbing import drop_private_fields
 from tenancy_gateway.streams import EventStream
 
 # nginx would otherwise hold chunks back.

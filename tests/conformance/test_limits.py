@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tenancy_gateway import routes, spend
-from tenancy_gateway.limits import billing
+from tenancy_gateway.limits import costs
 from tenancy_gateway.record import Outcome
 from tenancy_gateway.snapshot import Limits, Probe, key_digest
 from tests.gateway.counters import age_the_minute, edit_state
@@ -27,7 +27,7 @@ def limited(rig, pool):
 
 @pytest.fixture
 def month():
-    return billing.month_of(datetime.now(UTC), "UTC")
+    return costs.month_of(datetime.now(UTC), "UTC")
 
 
 def test_a_burst_over_two_replicas_gets_exactly_the_limit(rig, limited, upstream):

@@ -14,7 +14,7 @@ from aiohttp.test_utils import make_mocked_request
 from tenancy_gateway import routes, snapshot
 from tenancy_gateway.call import Call
 from tenancy_gateway.refusal import Refusal
-from tenancy_gateway.rules import fields, headers
+from tenancy_gateway.rules import fields
 from tenancy_gateway.server import bodies
 from tests.fuzz.mutations import SCALE, mutate_bytes, mutate_json
 
@@ -93,7 +93,7 @@ async def forward_each(path, content_type, samples, *, shared):
         call.authenticate("key")
         try:
             cleaned = call.prepare(*await bodies.read(request, path)).cleaned
-            assert headers.name_dropped(cleaned.dropped).isascii()
+            assert fields.name_dropped(cleaned.dropped).isascii()
             forwarded.append(bodies.encode(path, cleaned.body))
         except Refusal as refusal:
             refusals[json.loads(refusal.body(path))["error"]["code"]] = refusal.status

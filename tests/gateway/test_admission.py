@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 import pytest
 
 from tenancy_gateway import routes, spend
-from tenancy_gateway.limits import billing
+from tenancy_gateway.limits import costs
 from tenancy_gateway.limits.meter import Meter
 from tenancy_gateway.snapshot import Limits, key_digest
 from tests.gateway.rig import MODEL, error_code
@@ -45,7 +45,7 @@ def test_a_connection_that_redis_closed_lets_nothing_past(rig, pool):
     rig.apply()
     assert all(replica.chat(tenant.key).ok for replica in rig.replicas)
     # Once both have reported, neither has a call to Redis under way.
-    eventually(lambda: spend.read(rig.redis, tenant.slug, billing.month_of(datetime.now(UTC), "UTC")) == 2)
+    eventually(lambda: spend.read(rig.redis, tenant.slug, costs.month_of(datetime.now(UTC), "UTC")) == 2)
 
     rig.redis.client_kill_filter(_type="normal", skipme=True)
 

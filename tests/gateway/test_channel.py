@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from tenancy_gateway import channel, feed
-from tenancy_gateway.feed import Feed
+from tenancy_gateway.feed import UsageFeed
 from tenancy_gateway.snapshot import Snapshot
 from tests.support.servers import own_redis
 from tests.support.waiting import eventually
@@ -68,12 +68,12 @@ def test_a_replica_serves_on_and_says_so_when_a_snapshot_is_unreadable(rig, gate
 
 def test_a_batch_comes_again_until_it_is_confirmed(client):
     ship(client, "first")
-    consumer = Feed(client, "one")
+    consumer = UsageFeed(client, "one")
     (batch,) = consumer.read(block_ms=0)
     ship(client, "second")
 
     assert batch.lines == [b"a", b"b"]
-    assert Feed(client, "one").read(block_ms=0) == [batch]
+    assert UsageFeed(client, "one").read(block_ms=0) == [batch]
     consumer.confirm([batch])
     assert receipts(consumer.read(block_ms=0)) == ["second"]
     assert client.exists(feed.receipt_name("first"))
@@ -81,15 +81,15 @@ def test_a_batch_comes_again_until_it_is_confirmed(client):
 
 def test_another_consumer_takes_over_only_abandoned_batches(client):
     ship(client, "first")
-    Feed(client, "dead").read(block_ms=0)
+    UsageFeed(client, "dead").read(block_ms=0)
 
-    assert Feed(client, "patient").read(block_ms=1) == []
-    assert receipts(Feed(client, "heir", abandoned_after_ms=0).read(block_ms=0)) == ["first"]
+    assert UsageFeed(client, "patient").read(block_ms=1) == []
+    assert receipts(UsageFeed(client, "heir", abandoned_after_ms=0).read(block_ms=0)) == ["first"]
 
 
 def test_a_waiting_consumer_survives_a_wipe(client):
     with ThreadPoolExecutor() as threads:
-        waiting = threads.submit(Feed(client, "one").read, 4000)
+        waiting = threads.submit(UsageFeed(client, "one").read, 4000)
         eventually(lambda: client.info("clients")["blocked_clients"])
         client.flushall()
         ship(client, "after")

@@ -11,8 +11,8 @@ import msgspec
 import requests
 
 from tenancy_gateway import channel, routes, spend
-from tenancy_gateway.feed import Feed
-from tenancy_gateway.limits import billing
+from tenancy_gateway.feed import UsageFeed
+from tenancy_gateway.limits import costs
 from tenancy_gateway.record import UsageRecord
 from tenancy_gateway.snapshot import Limits, SaltRef
 from tenancy_gateway.vault import fingerprint
@@ -45,7 +45,7 @@ def answered(load):
 
 def consume_until_logs_are_empty(rig):
     """Plays the usage consumer, and counts the different records that came under each id."""
-    feed, records = Feed(rig.redis, "test"), set()
+    feed, records = UsageFeed(rig.redis, "test"), set()
 
     def consume():
         batches = feed.read(block_ms=50)
@@ -144,7 +144,7 @@ def test_replicas_keep_to_a_budget_between_them_while_redis_is_away(site, own_se
     # Each call costs 1, and may cost 1.42.
     pool = site.add_pool(upstream.url, context={MODEL: 110})
     near, spent = (site.add_tenant(pool, limits=Limits(monthly_budget=Decimal(6))) for _ in range(2))
-    month = billing.month_of(datetime.now(UTC), "UTC")
+    month = costs.month_of(datetime.now(UTC), "UTC")
     for tenant, amount in ((near, 0), (spent, 6)):
         spend.set_to(site.redis, tenant.slug, month, Decimal(amount))
     replicas = site.start(2)
@@ -190,7 +190,7 @@ def test_a_wiped_redis_loses_no_usage_or_spend_and_revives_no_key(site, own_serv
         eventually(lambda: [lease.version for lease in site.leases()] == [site.version] * 2)
         eventually(lambda: "shared through Redis again" in first.output.read_text())
         assert first.chat(spent.key).status_code == 429
-        assert spend.read(site.redis, spent.slug, billing.month_of(datetime.now(UTC), "UTC")) == 1
+        assert spend.read(site.redis, spent.slug, costs.month_of(datetime.now(UTC), "UTC")) == 1
 
         # As if Redis had come back from an old backup.
         channel.publish(site.redis, before_revocation)
@@ -292,7 +292,7 @@ def test_a_clean_stop_finishes_open_calls_and_drops_the_lease(site, upstream):
     assert held.result().ok
     assert replica.process.wait(timeout=30) == 0
     assert site.leases() == []
-    (batch,) = Feed(site.redis, "test").read(block_ms=0)
+    (batch,) = UsageFeed(site.redis, "test").read(block_ms=0)
     assert held.result().headers["X-Request-Id"].encode() in batch.lines[0]
 
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tenancy_gateway import routes, spend
-from tenancy_gateway.limits import billing
+from tenancy_gateway.limits import costs
 from tenancy_gateway.rules import body as rules
 from tenancy_gateway.snapshot import PoolConfig, Rate
 
@@ -34,7 +34,7 @@ def test_a_call_reserves_the_most_that_it_can_cost(path, body, read, written):
     rates = {"m": Rate(input=Decimal(1), cached_input=Decimal(0), output=Decimal(10**6))}
     pool = PoolConfig((), False, "", extra_fields=("chat_template",), rates=rates, context={"m": CONTEXT})
 
-    units = billing.possible_cost(path, rules.clean(path, body | {"model": "m"}, pool), SIZE, 0, pool)
+    units = costs.possible_cost(path, rules.clean(path, body | {"model": "m"}, pool), SIZE, 0, pool)
 
     assert units == spend.to_units(written + Decimal(read) / 10**6)
 
@@ -42,9 +42,9 @@ def test_a_call_reserves_the_most_that_it_can_cost(path, body, read, written):
 def test_a_month_turns_at_midnight_in_the_billing_time_zone():
     moment = datetime(2026, 12, 31, 23, 30, tzinfo=UTC)
 
-    assert (billing.month_of(moment, "UTC"), billing.month_of(moment, "Europe/Berlin")) == (
+    assert (costs.month_of(moment, "UTC"), costs.month_of(moment, "Europe/Berlin")) == (
         "2026-12",
         "2027-01",
     )
-    assert billing.seconds_left_in_month(moment, "UTC") == 1800
-    assert billing.seconds_left_in_month(moment, "America/New_York") == 1800 + 5 * 3600
+    assert costs.seconds_left_in_month(moment, "UTC") == 1800
+    assert costs.seconds_left_in_month(moment, "America/New_York") == 1800 + 5 * 3600

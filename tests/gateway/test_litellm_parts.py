@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from tenancy_gateway import routes
-from tenancy_gateway.litellm import addresses, bundle, safety
+from tenancy_gateway.litellm import bundle, safety
 from tenancy_gateway.snapshot import GrantConfig, KeyConfig, Limits, PoolConfig, Probe, SaltRef, Snapshot, TenantConfig
 from tests.gateway.rig import RATE
 
@@ -30,7 +30,7 @@ SNAPSHOT = Snapshot(
     revoked=frozenset({"gone"}),
 )
 OURS = bundle.config_fragment()["model_list"][0]["litellm_params"]
-SAFE = safety.Setup(True, True, False, [OURS], {"/other": "http://127.0.0.1:9/v1"}, {"OPENAI_API_BASE": None})
+SAFE = safety.LiteLLMSetup(True, True, False, [OURS], {"/other": "http://127.0.0.1:9/v1"}, {"OPENAI_API_BASE": None})
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ SAFE = safety.Setup(True, True, False, [OURS], {"/other": "http://127.0.0.1:9/v1
     ],
 )
 def test_a_pool_is_known_by_any_spelling_of_its_address(address, pool):
-    assert addresses.pool_at(SNAPSHOT, address) == pool
+    assert safety.pool_at(SNAPSHOT, address) == pool
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_pool_is_known_by_any_spelling_of_its_address(address, pool):
     ],
 )
 def test_an_unsafe_setting_is_named(change, named):
-    assert safety.examine(SAFE, SNAPSHOT) == safety.Finding()
+    assert safety.examine(SAFE, SNAPSHOT) == safety.UnsafeSetting()
 
     finding = safety.examine(msgspec.structs.replace(SAFE, **change), SNAPSHOT)
 

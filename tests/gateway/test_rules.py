@@ -9,7 +9,7 @@ import pytest
 from tenancy_gateway import routes
 from tenancy_gateway.refusal import Refusal
 from tenancy_gateway.rules import body as rules
-from tenancy_gateway.rules import fields, headers, parsing
+from tenancy_gateway.rules import fields, parser
 from tenancy_gateway.snapshot import PoolConfig
 
 IMAGE = "data:image/png;base64," + "A" * 400
@@ -136,13 +136,13 @@ def test_headers_pass_by_list():
         "X-New": "b",
     }
 
-    passed, dropped = headers.split(sent, pool("x-team", "x-vllm-priority"))
+    passed, dropped = fields.split_headers(sent, pool("x-team", "x-vllm-priority"))
 
     assert (passed, dropped) == ({"traceparent": "t", "x-team": "a"}, ["x-vllm-priority", "x-new"])
 
 
 def test_dropped_names_are_safe_in_a_header():
-    value = headers.name_dropped(["a\r\nSet-Cookie: b", *["\N{SNOWMAN}" * 999] * 999])
+    value = fields.name_dropped(["a\r\nSet-Cookie: b", *["\N{SNOWMAN}" * 999] * 999])
 
     assert value.startswith("a%0D%0ASet-Cookie%3A%20b, ")
     assert value.isascii()
@@ -155,20 +155,20 @@ def nested(depth):
 
 
 def test_nesting_is_limited_and_brackets_in_text_do_not_count():
-    assert "a" in parsing.parse(nested(parsing.MAX_DEPTH))
-    assert parsing.parse(orjson.dumps({"a": "[" * 5000})) == {"a": "[" * 5000}
-    for depth in (parsing.MAX_DEPTH + 1, 100_000):
-        assert refusal_of(parsing.parse, nested(depth)).code == "body_too_deep"
+    assert "a" in parser.parse(nested(parser.MAX_DEPTH))
+    assert parser.parse(orjson.dumps({"a": "[" * 5000})) == {"a": "[" * 5000}
+    for depth in (parser.MAX_DEPTH + 1, 100_000):
+        assert refusal_of(parser.parse, nested(depth)).code == "body_too_deep"
 
 
 def test_a_million_token_ids_pass_but_a_flood_of_values_does_not():
-    assert len(parsing.parse(orjson.dumps({"prompt": [12345] * 1_000_000}))["prompt"]) == 1_000_000
-    assert refusal_of(parsing.parse, b'{"a":[' + b"[]," * 3_000_000 + b"[]]}").status == 413
+    assert len(parser.parse(orjson.dumps({"prompt": [12345] * 1_000_000}))["prompt"]) == 1_000_000
+    assert refusal_of(parser.parse, b'{"a":[' + b"[]," * 3_000_000 + b"[]]}").status == 413
 
 
 @pytest.mark.parametrize("raw", [b"", b"[]", b"{", b'{"a": NaN}', b"\xff{}", "{}".encode("utf-16")])
 def test_a_body_must_be_a_json_object(raw):
-    assert refusal_of(parsing.parse, raw).code == "invalid_json"
+    assert refusal_of(parser.parse, raw).code == "invalid_json"
 
 
 NAMES = """
@@ -208,23 +208,23 @@ def test_any_body_is_refused_or_reduced_to_listed_fields(path):
 @pytest.mark.parametrize(
     ("build", "things"),
     [
-        (lambda: dict.fromkeys(map(str, range(parsing.MAX_FIELDS + 1))), "fields"),
-        (lambda: {"messages": [{}] * parsing.MAX_CONTAINERS}, "objects and arrays"),
-        (lambda: {"a": "\\", "messages": [[]] * parsing.MAX_CONTAINERS}, "objects and arrays"),
-        (lambda: {"metadata": dict.fromkeys(map(str, range(parsing.MAX_STRINGS)))}, "strings and names"),
+        (lambda: dict.fromkeys(map(str, range(parser.MAX_FIELDS + 1))), "fields"),
+        (lambda: {"messages": [{}] * parser.MAX_CONTAINERS}, "objects and arrays"),
+        (lambda: {"a": "\\", "messages": [[]] * parser.MAX_CONTAINERS}, "objects and arrays"),
+        (lambda: {"metadata": dict.fromkeys(map(str, range(parser.MAX_STRINGS)))}, "strings and names"),
     ],
 )
 def test_a_body_of_too_many_parts_is_refused(build, things):
-    refusal = refusal_of(parsing.parse, orjson.dumps(build()))
+    refusal = refusal_of(parser.parse, orjson.dumps(build()))
 
     assert refusal.status == 413
     assert things in refusal.message
 
 
 def test_marks_inside_a_prompt_count_towards_no_limit():
-    body = {"prompt": '{"a": ["\\"]},' * parsing.MAX_STRINGS}
+    body = {"prompt": '{"a": ["\\"]},' * parser.MAX_STRINGS}
 
-    assert parsing.parse(orjson.dumps(body)) == body
+    assert parser.parse(orjson.dumps(body)) == body
 
 
 def test_the_search_for_a_salt_is_bounded(monkeypatch):

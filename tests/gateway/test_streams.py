@@ -6,8 +6,8 @@ import random
 import pytest
 
 from tenancy_gateway import routes
+from tenancy_gateway.redaction import Scrubber
 from tenancy_gateway.rules.body import Cleaned
-from tenancy_gateway.scrubbing import Scrubber
 from tenancy_gateway.snapshot import PoolConfig
 from tenancy_gateway.streams import EventStream
 from tenancy_gateway.tokens import Tokens

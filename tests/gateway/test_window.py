@@ -5,8 +5,7 @@ from importlib.resources import files
 
 import msgspec
 
-from tenancy_gateway.limits.meter import Meter
-from tenancy_gateway.limits.script import Ask, Batch, Reply
+from tenancy_gateway.limits.meter import Ask, Meter, ScriptBatch, ScriptReply
 from tenancy_gateway.snapshot import Limits
 
 SOURCE = files("tenancy_gateway.limits").joinpath("exchange.lua").read_text()
@@ -24,9 +23,9 @@ def test_the_window_is_exact_over_minutes_of_admissions_and_refunds(rig):
             ended = unsettled.pop(chance.randrange(len(unsettled)))
             meter.refunds, ended[1] = {ended[0]: ended[1]}, 0
         ask = Ask([meter.subject], chance.randrange(1, 500), 0, trial=chance.random() < 0.1)
-        batch = Batch("replica", {meter.subject: meter.take_report()}, [ask])
+        batch = ScriptBatch("replica", {meter.subject: meter.take_report()}, [ask])
 
-        reply = msgspec.json.decode(script(args=[msgspec.json.encode(batch), now]), type=Reply)
+        reply = msgspec.json.decode(script(args=[msgspec.json.encode(batch), now]), type=ScriptReply)
 
         admitted = [each for each in admitted if each[0] > now - 60]
         (verdict,) = reply.verdicts

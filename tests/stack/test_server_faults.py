@@ -23,7 +23,7 @@ from tenancy_admin.stack.health import vault_access_problem
 from tenancy_admin.stack.packages import install_servers
 from tenancy_admin.stack.vault_access import ROLES, AppRole
 from tenancy_gateway import vault as gateway_vault
-from tenancy_gateway.feed import STREAM, Feed
+from tenancy_gateway.feed import STREAM, UsageFeed
 from tenancy_gateway.servers import VaultServer
 from tenancy_gateway.snapshot import Limits
 from tenancy_gateway.vault_paths import SALT_FIELD, salt_path
@@ -169,7 +169,7 @@ def test_everything_follows_redis_to_its_new_primary(tmp_path, vault, settings):
         send("before")
         assert receiving.get(timeout=10).payload == "before"
         with redis() as client:
-            feed = Feed(client, "consumer")
+            feed = UsageFeed(client, "consumer")
             feed.read(1)
 
         fail_over(old, new)

@@ -21,7 +21,7 @@ from apps.tenants.models import CacheMode, Grant
 from tenancy_gateway import routes
 from tenancy_gateway.record import Outcome, UsageRecord
 from tenancy_gateway.routes import MESSAGES
-from tenancy_gateway.rules.headers import PINNED_ENDPOINT
+from tenancy_gateway.rules.fields import PINNED_ENDPOINT
 from tenancy_gateway.snapshot import EndpointState, PoolConfig
 from tenancy_probe.caller import Answer, Caller
 from tenancy_probe.shape import RANK_HEADER
