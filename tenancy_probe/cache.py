@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.doubts import no_room
+from tenancy_probe.inconclusive_reasons import no_room
 from tenancy_probe.judgement import QUESTIONS, Question, judge, leak_rate_bound
 from tenancy_probe.plan import ARMS, Cell, Plan, planned_requests
 from tenancy_probe.prompts import TEMPLATE_ALLOWANCE, fresh_prompt
 from tenancy_probe.routes import CHAT, COUNTED_ROUTES, ROUTES
 from tenancy_probe.samples import Arm, Recorder, Round, Sample, Step, rounds_of
-from tenancy_probe.served import served_routes
-from tenancy_probe.shape import CacheShape, measure_shape
+from tenancy_probe.shape import CacheShape, measure_shape, served_routes
 from tenancy_probe.timing import Timing, timings_of
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 

@@ -9,15 +9,22 @@ import msgspec
 
 from tenancy_probe.cache import CacheReport, Prober, Sender, report_of
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.doubts import CONTROLS, inconclusive, no_room
 from tenancy_probe.findings import EngineFacts
+from tenancy_probe.inconclusive_reasons import CONTROLS, inconclusive, no_room
 from tenancy_probe.judgement import ENGINE_QUESTIONS
 from tenancy_probe.plan import Plan
 from tenancy_probe.prompts import TEMPLATE_ALLOWANCE
 from tenancy_probe.routes import COMPLETIONS, COUNTED_ROUTES, RANKED_ROUTES, ROUTES
 from tenancy_probe.samples import Arm, Recorder, Round, Step, rounds_of
-from tenancy_probe.served import served_routes
-from tenancy_probe.shape import MEASURING_REQUESTS, SPARED_IF_QUICK, CacheShape, measure_ranks, measure_shape, pinned
+from tenancy_probe.shape import (
+    MEASURING_REQUESTS,
+    SPARED_IF_QUICK,
+    CacheShape,
+    measure_ranks,
+    measure_shape,
+    pinned,
+    served_routes,
+)
 from tenancy_probe.verdict import CheckResult, Doubt, Verdict, overall
 
 ARMS = (Arm.OTHER_TENANT, Arm.LOST_SALT)

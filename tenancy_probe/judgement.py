@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenancy_probe.doubts import CONTROLS, inconclusive, of_shape
+from tenancy_probe.inconclusive_reasons import CONTROLS, inconclusive, of_shape
 from tenancy_probe.prompts import ENDING_WORDS
 from tenancy_probe.samples import CLIENT_SALT_ARMS, Arm, Round, Step
 from tenancy_probe.shape import CacheShape

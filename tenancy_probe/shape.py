@@ -1,9 +1,10 @@
-"""The shape of one model's cache behind one address, as measured: what a probe must be like to show a leak."""
+"""The shape of one model's cache behind one address, and the routes that it serves, as measured."""
 
 import math
 import random
 import re
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,8 +22,11 @@ from tenancy_probe.prompts import (
     reaches_random_words,
     with_new_ending,
 )
-from tenancy_probe.routes import RANKED_ROUTES
+from tenancy_probe.routes import RANKED_ROUTES, ROUTES
 from tenancy_probe.verdict import Doubt
+
+# The shape of one model's cache behind one address, as measured: what a probe must be like to show a leak.
+
 
 RANK_HEADER = "X-data-parallel-rank"
 
@@ -288,3 +292,32 @@ def _sends_to_reach(replicas: int) -> int:
     while elsewhere**sends + sends / replicas * elsewhere ** (sends - 1) > UNREACHED:
         sends += 1
     return sends
+
+
+# Which routes a model really serves, at the cost of one short request each.
+
+
+# No such path, or a model of another kind. A 401 or 403 is about the key, and says nothing of the route.
+NOT_SERVED = (400, 404, 405, 501)
+
+
+class ServedRoutes(msgspec.Struct, frozen=True):
+    # A route where the key was refused is among these, so that the check reports it and does not skip it.
+    served: list[str]
+    # With the server's own words. For an unknown model this is every route.
+    not_served: dict[str, str]
+
+
+def served_routes(
+    caller: Caller, *, model: str, routes: Sequence[str] = ROUTES, progress: Progress | None = None
+) -> ServedRoutes:
+    found = ServedRoutes([], {})
+    for route in dict.fromkeys(routes):
+        answer = caller.send(route, model, fresh_prompt(BEYOND_CHANCE), {})
+        if progress:
+            progress()
+        if answer.refusal and answer.status in NOT_SERVED:
+            found.not_served[route] = answer.refusal
+        else:
+            found.served.append(route)
+    return found

@@ -58,7 +58,7 @@ from apps.isolation.services.network_probes import issue_token, set_addresses
 from apps.jobs.api import JobSerializer
 from apps.tenants.api import TenantEndpoint
 from tenancy_probe.load import Caps
-from tenancy_probe.network import MAX_IPS, Observation, Seen
+from tenancy_probe.network_probe import MAX_IPS, Observation, Seen
 
 
 class CheckSerializer(serializers.ModelSerializer):

@@ -21,7 +21,7 @@ from apps.isolation.results import Measurement, Result, summarise
 from apps.jobs.models import UNFINISHED, Job
 from apps.tenants.models import Grant
 from tenancy_probe.load import Plan
-from tenancy_probe.network import Vantage
+from tenancy_probe.network_probe import Vantage
 from tenancy_probe.verdict import CheckResult, Verdict
 
 VERDICTS = [(verdict.value, verdict.title()) for verdict in Verdict]

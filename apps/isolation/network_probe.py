@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from ipaddress import ip_address
 
-from tenancy_probe.network import Observation, Seen, Vantage, is_engine
+from tenancy_probe.network_probe import Observation, Seen, Vantage, is_engine
 from tenancy_probe.verdict import CheckResult, Verdict
 
 Finding = tuple[Verdict, str, str]

@@ -9,7 +9,7 @@ from apps.isolation.fingerprint import changed_parts
 from apps.isolation.models import PoolRun
 from apps.isolation.results import Measurement, summarise
 from apps.usage.charts.base import Chart, Colour, Json, Mark, Series, plain
-from tenancy_probe.matrix import Matrix, Relation
+from tenancy_probe.pairs import Matrix, Relation
 from tenancy_probe.samples import Arm, Sample, Step
 from tenancy_probe.verdict import Verdict
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from apps.catalog.models import Part
-from tenancy_probe.matrix import GROUPS, Matrix
+from tenancy_probe.pairs import GROUPS, Matrix
 from tenancy_probe.samples import Sample
 from tenancy_probe.timing import Timing
 from tenancy_probe.verdict import CheckResult, Verdict

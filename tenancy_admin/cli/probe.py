@@ -31,8 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def handle(options: Namespace) -> int:
     import msgspec
 
-    from tenancy_probe import presenting
-    from tenancy_probe.network import Vantage, observe
+    from tenancy_probe import verdict
+    from tenancy_probe.network_probe import Vantage, observe
     from tenancy_probe.verdict import CheckResult, overall
 
     token = environment.read("probe_token")
@@ -53,8 +53,8 @@ def handle(options: Namespace) -> int:
 
     results = msgspec.convert(probe["checks"], list[CheckResult])
     conclusion = f"The portal has recorded it for the pool {probe['pool']}."
-    print(json.dumps(probe) if options.json else presenting.text(results, conclusion))
-    return presenting.EXIT_CODES[overall(results)]
+    print(json.dumps(probe) if options.json else verdict.as_text(results, conclusion))
+    return verdict.EXIT_CODES[overall(results)]
 
 
 def _ask(portal: str, token: str, expected: str, body: dict[str, object] | None = None) -> dict[str, Any]:

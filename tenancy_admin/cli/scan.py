@@ -38,10 +38,9 @@ def handle(options: Namespace) -> int:
     from tqdm import tqdm
 
     from tenancy_probe.caller import Caller
-    from tenancy_probe.presenting import present
     from tenancy_probe.routes import ROUTES
     from tenancy_probe.scan import Scan
-    from tenancy_probe.verdict import Verdict, overall
+    from tenancy_probe.verdict import Verdict, overall, present
 
     url, key_a, key_b = _base_url(options.url), _key("SCAN_KEY_A"), _key("SCAN_KEY_B")
     if key_a == key_b:

@@ -11,7 +11,7 @@ from tenancy_gateway.environment import SettingError
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-    from tenancy_probe.evidence.verification import Result
+    from tenancy_probe.evidence.verification import Verification
 
 SUMMARY = "Check that an evidence pack is as it was built. It needs no installation and no network."
 
@@ -61,7 +61,7 @@ def _digest(text: str) -> str:
     return digest
 
 
-def _document(result: "Result", compared: bool) -> dict[str, Any]:
+def _document(result: "Verification", compared: bool) -> dict[str, Any]:
     verdict = {"intact": result.intact, "problems": result.problems, "digest": result.digest, "compared": compared}
     verdict |= {"signed": result.signed, "authentic": result.authentic}
     if (manifest := result.manifest) is None:
@@ -75,7 +75,7 @@ def _document(result: "Result", compared: bool) -> dict[str, Any]:
     }
 
 
-def _text(result: "Result", compared: bool) -> str:
+def _text(result: "Verification", compared: bool) -> str:
     if not result.intact:
         return "\n".join(["This pack does NOT verify.", *(f"- {problem}" for problem in result.problems)])
     if result.authentic:

@@ -4,10 +4,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tenancy_probe.engine.core import ENGINE, balanced
-from tenancy_probe.engine.errors import Refusal
 from tenancy_probe.engine.options import Options
-from tenancy_probe.engine.routes import chat, completions, messages, pooling, responses, server
-from tenancy_probe.engine.wire import reply
+from tenancy_probe.engine.routes import completions, messages, pooling, responses, server
+from tenancy_probe.engine.wire import EngineRefusal, reply
 
 GUARDED_PREFIXES = ("/v1", "/v2", "/inference", "/cohere")
 MAX_BODY_BYTES = 64 * 1024 * 1024
@@ -24,7 +23,7 @@ def make_app(options: Options) -> web.Application:
     app = web.Application(middlewares=[balance, require_key, shape_errors], client_max_size=MAX_BODY_BYTES)
     app.add_routes([*server.routes, *pooling.routes])
     if options.generates:
-        app.add_routes([*chat.routes, *completions.routes, *responses.routes, *messages.routes])
+        app.add_routes([*completions.routes, *responses.routes, *messages.routes])
     if options.development_mode:
         app.add_routes(server.development_routes)
     return app
@@ -44,7 +43,7 @@ async def require_key(request: web.Request, handler: Handler) -> web.StreamRespo
 async def shape_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Refusal as refusal:
+    except EngineRefusal as refusal:
         return reply(refusal.body, refusal.status)
     except web.HTTPClientError as error:
         return reply({"detail": error.reason}, error.status)

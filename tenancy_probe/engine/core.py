@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tenancy_probe.engine.bodies import Body
-from tenancy_probe.engine.errors import Refusal, bad_parameter
 from tenancy_probe.engine.options import HONOURS_SALTS, IN_TURN, OUTSIDE_CHUNK_TOKENS, Options
 from tenancy_probe.engine.prefix_cache import CacheUse, PrefixCache
+from tenancy_probe.engine.wire import Body, EngineRefusal, bad_parameter
 from tenancy_probe.routes import RANKED_ROUTES
 from tenancy_probe.shape import RANK_HEADER
 
@@ -107,7 +106,7 @@ class Engine:
         if body.model not in self.options.models:
             aliases = ", ".join(self.options.models)
             message = f"The model `{body.model}` does not exist. Valid aliases: {aliases}."
-            raise Refusal(message, param="model", kind="NotFoundError", status=404)
+            raise EngineRefusal(message, param="model", kind="NotFoundError", status=404)
         return body.model
 
     def admit(
@@ -144,7 +143,7 @@ class Engine:
         except ValueError:
             return next(self._turns)
         if not 0 <= rank < len(self.ranks):
-            raise Refusal(f"data_parallel_rank {rank} is out of range [0, {len(self.ranks)}).", param=None)
+            raise EngineRefusal(f"data_parallel_rank {rank} is out of range [0, {len(self.ranks)}).", param=None)
         return rank
 
     def _check_length(self, prompt_tokens: int, output_tokens: int) -> None:

@@ -1,6 +1,7 @@
-"""Whether a pack is as it was built. The archive may be anyone's, so nothing is extracted and every read is bounded."""
+"""Whether an evidence pack is as it was built."""
 
 import hashlib
+import json
 import stat
 import struct
 import zlib
@@ -8,15 +9,79 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from tenancy_probe.evidence import trail
-from tenancy_probe.evidence.manifest import MANIFEST, REPORT, SIGNATURE, TRAIL, File, Manifest
+from tenancy_probe.evidence.manifest import (
+    MANIFEST,
+    REPORT,
+    SIGNATURE,
+    TRAIL,
+    Manifest,
+    ManifestFile,
+    Sha256,
+    Trail,
+    TrailLink,
+)
+
+# Works out the audit chain's hashes again, from the pack alone.
+
+
+MAX_LINE_BYTES = 32 * 2**20
+# What an entry's hash covers, after the hash before it and in this order.
+HASHED = ("number", "time", "actor", "actor_id", "action", "target", "target_type", "target_id", "tenant", "details")
+# The only entry whose number may jump ahead. Its hash still covers the entry before it.
+RESTORED = "installation.restored"
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    number: int
+    time: str
+    actor: str
+    actor_id: int | None
+    action: str
+    target: str
+    target_type: str
+    target_id: str
+    tenant: str
+    details: dict[str, Any]
+    previous_hash: Sha256
+    hash: Sha256
+
+    def hash_after(self, previous: str) -> str:
+        content = [previous, *(getattr(self, name) for name in HASHED)]
+        return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def count_entries(lines: IO[bytes]) -> int:
+    return sum(1 for _ in iter(lambda: lines.readline(MAX_LINE_BYTES), b""))
+
+
+def trail_faults(lines: IO[bytes], trail: Trail) -> Iterator[str]:
+    """Each entry is checked against the stored hash before it, so one fault does not condemn all that follow."""
+    last = trail.after
+    while line := lines.readline(MAX_LINE_BYTES):
+        try:
+            entry = msgspec.json.decode(line, type=_Entry)
+            expected = entry.hash_after(last.hash)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            yield f"In {TRAIL}, the line after entry {last.number} is not an audit entry."
+            return
+        if entry.number <= last.number or (entry.number > last.number + 1 and entry.action != RESTORED):
+            yield f"Audit entry {entry.number} follows entry {last.number}. Entries were removed or moved."
+        elif (entry.previous_hash, entry.hash) != (last.hash, expected):
+            yield f"Audit entry {entry.number} does not match its hash. It was edited, or the one before it was."
+        last = TrailLink(entry.number, entry.hash)
+    if last != trail.head:
+        yield f"The audit trail ends at {last}, but the manifest says {trail.head}."
+
+
+# Whether a pack is as it was built. The archive may be anyone's, so nothing is extracted and every read is bounded.
+
 
 MAX_FILES = 10_000
 MAX_MANIFEST_BYTES = 4 * 2**20
@@ -31,7 +96,7 @@ _DAMAGED = (BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowErr
 
 
 @dataclass(frozen=True)
-class Result:
+class Verification:
     problems: list[str]
     # Both are None if the manifest could not be read.
     digest: str | None = None
@@ -53,7 +118,9 @@ class _Unusable(Exception):
     pass
 
 
-def verify(file: IO[bytes], expected_digest: str | None = None, public_key: Ed25519PublicKey | None = None) -> Result:
+def verify(
+    file: IO[bytes], expected_digest: str | None = None, public_key: Ed25519PublicKey | None = None
+) -> Verification:
     """Anyone can make a pack that agrees with itself. Only a public key, got some other way, shows whose it is."""
     try:
         with ZipFile(file) as archive:
@@ -64,14 +131,14 @@ def verify(file: IO[bytes], expected_digest: str | None = None, public_key: Ed25
             if expected_digest not in (None, digest):
                 problems.insert(0, OTHER_DIGEST)
             if problems:
-                return Result(problems, digest, manifest)
+                return Verification(problems, digest, manifest)
             with archive.open(TRAIL) as lines:
-                result = Result([], digest, manifest, trail.count(lines))
+                result = Verification([], digest, manifest, count_entries(lines))
             signature = archive.read(SIGNATURE) if result.signed else None
     except _Unusable as error:
-        return Result([str(error)])
+        return Verification([str(error)])
     except _DAMAGED:
-        return Result(["The file is not a ZIP archive, or is damaged or cut short."])
+        return Verification(["The file is not a ZIP archive, or is damaged or cut short."])
     if public_key is None or signature is None:
         return result
     try:
@@ -120,12 +187,12 @@ def _problems(archive: ZipFile, manifest: Manifest) -> Iterator[str]:
     if TRAIL in names:
         try:
             with archive.open(TRAIL) as lines:
-                yield from trail.faults(lines, manifest.trail)
+                yield from trail_faults(lines, manifest.trail)
         except _DAMAGED:
             yield "The audit trail cannot be read."
 
 
-def _fault(archive: ZipFile, member: ZipInfo, listed: File | None, seal: tuple[str, ...]) -> str:
+def _fault(archive: ZipFile, member: ZipInfo, listed: ManifestFile | None, seal: tuple[str, ...]) -> str:
     name = member.orig_filename
     if {"", ".", ".."} & set(name.split("/")) or set("\\:\0") & set(name):
         return "has a name that is not safe to unpack"

@@ -8,7 +8,7 @@ import pytest
 
 from tenancy_probe.cache import check_cache, planned_requests
 from tenancy_probe.caller import Caller, ProbeUnavailable
-from tenancy_probe.crossing import check_crossing, planned_crossing_requests
+from tenancy_probe.cross_route import check_crossing, planned_crossing_requests
 from tenancy_probe.endpoint import EndpointReport, check_endpoint, planned_endpoint_requests
 from tenancy_probe.pairs import Relation, check_pairs
 from tenancy_probe.preflight import inspect_engine

@@ -14,12 +14,21 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tenancy_admin.cli import main
 from tenancy_probe.evidence import verification
-from tenancy_probe.evidence.manifest import MANIFEST, NOTICE, REPORT, SIGNATURE, TRAIL, Link, Manifest, Trail
+from tenancy_probe.evidence.manifest import (
+    MANIFEST,
+    NOTICE,
+    REPORT,
+    SIGNATURE,
+    TRAIL,
+    Manifest,
+    Trail,
+    TrailLink,
+    Writer,
+)
 from tenancy_probe.evidence.verification import verify
-from tenancy_probe.evidence.writer import Writer
 
 KEY = Ed25519PrivateKey.generate()
-AFTER = Link(10, "a" * 64)
+AFTER = TrailLink(10, "a" * 64)
 
 
 def chain(count=4):
@@ -42,7 +51,7 @@ def build(lines=None, key=KEY, **files):
         writer = Writer(archive)
         for name, content in ({REPORT: b"<p>Report</p>", TRAIL: trail, "keys.csv": b"one,two"} | files).items():
             writer.add(name, [content])
-        extent = Trail(AFTER, Link(14, chain()[-1]["hash"]))
+        extent = Trail(AFTER, TrailLink(14, chain()[-1]["hash"]))
         manifest = Manifest(2, NOTICE, "", 1, day, day, datetime.now(UTC), extent, writer.files).encode()
         digest = writer.seal(manifest, key.sign(manifest))
     return file.getvalue(), digest

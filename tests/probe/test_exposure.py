@@ -3,8 +3,8 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from tenancy_probe.access import check_exposure
 from tenancy_probe.caller import Caller
-from tenancy_probe.exposure import check_exposure
 from tests.stack.upstream import serving
 
 OURS = 404, json.dumps({"error": {"code": "route_not_allowed"}})

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenancy_probe.caller import Caller, ProbeUnavailable
-from tenancy_probe.matrix import APART, GROUPS, LOST
-from tenancy_probe.pairs import PairsReport, Relation, check_pairs, planned_pair_requests
+from tenancy_probe.pairs import APART, GROUPS, LOST, PairsReport, Relation, check_pairs, planned_pair_requests
 from tenancy_probe.shape import CacheShape
 from tenancy_probe.verdict import Doubt, Verdict
 from tests.probe.stubs import SaltingProxy, serving

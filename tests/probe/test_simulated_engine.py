@@ -12,9 +12,9 @@ import openai
 import pytest
 
 from tenancy_probe.engine.__main__ import make_parser, read_options
-from tenancy_probe.engine.bodies import Body
 from tenancy_probe.engine.core import Engine
 from tenancy_probe.engine.prefix_cache import PrefixCache
+from tenancy_probe.engine.wire import Body
 from tenancy_probe.prompts import fresh_prompt
 from tests.probe.calls import CHAT, COMPLETIONS, MESSAGES, ask, cached, counts, get, metric, post
 from tests.support.engines import simulated_engine

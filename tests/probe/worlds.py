@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenancy_probe.caller import Answer, Caller
-from tenancy_probe.engine import tokens
+from tenancy_probe.engine import fake_model
 from tenancy_probe.engine.__main__ import make_parser, read_options
-from tenancy_probe.engine.bodies import Body
-from tenancy_probe.engine.conversation import Message, render
 from tenancy_probe.engine.core import balanced
-from tenancy_probe.engine.errors import Refusal
+from tenancy_probe.engine.fake_model import Message, render
 from tenancy_probe.engine.prefix_cache import PrefixCache
+from tenancy_probe.engine.wire import Body, EngineRefusal
 from tenancy_probe.findings import EngineFacts, ServedModel
 from tenancy_probe.routes import CHAT, MESSAGES, RESPONSES, TIMED_ROUTES, Counts
 
@@ -59,7 +58,7 @@ class World:
         self.calls.append(call)
         if answer := self.intercept(call):
             return answer
-        number, prompt = next(self.numbers), tokens.encode(call.prompt)
+        number, prompt = next(self.numbers), fake_model.encode(call.prompt)
         salt = None if call.name == ENGINE else self.salt(call)
         cached = self.caches[self.balance(number, self.replicas)].use(prompt, model="smol", salt=salt).cached
         ms = self.overhead(call) + 0.1 * (len(prompt) - cached) + self.jitter * self.noise.expovariate(1)
@@ -96,10 +95,10 @@ class Deployment:
         if call.route not in TIMED_ROUTES and not self.options.generates:
             return refusal(404)
         chats = call.route in (CHAT, RESPONSES, MESSAGES)
-        prompt = render([Message("user", call.prompt)]) if chats else tokens.encode(call.prompt)
+        prompt = render([Message("user", call.prompt)]) if chats else fake_model.encode(call.prompt)
         try:
             run = next(self.replicas).admit(call.route, Body(**call.fields), prompt, [], 1, headers)
-        except Refusal as error:
+        except EngineRefusal as error:
             return refusal(error.status, str(error))
         cached = run.cache.cached if run.reports_cache and call.route not in TIMED_ROUTES else None
         ms = 5 + 1000 * run.prefill_seconds + random.random()

@@ -21,8 +21,7 @@ from apps.compliance.evidence import governance, isolation
 from apps.compliance.evidence.exhibits import SHOWN_ROWS, Document, Table
 from apps.compliance.models import EvidencePack
 from apps.compliance.periods import Period
-from tenancy_probe.evidence.manifest import NOTICE, REPORT, SIGNING_KEY, Manifest, signing_mount
-from tenancy_probe.evidence.writer import Writer
+from tenancy_probe.evidence.manifest import NOTICE, REPORT, SIGNING_KEY, Manifest, Writer, signing_mount
 
 # Signs a pack's manifest with a key that never leaves Vault.
 

@@ -23,7 +23,7 @@ from apps.isolation.models import PoolRun
 from apps.isolation.proofs import proofs
 from apps.tenants.breaches import find_breaches
 from apps.tenants.models import Grant, MemberGroup, Membership, Suspension, Tenant
-from tenancy_probe.evidence.manifest import TRAIL, Link, Trail
+from tenancy_probe.evidence.manifest import TRAIL, Trail, TrailLink
 from tenancy_probe.verdict import Verdict
 
 _COUNTED = {
@@ -241,8 +241,8 @@ def audit_section(period: Period) -> Section:
     )
 
 
-def _link(entry: Entry | None) -> Link:
-    return Link(entry.number, entry.hash) if entry else Link(START.number, START.hash)
+def _link(entry: Entry | None) -> TrailLink:
+    return TrailLink(entry.number, entry.hash) if entry else TrailLink(START.number, START.hash)
 
 
 def _faults(entries: EntryQuerySet, trail: Trail) -> list[str]:

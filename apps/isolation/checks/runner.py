@@ -39,13 +39,13 @@ from tenancy_gateway.channel import Lease
 from tenancy_gateway.engine_check import settings_of
 from tenancy_gateway.record import UsageRecord
 from tenancy_gateway.snapshot import EndpointState
-from tenancy_probe import access, exposure
+from tenancy_probe import access
 from tenancy_probe import shape as shapes
 from tenancy_probe.caller import Caller, ProbeUnavailable, Progress
-from tenancy_probe.doubts import CONTROLS
 from tenancy_probe.endpoint import EndpointReport, check_endpoint
 from tenancy_probe.findings import SHARED_POOL_FLOOR
-from tenancy_probe.matrix import listed
+from tenancy_probe.inconclusive_reasons import CONTROLS
+from tenancy_probe.pairs import listed
 from tenancy_probe.routes import COMPLETIONS
 from tenancy_probe.timing import Outcome
 from tenancy_probe.verdict import CheckResult, Verdict, overall
@@ -61,7 +61,7 @@ def check_access_and_exposure(plan: RunPlan) -> Iterator[Result]:
     engine_routes = {route for endpoint in endpoints for route in endpoint.engine.routes}
     with probe_keys([CANARY], pool, model, requests_per_minute=access.REQUESTS_PER_MINUTE) as (key,):
         caller = Caller("canary", plan.url, key)
-        exposed = exposure.check_exposure(
+        exposed = access.check_exposure(
             caller,
             engine_routes if all(endpoint.engine.routes for endpoint in endpoints) else (),
             allowed={f"{method} {path}" for method, path in routes.ALLOWED},

@@ -9,12 +9,11 @@ from apps.catalog.models import Endpoint, Part
 from apps.isolation.checks.plan import Seat
 from apps.isolation.results import Area, Measurement, Result, placed
 from apps.salts.models import CANARY
-from tenancy_probe import crossing
+from tenancy_probe import cross_route
 from tenancy_probe.cache import CacheReport, check_cache, planned_requests, report_of
 from tenancy_probe.caller import Caller
-from tenancy_probe.doubts import CONTROLS
-from tenancy_probe.matrix import APART
-from tenancy_probe.pairs import check_pairs, planned_pair_requests
+from tenancy_probe.inconclusive_reasons import CONTROLS
+from tenancy_probe.pairs import APART, check_pairs, planned_pair_requests
 from tenancy_probe.routes import COMPLETIONS, COUNTED_ROUTES
 from tenancy_probe.samples import Arm, Recorder, Sample, rounds_of
 from tenancy_probe.shape import CacheShape
@@ -175,15 +174,15 @@ class CrossRoute:
     timed: Arms
 
     def requests(self, shape: CacheShape) -> int:
-        return crossing.planned_crossing_requests(self.timed.route, shape)
+        return cross_route.planned_crossing_requests(self.timed.route, shape)
 
     def run(self, context: StageContext) -> None:
         route, seat, recorder = self.timed.route, self.timed.sender, Recorder(context.model, context.progress)
-        result = crossing.check_crossing(recorder, context.callers[seat], context.engine, route, shape=context.shape)
+        result = cross_route.check_crossing(recorder, context.callers[seat], context.engine, route, shape=context.shape)
         context.keep(route, recorder.samples)
         if result is None and overall(context.results) is Verdict.FAIL:
             reason = f"{route} is checked through {COMPLETIONS}, or by many timed requests, which a failed run spares."
-            result = CheckResult(crossing.NAME, Verdict.INCONCLUSIVE, reason, "Mend the failure, and check again.")
+            result = CheckResult(cross_route.NAME, Verdict.INCONCLUSIVE, reason, "Mend the failure, and check again.")
         return context.found(result, route, [seat]) if result else replace(self.timed, arms=tuple(Arm)).run(context)
 
 

@@ -28,7 +28,7 @@ from apps.usage.models import Record
 from apps.usage.totals import ANSWERED
 from tenancy_gateway.channel import Fail
 from tenancy_gateway.snapshot import EndpointState
-from tenancy_probe.matrix import listed
+from tenancy_probe.pairs import listed
 from tenancy_probe.verdict import Verdict
 
 

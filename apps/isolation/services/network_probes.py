@@ -31,7 +31,7 @@ from apps.jobs.services import enqueue
 from apps.notifications.models import Notification
 from apps.notifications.services import notify
 from apps.tenants.models import Grant
-from tenancy_probe.network import AT_ONCE, Observation, Vantage
+from tenancy_probe.network_probe import AT_ONCE, Observation, Vantage
 from tenancy_probe.transport import CONNECT_SECONDS, TransportError, fetch
 from tenancy_probe.verdict import Verdict, overall
 

@@ -5,12 +5,21 @@ from typing import Annotated, Any, Literal
 import msgspec
 from aiohttp import web
 
-from tenancy_probe.engine import answers
-from tenancy_probe.engine.bodies import Body, Positive, read_body
-from tenancy_probe.engine.conversation import Content, Message, render
+from tenancy_probe.engine import fake_model
 from tenancy_probe.engine.core import ENGINE, Run
-from tenancy_probe.engine.errors import Refusal, SchemaRefusal
-from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
+from tenancy_probe.engine.fake_model import Content, Message, render
+from tenancy_probe.engine.wire import (
+    Body,
+    EngineRefusal,
+    Events,
+    Json,
+    Positive,
+    SchemaRefusal,
+    nulls,
+    read_body,
+    reply,
+    stream,
+)
 
 ROUTE = "/v1/messages"
 routes = web.RouteTableDef()
@@ -42,7 +51,7 @@ async def create_message(request: web.Request) -> web.StreamResponse:
         return await _create_message(request)
     except SchemaRefusal:  # vLLM answers these before the route runs, so in OpenAI's shape.
         raise
-    except Refusal as refusal:
+    except EngineRefusal as refusal:
         error = {"type": refusal.body["error"]["type"], "message": str(refusal)}
         return reply({"type": "error", "error": error}, refusal.status)
 
@@ -51,7 +60,7 @@ async def _create_message(request: web.Request) -> web.StreamResponse:
     engine = request[ENGINE]
     body = await read_body(request, MessagesBody, engine.options)
     tool = _tool_to_use(body)
-    answer = answers.json_for(tool.input_schema) if tool else answers.prose()
+    answer = fake_model.json_for(tool.input_schema) if tool else fake_model.prose()
     system = [Message("system", body.system)] if body.system else []
     run = engine.admit(
         ROUTE, body, render(system + body.messages, body.tools), answer, body.max_tokens, request.headers

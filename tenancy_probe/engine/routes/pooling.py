@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
-from tenancy_probe.engine import tokens
-from tenancy_probe.engine.bodies import Body, read_body
+from tenancy_probe.engine import fake_model
 from tenancy_probe.engine.core import ENGINE, Engine, Run
-from tenancy_probe.engine.wire import Json, nulls, reply
+from tenancy_probe.engine.wire import Body, Json, nulls, read_body, reply
 
 DIMENSIONS = 64
 routes = web.RouteTableDef()
@@ -65,7 +64,7 @@ async def rerank(request: web.Request) -> web.Response:
 
 
 async def _prefill(engine: Engine, route: str, body: Body, texts: list[str]) -> tuple[Run, Json]:
-    runs = [engine.admit(route, body, tokens.encode(text), answer=[], max_tokens=0) for text in texts]
+    runs = [engine.admit(route, body, fake_model.encode(text), answer=[], max_tokens=0) for text in texts]
     for run in runs:
         await run.complete()
     total = sum(run.prompt_tokens for run in runs)
@@ -74,7 +73,7 @@ async def _prefill(engine: Engine, route: str, body: Body, texts: list[str]) -> 
 
 def _vector(text: str) -> list[float]:
     counts = [0] * DIMENSIONS
-    for token in tokens.encode(f" {text.lower()}"):
+    for token in fake_model.encode(f" {text.lower()}"):
         counts[token % DIMENSIONS] += 1
     length = math.hypot(*counts)
     return [count / length for count in counts]

@@ -4,11 +4,10 @@ from typing import Any
 
 from aiohttp import web
 
-from tenancy_probe.engine import answers
-from tenancy_probe.engine.bodies import Body, Positive, read_body
-from tenancy_probe.engine.conversation import Message, render
+from tenancy_probe.engine import fake_model
 from tenancy_probe.engine.core import ENGINE, Run
-from tenancy_probe.engine.wire import Events, Json, nulls, reply, stream
+from tenancy_probe.engine.fake_model import Message, render
+from tenancy_probe.engine.wire import Body, Events, Json, Positive, nulls, read_body, reply, stream
 
 ROUTE = "/v1/responses"
 routes = web.RouteTableDef()
@@ -42,7 +41,7 @@ class ResponsesBody(Body, kw_only=True):
 async def respond(request: web.Request) -> web.StreamResponse:
     engine = request[ENGINE]
     body = await read_body(request, ResponsesBody, engine.options)
-    run = engine.admit(ROUTE, body, render(_messages(body)), answers.prose(), body.max_output_tokens)
+    run = engine.admit(ROUTE, body, render(_messages(body)), fake_model.prose(), body.max_output_tokens)
     if body.stream:
         return await stream(request, _numbered(_events(run, body)), named=True)
     return reply(_finished(run, body, await run.complete()))

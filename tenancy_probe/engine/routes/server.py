@@ -6,12 +6,10 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from tenancy_probe.engine import tokens
-from tenancy_probe.engine.bodies import Body, read_body
-from tenancy_probe.engine.conversation import Message, render
+from tenancy_probe.engine import fake_model
 from tenancy_probe.engine.core import ENGINE
-from tenancy_probe.engine.errors import bad_parameter
-from tenancy_probe.engine.wire import Json, reply
+from tenancy_probe.engine.fake_model import Message, render
+from tenancy_probe.engine.wire import Body, Json, bad_parameter, read_body, reply
 
 routes = web.RouteTableDef()
 development_routes = web.RouteTableDef()
@@ -58,7 +56,7 @@ async def tokenize(request: web.Request) -> web.Response:
     if body.messages is not None:
         ids = render(body.messages)
     elif body.prompt is not None:
-        ids = tokens.encode(body.prompt)
+        ids = fake_model.encode(body.prompt)
     else:
         raise bad_parameter("prompt", "Either `prompt` or `messages` is required.")
     longest = engine.options.max_model_len

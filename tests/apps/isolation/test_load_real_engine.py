@@ -3,7 +3,7 @@ import pytest
 from apps.isolation.services.network_probes import is_up
 from tenancy_probe.load import Caps, Load, Shape
 from tenancy_probe.neighbours import send_load
-from tenancy_probe.network import scrape
+from tenancy_probe.network_probe import scrape
 
 pytestmark = pytest.mark.real_engine
 

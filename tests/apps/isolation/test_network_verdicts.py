@@ -1,7 +1,7 @@
 import pytest
 
 from apps.isolation.network_probe import judge
-from tenancy_probe.network import Observation, Seen, Vantage
+from tenancy_probe.network_probe import Observation, Seen, Vantage
 
 ENGINE, NODE, FAR = "http://engine.example:8000", "node.example:29500", ("192.0.2.7",)
 

@@ -9,7 +9,7 @@ import pytest
 
 from apps.isolation.services.network_probes import issue_token, set_addresses
 from tenancy_admin.cli import main
-from tenancy_probe import network
+from tenancy_probe import network_probe
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_the_command_needs_no_django_and_says_when_the_portal_is_down(closed_por
 
 
 def test_a_scrape_needs_vllms_series(quick_engine):
-    observed = network.scrape(f"{quick_engine.url}/elsewhere")
+    observed = network_probe.scrape(f"{quick_engine.url}/elsewhere")
 
     assert (observed.seen, observed.detail) == ("open", "HTTP 404")
 
@@ -76,7 +76,7 @@ def test_a_name_is_closed_only_if_each_of_its_addresses_is(monkeypatch, tries, s
             raise socket.gaierror
         return [(0, 0, 0, "", (f"192.0.2.{index}", 1)) for index in range(len(tries))]
 
-    monkeypatch.setattr(network.socket, "getaddrinfo", resolve)
-    monkeypatch.setattr(network, "_connect", lambda ip, port: (network.Seen(tries[int(ip[-1])]), ""))
+    monkeypatch.setattr(network_probe.socket, "getaddrinfo", resolve)
+    monkeypatch.setattr(network_probe, "_connect", lambda ip, port: (network_probe.Seen(tries[int(ip[-1])]), ""))
 
-    assert network.knock("node.example:1").seen == seen
+    assert network_probe.knock("node.example:1").seen == seen

@@ -18,8 +18,7 @@ from apps.isolation.services.runs import request_verification
 from apps.jobs.models import Job, JobState
 from apps.jobs.services import wait_for
 from apps.tenants.models import Grant, Tenant
-from tenancy_probe.presenting import present
-from tenancy_probe.verdict import CheckResult, Verdict
+from tenancy_probe.verdict import CheckResult, Verdict, present
 
 
 class Command(ServiceCommand):

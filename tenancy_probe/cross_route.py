@@ -4,7 +4,7 @@ import secrets
 from functools import partial
 
 from tenancy_probe.caller import Caller
-from tenancy_probe.doubts import inconclusive
+from tenancy_probe.inconclusive_reasons import inconclusive
 from tenancy_probe.prompts import fresh_prompt
 from tenancy_probe.routes import COMPLETIONS
 from tenancy_probe.samples import Arm, Recorder, Step
