@@ -25,12 +25,12 @@ from apps.audit.services import record
 from apps.catalog import engine_keys
 from apps.catalog.boundaries import Boundary
 from apps.catalog.hardware import Claim, conflicts
+from apps.catalog.jobs import AdmitEndpoints, DestroyEngineKeys, ReadEngines, Reprice
 from apps.catalog.models import Accelerator, DataClass, Endpoint, Pool, Rate, ServedModel
 from apps.common.errors import Unavailable
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import first_free, require_plausible, required, save_changes, slug_for
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, push_config
 from tenancy_gateway.snapshot import EndpointState
@@ -222,7 +222,7 @@ def request_reading(actor: Actor, pool: Pool) -> Job:
     """By a job, because only a worker may read the engine's key."""
     require(actor, Permission.MANAGE_POOLS)
     require_in_service(pool)
-    return enqueue(JobKind.READ_ENGINES, pool.job_subject, actor=actor, pool=pool.pk)
+    return enqueue(ReadEngines(pool=pool.pk), pool.job_subject, actor=actor)
 
 
 def read_again(pool: Pool) -> None:
@@ -266,7 +266,7 @@ def remove_endpoints(pool: Pool, keep: Sequence[str] = ()) -> None:
 
 def check_endpoints(pool: Pool) -> Job:
     """Those that are new, or whose engine is."""
-    return enqueue(JobKind.RECHECK_POOL, pool.endpoints_subject, pool=pool.pk)
+    return enqueue(AdmitEndpoints(pool=pool.pk), pool.endpoints_subject)
 
 
 @serial()
@@ -411,7 +411,7 @@ def retire_pool(actor: Actor, pool: Pool, *, reason: str) -> Pool:
     pool.retired_at, pool.engine_key_version = timezone.now(), None
     pool.save()
     push_config()
-    enqueue(JobKind.DESTROY_ENGINE_KEYS, "engine keys", actor=actor)
+    enqueue(DestroyEngineKeys(), "engine keys", actor=actor)
     return pool
 
 
@@ -511,7 +511,7 @@ def set_rate(
             record(actor, Action.RATE_SET, rate, model=new.model, changes=changes)
             push_config()
             if starts_on <= timezone.localdate():
-                enqueue(JobKind.REPRICE, "budgets", actor=actor)
+                enqueue(Reprice(), "budgets", actor=actor)
     return saved[0]
 
 

@@ -20,6 +20,7 @@ from apps.chargeback.books import Book, objection_to_closing, objection_to_issui
 from apps.chargeback.choices import Method
 from apps.chargeback.drafts import Holding, Sources, draft, roll_ups
 from apps.chargeback.exports.files import statement_file
+from apps.chargeback.jobs import SendStatements
 from apps.chargeback.models import (
     Adjustment,
     BillingBasis,
@@ -38,7 +39,6 @@ from apps.chargeback.money import rounded, unit_of, written
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, System, require
 from apps.common.validation import required, save_changes
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.monitoring import feed
@@ -369,7 +369,7 @@ def issue(actor: Actor, day: date) -> Month:
     month.save()
     numbers = [statement.number for statement in statements[:1] + statements[-1:]]
     record(actor, Action.STATEMENTS_ISSUED, month, statements=len(statements), first_and_last=numbers)
-    enqueue(JobKind.SEND_STATEMENTS, f"statements of {month.name}", actor=actor, month=month.pk)
+    enqueue(SendStatements(month=month.pk), f"statements of {month.name}", actor=actor)
     return month
 
 
@@ -391,9 +391,13 @@ def send_again(actor: Actor, statement: Statement) -> Job:
         raise ValidationError("Only an issued statement can be sent.")
     if not settings.MAIL_SERVER:
         raise ValidationError("There is no mail server. Download the PDF and send it yourself.")
-    which = {"month": statement.month_id, "statement": statement.pk}
     subject = f"statement {statement.number}"
-    return enqueue(JobKind.SEND_STATEMENTS, subject, actor=actor, tenant=statement.tenant.slug, **which)
+    return enqueue(
+        SendStatements(month=statement.month_id, statement=statement.pk),
+        subject,
+        actor=actor,
+        tenant=statement.tenant.slug,
+    )
 
 
 def deliver(statement: Statement, job: Job) -> None:

@@ -22,6 +22,7 @@ from apps.common.permissions import SYSTEM, Actor, Permission, require, signatur
 from apps.common.validation import required, save_changes
 from apps.compliance import recertification
 from apps.compliance.evidence.archive import write_archive
+from apps.compliance.jobs import BuildEvidence
 from apps.compliance.models import (
     DECISIONS,
     LONGEST_INTERVAL_DAYS,
@@ -37,7 +38,6 @@ from apps.compliance.models import (
 )
 from apps.compliance.recurring_tasks import DutyKind
 from apps.compliance.selectors import facts_of
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED
 from apps.jobs.services import enqueue
 from apps.notifications.services import notify
@@ -254,7 +254,7 @@ def request_pack(actor: Actor, *, first_day: date, last_day: date) -> EvidencePa
     if pack := EvidencePack.objects.filter(first_day=first_day, last_day=last_day, job__state__in=UNFINISHED).first():
         return pack
     pack = _open(actor, first_day, last_day)
-    pack.job = enqueue(JobKind.BUILD_EVIDENCE, JOB_SUBJECT, actor=actor, pack=pack.pk)
+    pack.job = enqueue(BuildEvidence(pack=pack.pk), JOB_SUBJECT, actor=actor)
     pack.save(update_fields=["job"])
     return pack
 

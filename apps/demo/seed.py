@@ -29,11 +29,11 @@ from apps.demo import traffic
 from apps.demo.organisation import Fate, Team
 from apps.gateways.models import Key
 from apps.gateways.services import create_key, revoke_key
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
 from apps.jobs.registry import paused
 from apps.jobs.services import retry, wait_for
 from apps.lifecycle.services import offboard
+from apps.tenants.jobs import Provision
 from apps.tenants.models import Tenant, TenantState
 from apps.tenants.services.tenants import suspend
 from apps.usage.services import ingest
@@ -167,7 +167,7 @@ def _decide(team: Team, request: AccessRequest) -> None:
 
 def wait_until_live(say: Callable[[str], None]) -> None:
     teams = [team for team in sample.TEAMS if team.fate in _APPROVED]
-    jobs = [Job.objects.filter(kind=JobKind.PROVISION, tenant=slug_of(team)).earliest("pk") for team in teams]
+    jobs = [Job.objects.filter(kind=Provision.name, tenant=slug_of(team)).earliest("pk") for team in teams]
     for job in jobs:
         if job.state == JobState.FAILED:
             retry(SYSTEM, job)

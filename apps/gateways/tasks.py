@@ -1,13 +1,13 @@
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
+from apps.catalog.jobs import Reprice
 from apps.catalog.models import BUILTIN, Gateway
 from apps.gateways import budgets, reconciler
 from apps.gateways.drivers import driver_for
 from apps.gateways.selectors import gateways_in_use, gateways_serving
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.jobs.registry import Step, define, schedule
+from apps.jobs.registry import PushConfig, Step, define, schedule
 from apps.salts.models import SaltVersion
 from apps.tenants.models import Tenant
 
@@ -32,7 +32,7 @@ def reconcile() -> None:
 
 
 def push_and_read_back(job: Job) -> str:
-    if name := job.arguments.get("gateway"):
+    if name := PushConfig.of(job).gateway:
         return reconciler.confirm([name], None) if name in gateways_in_use() else "It is no longer registered."
     reconcile()
     return reconciler.confirm([BUILTIN], None) if BUILTIN in gateways_in_use() else "The config is published."
@@ -43,7 +43,7 @@ def reprice(job: Job) -> str:
     return ""
 
 
-define(JobKind.PUSH_CONFIG, Step("Push the config and read it back", push_and_read_back))
-define(JobKind.REPRICE, Step("Price this month's spend at the new rates", reprice))
+define(PushConfig, Step("push", "Push the config and read it back", push_and_read_back))
+define(Reprice, Step("reprice", "Price this month's spend at the new rates", reprice))
 schedule("reconcile gateways", timedelta(seconds=4), reconcile)
 schedule("restore spend counters", timedelta(seconds=30), budgets.restore_counters)

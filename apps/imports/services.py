@@ -24,6 +24,7 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, System, require
 from apps.common.validation import save_changes
 from apps.gateways.management.base import WRONG_CALL
+from apps.imports.jobs import AssignUsage, ImportLog
 from apps.imports.logs import storage
 from apps.imports.logs.directory import Directory
 from apps.imports.logs.field_maps import FieldMap
@@ -34,7 +35,6 @@ from apps.imports.models import Alias, BadLine, Format, LogImport, SavedMap
 from apps.imports.tenants.parser import Table, read_table
 from apps.imports.tenants.plans import ImportPlan, PlannedRow, Planner, UploadedSheet
 from apps.imports.tenants.spreadsheets import UnreadableSheet, tidy
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.notifications.services import notify
@@ -172,7 +172,7 @@ def notice_new_tenants() -> None:
 
 
 def _count_waiting(actor: Actor) -> Job:
-    return enqueue(JobKind.ASSIGN_USAGE, "waiting usage", actor=actor)
+    return enqueue(AssignUsage(), "waiting usage", actor=actor)
 
 
 # Imports a file at once, or takes an upload for a worker to store.
@@ -252,7 +252,7 @@ def upload_log(actor: Actor, file: IO[bytes], name: str, options: LogOptions) ->
             raise ValidationError({"file": str(error)}) from None
         # Last, so that nobody else's write waits while the file is read.
         with serial():
-            log.job = enqueue(JobKind.IMPORT_LOG, f"log {log.pk}", actor=actor, log=log.pk)
+            log.job = enqueue(ImportLog(log=log.pk), f"log {log.pk}", actor=actor)
             log.save()
             record(actor, Action.LOG_UPLOADED, log, format=log.format, gateway=log.gateway, records=log.total)
     return log

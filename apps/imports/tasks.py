@@ -1,15 +1,15 @@
 from datetime import timedelta
 
 from apps.imports import services
+from apps.imports.jobs import AssignUsage, ImportLog
 from apps.imports.logs import overlap, storage
 from apps.imports.models import LogImport
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define, schedule
 
 
 def _store_upload(job: Job) -> str:
-    log = LogImport.objects.get(pk=job.arguments["log"])
+    log = LogImport.objects.get(pk=ImportLog.of(job).log)
     services.store_upload(log)
     return f"{log}: {log.stored:,} stored, {log.duplicates:,} duplicates, {log.rejected:,} kept aside."
 
@@ -21,7 +21,7 @@ def _assign(job: Job) -> str:
     return f"{counted:,} counted.{too_old}"
 
 
-define(JobKind.IMPORT_LOG, Step("Store the records", _store_upload))
-define(JobKind.ASSIGN_USAGE, Step("Count the calls that waited", _assign))
+define(ImportLog, Step("store", "Store the records", _store_upload))
+define(AssignUsage, Step("count", "Count the calls that waited", _assign))
 schedule("match waiting usage to new tenants", timedelta(minutes=5), services.notice_new_tenants)
 schedule("forget twins older than the retention", timedelta(hours=1), overlap.forget_old)

@@ -4,9 +4,11 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from apps.catalog.jobs import AdmitEndpoints
 from apps.catalog.models import Pool
 from apps.common.errors import Unavailable
 from apps.isolation.checks.effort import expected_duration
+from apps.isolation.jobs import CheckPool, CheckTenant, RunLoadTest
 from apps.isolation.models import CheckRun, Depth, LoadTest, Schedule
 from apps.isolation.services import declarations, load_tests, network_probes
 from apps.isolation.services.admission import follow_gateways
@@ -19,7 +21,6 @@ from apps.isolation.services.runs import (
     run_admission,
     run_checks,
 )
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step, define, schedule
 from apps.tenants.models import Grant
@@ -36,17 +37,17 @@ def check_tenant(job: Job) -> str:
 
 
 def admit_endpoints(job: Job) -> str:
-    pool = Pool.objects.get(pk=job.arguments["pool"])
+    pool = Pool.objects.get(pk=AdmitEndpoints.of(job).pool)
     run = None if pool.retired_at else run_admission(pool)
     return f"{run}: {run.verdict}." if run else "No endpoint that is up waits for a check."
 
 
 def check_pool(job: Job) -> str:
-    pool, depth = Pool.objects.get(pk=job.arguments["pool"]), Depth(job.arguments.get("depth", Depth.STANDARD))
-    occasion = job.arguments["occasion"]
+    asked = CheckPool.of(job)
+    pool, depth, occasion = Pool.objects.get(pk=asked.pool), asked.depth, asked.occasion
     if occasion == SCHEDULED and not Schedule.load().has_room(timezone.now(), expected_duration(pool, depth)):
         return "The window closed before the run could start. It waits for the next."
-    grants, only = pool.grants.current(), job.arguments.get("only")
+    grants, only = pool.grants.current(), asked.only
     try:
         some = list(grants.filter(tenant__slug=only)) if only else None
         run = run_checks(pool, occasion, depth, grants=some, on_request=occasion in (ON_REQUEST, FROM_COMMAND_LINE))
@@ -71,9 +72,9 @@ def tally(checks: Iterable[CheckRun]) -> str:
     return "Verdicts: " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) + "."
 
 
-define(JobKind.CHECK_TENANT, Step("Check its isolation on each of its pools", check_tenant))
-define(JobKind.CHECK_POOL, Step("Check engines, exposure, access and every tenant's cache", check_pool))
-define(JobKind.RECHECK_POOL, Step("Check that each new engine honours salts", admit_endpoints))
+define(CheckTenant, Step("check", "Check its isolation on each of its pools", check_tenant))
+define(CheckPool, Step("check", "Check engines, exposure, access and every tenant's cache", check_pool))
+define(AdmitEndpoints, Step("check", "Check that each new engine honours salts", admit_endpoints))
 schedule("follow endpoints", timedelta(seconds=2), follow_gateways)
 schedule("renew stale proofs", timedelta(minutes=1), renew_stale_proofs)
 
@@ -82,10 +83,10 @@ schedule("renew stale proofs", timedelta(minutes=1), renew_stale_proofs)
 
 
 def send_load(job: Job) -> str:
-    return load_tests.run_test(LoadTest.objects.get(pk=job.arguments["test"]))
+    return load_tests.run_test(LoadTest.objects.get(pk=RunLoadTest.of(job).test))
 
 
-define(JobKind.TEST_NEIGHBOURS, Step("Send the tenants' loads, together and then alone", send_load))
+define(RunLoadTest, Step("send", "Send the tenants' loads, together and then alone", send_load))
 
 schedule("record lapsed declarations", timedelta(minutes=1), declarations.record_lapses)
 schedule("ask for network probes", timedelta(minutes=5), network_probes.ask_for_probes)

@@ -6,8 +6,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.jobs.kinds import JobKind
-from apps.jobs.registry import STEPS
+from apps.jobs.registry import DEFINITIONS, Step
 from tenancy_gateway.logs import request_id
 
 
@@ -31,7 +30,8 @@ def current_request_id() -> str:
 class StepProgress:
     label: str
     state: str
-    note: str = ""
+    note: str
+    is_next: bool
 
 
 class Job(models.Model):
@@ -44,8 +44,8 @@ class Job(models.Model):
     # Of the web request that led to it, directly or through other jobs. Its log lines carry this.
     request_id = models.CharField(max_length=32, default=current_request_id)
     state = models.CharField(max_length=10, choices=JobState, default=JobState.WAITING)
-    # The note of each finished step, so its length is the next step's index.
-    notes = models.JSONField(default=list)
+    # The note of each finished step, by its name.
+    notes = models.JSONField(default=dict)
     error = models.TextField(blank=True)
     attempts = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(default=timezone.now)
@@ -65,7 +65,7 @@ class Job(models.Model):
 
     @property
     def title(self) -> str:
-        return JobKind(self.kind).label
+        return DEFINITIONS[self.kind].kind.title
 
     @property
     def finished(self) -> bool:
@@ -76,15 +76,18 @@ class Job(models.Model):
         return re.sub(r"https?://\S*\w", "its address", self.error)
 
     @property
+    def next_step(self) -> Step | None:
+        return next((step for step in DEFINITIONS[self.kind].steps if step.name not in self.notes), None)
+
+    @property
     def steps(self) -> list[StepProgress]:
-        labels = [step.label for step in STEPS[self.kind]]
-        done = [StepProgress(label, JobState.DONE, note) for label, note in zip(labels, self.notes, strict=False)]
-        current = [StepProgress(label, self.state) for label in labels[len(done) :][:1]]
-        return [
-            *done,
-            *current,
-            *(StepProgress(label, JobState.WAITING) for label in labels[len(done) + 1 :]),
-        ]
+        def progress(step: Step) -> StepProgress:
+            if step.name in self.notes:
+                return StepProgress(step.label, JobState.DONE, self.notes[step.name], is_next=False)
+            is_next = step is self.next_step
+            return StepProgress(step.label, self.state if is_next else JobState.WAITING, "", is_next)
+
+        return [progress(step) for step in DEFINITIONS[self.kind].steps]
 
 
 class Timer(models.Model):

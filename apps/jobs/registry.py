@@ -1,15 +1,35 @@
-"""Each app's `tasks` module says here what its jobs consist of, and what it runs on a timer."""
+"""An app declares its kinds of job in `jobs`. Their steps and all schedules are registered in `tasks`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import msgspec
 
 from apps.common.errors import Unavailable
-from apps.jobs.kinds import JobKind
 
 if TYPE_CHECKING:
     from apps.jobs.models import Job
+
+
+class JobKind(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A subclass's fields are the job's arguments. The app that enqueues it declares it; a later one may define it."""
+
+    # Stored with each job, so a change needs a migration.
+    name: ClassVar[str]
+    title: ClassVar[str]
+
+    @classmethod
+    def of(cls, job: "Job") -> Self:
+        return msgspec.convert(job.arguments, cls)
+
+
+class PushConfig(JobKind):
+    name, title = "push_config", "Push config"
+
+    # Of the one gateway to read back from, or empty for all.
+    gateway: str = ""
 
 
 class JobFailed(Exception):
@@ -27,8 +47,18 @@ class Step:
     Raising `Unavailable` makes the job wait and resume by itself.
     """
 
+    # Stored with its note. A job resumes at the first step that has none.
+    name: str
     label: str
     run: Callable[["Job"], str]
+
+
+@dataclass(frozen=True)
+class Definition:
+    kind: type[JobKind]
+    steps: tuple[Step, ...]
+    # Runs when a person presses Retry, in that transaction.
+    on_retry: Callable[["Job"], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -37,17 +67,13 @@ class Schedule:
     run: Callable[[], object]
 
 
-STEPS: dict[str, tuple[Step, ...]] = {}
-ON_RETRY: dict[str, Callable[["Job"], object]] = {}
+DEFINITIONS: dict[str, Definition] = {}
 SCHEDULES: dict[str, Schedule] = {}
 PAUSES: list[Callable[[], object]] = []
 
 
-def define(kind: JobKind, *steps: Step, on_retry: Callable[["Job"], object] | None = None) -> None:
-    """`on_retry` runs when a person presses Retry, in that transaction."""
-    STEPS[kind] = steps
-    if on_retry:
-        ON_RETRY[kind] = on_retry
+def define(kind: type[JobKind], *steps: Step, on_retry: Callable[["Job"], object] | None = None) -> None:
+    DEFINITIONS[kind.name] = Definition(kind, steps, on_retry)
 
 
 def schedule(name: str, every: timedelta, run: Callable[[], object]) -> None:

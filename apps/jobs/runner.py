@@ -12,7 +12,7 @@ from apps.common.errors import Unavailable
 from apps.common.locks import serial, try_lock
 from apps.common.permissions import Permission
 from apps.jobs.models import UNFINISHED, Job, JobState
-from apps.jobs.registry import STEPS, JobFailed, NotItsTurn, paused
+from apps.jobs.registry import JobFailed, NotItsTurn, paused
 from apps.notifications.services import notify
 from tenancy_gateway.logs import on_behalf_of
 
@@ -48,9 +48,9 @@ def _claim(subject: str, job_id: int) -> Job | None:
 
 def _run(job: Job) -> None:
     try:
-        for step in STEPS[job.kind][len(job.notes) :]:
+        while step := job.next_step:
             note = step.run(job)
-            _update(job, notes=[*job.notes, note], error="", attempts=0)
+            _update(job, notes=job.notes | {step.name: note}, error="", attempts=0)
     except NotItsTurn as error:
         age = timezone.now() - job.created_at
         # The longer the queue lasts, the less often its jobs take a worker to ask.

@@ -2,6 +2,7 @@ import logging
 import time
 from datetime import timedelta
 
+import msgspec
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
@@ -13,9 +14,8 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.jobs.broker import app
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
-from apps.jobs.registry import ON_RETRY
+from apps.jobs.registry import DEFINITIONS, JobKind, PushConfig
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +24,12 @@ RESEND_AFTER = timedelta(seconds=6)
 
 
 @serial()
-def enqueue(kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str = "", **arguments: str | int) -> Job:
+def enqueue(kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str = "") -> Job:
     """Call it in the transaction that causes the job. An equal job that has not begun stands in for it."""
-    equal = Job.objects.filter(kind=kind, subject=subject, arguments=arguments, notes=[])
+    arguments = msgspec.to_builtins(kind)
+    equal = Job.objects.filter(kind=kind.name, subject=subject, arguments=arguments, notes={})
     job = equal.filter(state__in=[JobState.WAITING, JobState.RETRYING]).first() or Job.objects.create(
-        kind=kind, subject=subject, arguments=arguments, tenant=tenant, requested_by=str(actor)
+        kind=kind.name, subject=subject, arguments=arguments, tenant=tenant, requested_by=str(actor)
     )
     _send_on_commit(job)
     return job
@@ -36,7 +37,7 @@ def enqueue(kind: JobKind, subject: str, *, actor: Actor = SYSTEM, tenant: str =
 
 def push_config() -> Job:
     """For any change to what gateways should serve."""
-    return enqueue(JobKind.PUSH_CONFIG, "gateways")
+    return enqueue(PushConfig(), "gateways")
 
 
 @serial()
@@ -45,7 +46,7 @@ def retry(actor: Actor, job: Job) -> None:
     if not resume(job):
         raise ValidationError("This job is running or done, so there is nothing to retry.")
     record(actor, Action.JOB_RETRIED, job, tenant=job.tenant, after=job.error)
-    if on_retry := ON_RETRY.get(job.kind):
+    if on_retry := DEFINITIONS[job.kind].on_retry:
         on_retry(job)
 
 

@@ -13,10 +13,9 @@ from apps.common.locks import try_lock
 from apps.common.redis import redis
 from apps.jobs import people, services  # noqa: F401 (`people` registers its schedules)
 from apps.jobs.broker import app
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState, Timer
 from apps.jobs.pulse import PULSE, PULSE_SECONDS
-from apps.jobs.registry import SCHEDULES, paused, schedule
+from apps.jobs.registry import SCHEDULES, PushConfig, paused, schedule
 from apps.jobs.runner import run_job
 
 logger = logging.getLogger(__name__)
@@ -65,7 +64,7 @@ def _leave_pulse() -> None:
 
 def forget_routine_jobs() -> None:
     week_ago = timezone.now() - timedelta(days=7)
-    Job.objects.filter(kind=JobKind.PUSH_CONFIG, state=JobState.DONE, finished_at__lt=week_ago).delete()
+    Job.objects.filter(kind=PushConfig.name, state=JobState.DONE, finished_at__lt=week_ago).delete()
 
 
 schedule("forget routine jobs", timedelta(hours=6), forget_routine_jobs)

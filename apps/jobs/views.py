@@ -10,8 +10,8 @@ from apps.common.lists import BadgeColumn, ListPage, Search
 from apps.common.permissions import Permission
 from apps.common.views import Button, Crumb, Guarded, Page
 from apps.jobs import services
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
+from apps.jobs.registry import DEFINITIONS, PushConfig
 
 
 class JobTable(tables.Table):
@@ -25,7 +25,9 @@ class JobTable(tables.Table):
 
 class JobFilter(django_filters.FilterSet):
     q = Search("subject", "error", "requested_by")
-    kind = django_filters.ChoiceFilter(choices=JobKind.choices)
+    kind = django_filters.ChoiceFilter(
+        choices=lambda: sorted((name, each.kind.title) for name, each in DEFINITIONS.items())
+    )
     state = django_filters.ChoiceFilter(choices=JobState.choices)
 
 
@@ -40,7 +42,7 @@ class JobList(ListPage):
     def get_queryset(self) -> QuerySet[Job]:
         if self.request.GET.get("kind"):
             return Job.objects.all()
-        return Job.objects.exclude(kind=JobKind.PUSH_CONFIG, state=JobState.DONE)
+        return Job.objects.exclude(kind=PushConfig.name, state=JobState.DONE)
 
 
 class OneJob(Guarded):

@@ -16,15 +16,16 @@ from apps.gateways import tasks as gateway
 from apps.isolation.models import CheckRun, Depth
 from apps.isolation.services.runs import run_checks, turn_on
 from apps.isolation.tasks import tally
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import Step
 from apps.jobs.services import enqueue
+from apps.lifecycle.jobs import RotateSalt
 from apps.notifications.services import notify
 from apps.salts import schedule
 from apps.salts import services as salts
 from apps.salts.models import CacheScope, SaltState, SaltVersion
 from apps.salts.selectors import deadlines, salt_in_use, salts_in_use
+from apps.tenants.jobs import SyncSharing
 from apps.tenants.models import Grant, GroupState, SharingGroup, Tenant
 
 # Rotation
@@ -36,7 +37,7 @@ COLD_CACHE = "The prompt cache starts cold, so first calls are slower and cost t
 @serial()
 def rotate_scope(actor: Actor, scope: CacheScope, reason: str, ticket: str = "") -> Job:
     salt = salts.request_salt(actor, scope, reason, ticket)
-    return enqueue(JobKind.ROTATE_SALT, scope.job_subject, actor=actor, tenant=scope.tenant_slug, salt=str(salt.pk))
+    return enqueue(RotateSalt(salt=salt.pk), scope.job_subject, actor=actor, tenant=scope.tenant_slug)
 
 
 @serial()
@@ -62,17 +63,17 @@ def rotate_pool(actor: Actor, pool: Pool, reason: str, ticket: str = "") -> list
 
 def is_served(job: Job) -> bool:
     """Whether every replica serves the job's salt. The check and the clean-up may still be going on."""
-    return len(job.notes) > ROTATION_STEPS.index(_SERVE)
+    return "serve" in job.notes
 
 
 def _salt(job: Job) -> SaltVersion:
-    return SaltVersion.objects.get(pk=job.arguments["salt"])
+    return SaltVersion.objects.get(pk=RotateSalt.of(job).salt)
 
 
 def _in_rotation() -> QuerySet[SaltVersion]:
     """The first job to reach a step takes these along, so rotations that are asked for together share their work."""
-    jobs = Job.objects.filter(kind=JobKind.ROTATE_SALT, state__in=UNFINISHED)
-    return SaltVersion.objects.filter(pk__in=[each["salt"] for each in jobs.values_list("arguments", flat=True)])
+    jobs = Job.objects.filter(kind=RotateSalt.name, state__in=UNFINISHED)
+    return SaltVersion.objects.filter(pk__in=[RotateSalt.of(job).salt for job in jobs.only("arguments")])
 
 
 def write_next_salt(job: Job) -> str:
@@ -118,13 +119,12 @@ def destroy_old(job: Job) -> str:
     return ""
 
 
-_SERVE = Step("Wait until every replica serves it", serve_next_salt)
 ROTATION_STEPS = (
-    Step("Write the next salt to Vault", write_next_salt),
-    Step("Push the config to the gateway", gateway.push),
-    _SERVE,
-    Step("Check isolation", check_next_salt),
-    Step("Destroy the old salt", destroy_old),
+    Step("write", "Write the next salt to Vault", write_next_salt),
+    Step("push", "Push the config to the gateway", gateway.push),
+    Step("serve", "Wait until every replica serves it", serve_next_salt),
+    Step("check", "Check isolation", check_next_salt),
+    Step("destroy", "Destroy the old salt", destroy_old),
 )
 
 
@@ -176,7 +176,7 @@ def _give_notice(scope: CacheScope, at: datetime) -> None:
 
 
 def _group(job: Job) -> SharingGroup:
-    return SharingGroup.objects.get(pk=job.arguments["group"])
+    return SharingGroup.objects.get(pk=SyncSharing.of(job).group)
 
 
 def serve_group_salt(job: Job) -> str:
@@ -194,13 +194,13 @@ def retire_group_salt(job: Job) -> str:
     if group.state == GroupState.ENDED:
         salts.destroy_scope(scope)
         return "The group has ended, and its salt is destroyed."
-    if left := job.arguments["left"]:
+    if left := SyncSharing.of(job).left:
         # What the tenant cached under the group's salt must not stay in reach of those who remain.
         return f"Job {rotate_scope(SYSTEM, scope, f'{left} left the group').pk} rotates the salt."
     return "Nobody has left."
 
 
 SHARING_STEPS = (
-    Step("Serve each tenant the salt of its scope", serve_group_salt),
-    Step("Retire the salt that was shared with anyone who left", retire_group_salt),
+    Step("serve", "Serve each tenant the salt of its scope", serve_group_salt),
+    Step("retire", "Retire the salt that was shared with anyone who left", retire_group_salt),
 )

@@ -25,10 +25,10 @@ from apps.gateways.services import revoke_key
 from apps.isolation.models import CheckRun
 from apps.isolation.services.gate import needs_check, open_if_checked
 from apps.isolation.services.runs import run_gate
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import JobFailed, Step
 from apps.jobs.services import enqueue, push_config
+from apps.lifecycle.jobs import Offboard
 from apps.notifications.services import notify
 from apps.salts import services as salts
 from apps.salts.selectors import salt_in_use
@@ -96,11 +96,11 @@ def go_live(job: Job) -> str:
 
 
 PROVISION_STEPS = (
-    Step("Write a salt to Vault", write_salt),
-    Step("Push the config to the gateway", gateway.push),
-    Step("Read it back from every replica", read_back),
-    Step("Check isolation", check_grants),
-    Step("Go live", go_live),
+    Step("write", "Write a salt to Vault", write_salt),
+    Step("push", "Push the config to the gateway", gateway.push),
+    Step("read_back", "Read it back from every replica", read_back),
+    Step("check", "Check isolation", check_grants),
+    Step("go_live", "Go live", go_live),
 )
 
 
@@ -121,7 +121,7 @@ def offboard(actor: User, tenant: Tenant, *, reason: str, confirm: str) -> Job:
     for sharer in tenant.sharing.filter(left_at=None):
         sharing.leave(actor, sharer.group, tenant)
     withdraw_for_offboarding(actor, tenant)
-    return enqueue(JobKind.OFFBOARD, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    return enqueue(Offboard(), tenant.job_subject, actor=actor, tenant=tenant.slug)
 
 
 def drop_keys(job: Job) -> str:
@@ -132,7 +132,7 @@ def destroy_salt(job: Job) -> str:
     tenant = Tenant.objects.get(slug=job.tenant)
     salts.destroy_scope(salts.scope_for(tenant=tenant))
     with serial():
-        record(SYSTEM, Action.OFFBOARDING_CONFIRMED, tenant, tenant=tenant.slug, gateway=job.notes[0])
+        record(SYSTEM, Action.OFFBOARDING_CONFIRMED, tenant, tenant=tenant.slug, gateway=job.notes["drop_keys"])
         body = "Every gateway replica refuses its keys, and its salt is destroyed. Its history is kept."
         if tenant.keys.filter(gateway__unregistered_at__isnull=False, gone_at=None).exists():
             body += " Its keys at a gateway that is no longer registered work until someone deletes them there."
@@ -141,8 +141,8 @@ def destroy_salt(job: Job) -> str:
 
 
 OFFBOARD_STEPS = (
-    Step("Confirm that every replica has dropped its keys", drop_keys),
-    Step("Destroy its salt", destroy_salt),
+    Step("drop_keys", "Confirm that every replica has dropped its keys", drop_keys),
+    Step("destroy", "Destroy its salt", destroy_salt),
 )
 
 

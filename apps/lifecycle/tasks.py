@@ -1,14 +1,15 @@
 from datetime import timedelta
 
 from apps.isolation.services.gate import ask_again
-from apps.jobs.kinds import JobKind
 from apps.jobs.registry import define, schedule
 from apps.lifecycle import rotation, services
+from apps.lifecycle.jobs import Offboard, RotateSalt
+from apps.tenants.jobs import Provision, SyncSharing
 
-define(JobKind.PROVISION, *services.PROVISION_STEPS, on_retry=lambda job: ask_again(job.tenant))
-define(JobKind.ROTATE_SALT, *rotation.ROTATION_STEPS)
-define(JobKind.SYNC_SHARING, *rotation.SHARING_STEPS)
-define(JobKind.OFFBOARD, *services.OFFBOARD_STEPS)
+define(Provision, *services.PROVISION_STEPS, on_retry=lambda job: ask_again(job.tenant))
+define(RotateSalt, *rotation.ROTATION_STEPS)
+define(SyncSharing, *rotation.SHARING_STEPS)
+define(Offboard, *services.OFFBOARD_STEPS)
 
 schedule("expire grants", timedelta(minutes=1), services.expire_grants)
 schedule("shorten keys", timedelta(hours=1), services.shorten_keys)

@@ -21,11 +21,12 @@ from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import RESERVED, save_changes
 from apps.gateways.models import Key
 from apps.gateways.services import void_key
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.jobs.registry import PushConfig
 from apps.jobs.services import enqueue, push_config
 from apps.litellm import master_keys
 from apps.litellm.client import Client, VirtualKey
+from apps.litellm.jobs import Unregister
 from apps.litellm.models import Adoption, LiteLLM, Unadopted
 from apps.notifications.services import notify
 from apps.salts import services as salts
@@ -110,13 +111,7 @@ def unregister_gateway(actor: Actor, gateway: LiteLLM) -> Job:
         notify(tenant.owners, f"The keys of {tenant} at {gateway} are no longer managed here", body=body, link=link)
     # Not revoked, or registering it again to only observe would delete them from LiteLLM.
     keys.update(expires_at=now)
-    return enqueue(
-        JobKind.UNREGISTER_GATEWAY,
-        gateway.job_subject,
-        actor=actor,
-        gateway=gateway.name,
-        master_key_version=gateway.master_key_version,
-    )
+    return enqueue(Unregister(gateway.name, gateway.master_key_version), gateway.job_subject, actor=actor)
 
 
 @serial()
@@ -126,7 +121,7 @@ def request_comparison(actor: Actor, gateway: LiteLLM) -> Job:
 
 
 def enqueue_comparison(gateway: LiteLLM, actor: Actor = SYSTEM) -> Job:
-    return enqueue(JobKind.PUSH_CONFIG, gateway.job_subject, actor=actor, gateway=gateway.name)
+    return enqueue(PushConfig(gateway=gateway.name), gateway.job_subject, actor=actor)
 
 
 def _stand_down(actor: Actor, gateway: LiteLLM, end_grants: bool) -> None:

@@ -26,8 +26,9 @@ from apps.gateways.models import Key
 from apps.gateways.selectors import gateway_status, gateways_in_use
 from apps.isolation.models import CheckRun
 from apps.isolation.proofs import proofs
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
+from apps.jobs.registry import PushConfig
+from apps.lifecycle.jobs import Offboard
 from apps.monitoring.models import Alert
 from apps.salts.selectors import deadlines, salts_in_use
 from apps.tenants.breaches import find_breaches
@@ -152,7 +153,7 @@ def broken(user: User) -> Iterator[Item]:
     jobs = _stuck_jobs()
     if any(status.problem for status in gateways):
         # It would name the same fault again.
-        jobs = jobs.exclude(kind=JobKind.PUSH_CONFIG, state=JobState.RETRYING)
+        jobs = jobs.exclude(kind=PushConfig.name, state=JobState.RETRYING)
     for job in jobs:
         yield Item(f"{job} {'has failed' if job.finished else 'is held up'}", job.get_absolute_url())
 
@@ -163,7 +164,7 @@ def _stuck_jobs() -> QuerySet[Job]:
     stopped = Q(state=JobState.FAILED) | Q(state=JobState.RETRYING, attempts__gt=0)
     offboarded = Tenant.objects.filter(state=TenantState.OFFBOARDED).values("slug")
     # Offboarding ends a tenant's other jobs, but its own must finish: until then the salt is not destroyed.
-    moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=JobKind.OFFBOARD)
+    moot = Q(tenant__in=offboarded, state=JobState.FAILED) & ~Q(kind=Offboard.name)
     return Job.objects.filter(~Exists(later), stopped).exclude(moot)
 
 

@@ -18,14 +18,16 @@ from apps.common.permissions import Permission as P
 from apps.common.views import Page
 from apps.compliance.models import Duty
 from apps.gateways.selectors import gateway_urls
+from apps.isolation.jobs import CheckTenant
 from apps.isolation.models import CheckRun
 from apps.isolation.services.acceptance import why_not_acceptable
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job, JobState
+from apps.lifecycle.jobs import Offboard, RotateSalt
 from apps.portal.attention import needs_attention
 from apps.portal.inventory import TenantFilter, inventory
 from apps.salts.selectors import deadlines, salt_in_use, salts_in_use, versions_of
 from apps.tenants.breaches import find_breaches
+from apps.tenants.jobs import Provision
 from apps.tenants.models import PROFILE_FIELDS, TERM_FIELDS, Grant, ShownState, Tenant, TopUp, in_words
 from apps.tenants.views.base import OneTenant
 from apps.usage import selectors as usage_selectors
@@ -182,7 +184,7 @@ class TenantOverview(OneTenant, Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         tenant = self.tenant
         grants = list(tenant.grants.current().select_related("model", "pool"))
-        job = Job.objects.filter(tenant=tenant.slug, kind__in=[JobKind.PROVISION, JobKind.OFFBOARD]).first()
+        job = Job.objects.filter(tenant=tenant.slug, kind__in=[Provision.name, Offboard.name]).first()
         has_keys = tenant.keys.exists()
         latest_checks = filter(None, (grant.checks.first() for grant in grants if not grant.live_at))
         return super().get_context_data(
@@ -225,7 +227,7 @@ class TenantIsolation(OneTenant, Page):
             overdue=deadline and deadline < timezone.now(),
             versions=versions_of(tenant)[:20],
             checks=checks[:20],
-            job=jobs.filter(kind__in=[JobKind.ROTATE_SALT, JobKind.CHECK_TENANT]).first(),
+            job=jobs.filter(kind__in=[RotateSalt.name, CheckTenant.name]).first(),
             working=jobs.filter(state__in=UNFINISHED).exists(),
             groups=[sharer.group for sharer in tenant.sharing.filter(left_at=None).select_related("group")],
         )

@@ -32,10 +32,10 @@ from apps.gateways.drivers import driver_for
 from apps.gateways.models import Key, KeyHold, ProbeKey
 from apps.gateways.services import revoke_key
 from apps.isolation.models import ProbeToken
-from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.notifications.models import Email, EmailState
 from apps.notifications.services import notify
+from apps.recovery.jobs import DestroyOldSalts
 from apps.recovery.models import ReleaseLink
 from apps.salts import services as salts
 from apps.salts import store
@@ -194,7 +194,7 @@ def release(
         if missing:
             operators, subject = User.objects.holding(Permission.MANAGE_POOLS), "Credentials to enter after the restore"
             notify(operators, subject, body="\n".join(missing), link=reverse("pools"))
-        enqueue(JobKind.DESTROY_OLD_SALTS, "restore", actor=actor)
+        enqueue(DestroyOldSalts(), "restore", actor=actor)
         push_config()
     return missing
 

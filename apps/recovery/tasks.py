@@ -1,7 +1,7 @@
 from apps.gateways.models import KeyHold
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define, pause_while
+from apps.recovery.jobs import DestroyOldSalts
 from apps.salts import services as salts
 from apps.salts.models import SaltState, SaltVersion
 
@@ -12,6 +12,6 @@ def destroy_old_salts(job: Job) -> str:
     return ""
 
 
-define(JobKind.DESTROY_OLD_SALTS, Step("Destroy the salts from before the restore", destroy_old_salts))
+define(DestroyOldSalts, Step("destroy", "Destroy the salts from before the restore", destroy_old_salts))
 # Jobs and schedules are what push config, send mail, forward logs and call engines.
 pause_while(KeyHold.in_force)

@@ -13,9 +13,9 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.validation import required, save_changes
-from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
 from apps.usage import clock, storage
+from apps.usage.jobs import DropOldRecords
 from apps.usage.models import DroppedDay, RejectedLine, Retention, WaitingRecord
 from apps.usage.templatetags.usage import counted
 
@@ -122,7 +122,7 @@ def days_past(retention_days: int | None) -> list[date]:
 def drop_if_due(actor: Actor = SYSTEM) -> None:
     days = Retention.current().days
     if days_past(days) or _old_rejected_lines(days).exists():
-        enqueue(JobKind.DROP_OLD_RECORDS, JOB_SUBJECT, actor=actor)
+        enqueue(DropOldRecords(), JOB_SUBJECT, actor=actor)
 
 
 def drop_old_records() -> list[DroppedDay]:

@@ -21,10 +21,10 @@ from apps.audit.actions import Action
 from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Actor, Permission, require
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue
 from apps.usage import clock, storage
+from apps.usage.jobs import RebuildRollUps
 from apps.usage.models import HourlyFleetUsage, RejectedLine
 from apps.usage.retention import Horizon
 from tenancy_gateway.record import UsageRecord
@@ -194,7 +194,7 @@ def request_rebuild(actor: Actor, *, first: date, last: date) -> Job:
         raise ValidationError({"first": f"No record is from before {EARLIEST.year}."})
     if last > clock.today():
         raise ValidationError({"last": "The last day cannot be after today."})
-    job = enqueue(JobKind.REBUILD_ROLL_UPS, "roll-ups", actor=actor, first=first.isoformat(), last=last.isoformat())
+    job = enqueue(RebuildRollUps(first=first, last=last), "roll-ups", actor=actor)
     record(actor, Action.REBUILD_REQUESTED, job, first=first, last=last)
     return job
 

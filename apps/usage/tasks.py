@@ -1,11 +1,12 @@
 from collections import Counter
-from datetime import date, timedelta
+from datetime import timedelta
 
-from apps.jobs.kinds import JobKind
+from apps.catalog.jobs import Reprice
 from apps.jobs.models import Job
 from apps.jobs.registry import Step, define, schedule
 from apps.jobs.services import enqueue
 from apps.usage import clock, retention, services
+from apps.usage.jobs import DropOldRecords, RebuildRollUps
 from apps.usage.templatetags.usage import counted
 
 
@@ -15,13 +16,14 @@ def drop_old_records(job: Job) -> str:
 
 
 def rebuild_roll_ups(job: Job) -> str:
-    first, last = (date.fromisoformat(job.arguments[name]) for name in ("first", "last"))
+    asked = RebuildRollUps.of(job)
+    first, last = asked.first, asked.last
     results = Counter(services.rebuild(first + number * clock.DAY) for number in range((last - first).days + 1))
     # Gateways' budget counters start from the roll-ups.
-    enqueue(JobKind.REPRICE, "budgets")
+    enqueue(Reprice(), "budgets")
     return " ".join(f"{counted(days, 'day')} {result.value}." for result, days in results.items())
 
 
-define(JobKind.DROP_OLD_RECORDS, Step("Drop the days that are past their retention", drop_old_records))
-define(JobKind.REBUILD_ROLL_UPS, Step("Add up each day's request records afresh", rebuild_roll_ups))
+define(DropOldRecords, Step("drop", "Drop the days that are past their retention", drop_old_records))
+define(RebuildRollUps, Step("rebuild", "Add up each day's request records afresh", rebuild_roll_ups))
 schedule("drop old request records", timedelta(hours=1), retention.drop_if_due)

@@ -7,9 +7,9 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor
 from apps.isolation.models import CheckRun
 from apps.isolation.pool_evidence import unmet_demand
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import enqueue, resume
+from apps.tenants.jobs import Provision
 from apps.tenants.models import Grant, Tenant
 from apps.tenants.selectors import PlacementFacts
 from apps.tenants.services.grants import open_grant
@@ -56,10 +56,10 @@ def open_if_checked(grant: Grant) -> str:
 
 
 def resume_provisioning(actor: Actor, tenant: Tenant) -> Job:
-    job = Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
+    job = Job.objects.filter(kind=Provision.name, tenant=tenant.slug).first()
     if job and resume(job):
         return job
-    return enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    return enqueue(Provision(), tenant.job_subject, actor=actor, tenant=tenant.slug)
 
 
 def _pools_obstacle(grant: Grant) -> str:

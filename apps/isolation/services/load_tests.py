@@ -15,10 +15,10 @@ from apps.catalog.models import Pool
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.gateways.services import probe_keys
+from apps.isolation.jobs import RunLoadTest
 from apps.isolation.load_tests import Measured, loads_on, to_run_alone
 from apps.isolation.models import LoadTest
 from apps.isolation.services.runs import turn_on
-from apps.jobs.kinds import JobKind
 from apps.jobs.registry import JobFailed
 from apps.jobs.services import enqueue
 from apps.notifications.services import notify
@@ -60,7 +60,7 @@ def request_test(actor: User, pool: Pool, caps: Caps) -> LoadTest:
         if other := pool.load_tests.under_way().first():
             raise ValidationError(f"{other} is under way. Wait for it, or stop it.")
         test = pool.load_tests.create(requested_by=actor, planned=msgspec.to_builtins(plan))
-        test.job = enqueue(JobKind.TEST_NEIGHBOURS, pool.job_subject, actor=actor, test=test.pk)
+        test.job = enqueue(RunLoadTest(test=test.pk), pool.job_subject, actor=actor)
         test.save(update_fields=["job"])
         record(actor, Action.NEIGHBOURS_TESTED, test, caps=msgspec.structs.asdict(caps), runs=plan.runs)
     return test

@@ -22,11 +22,11 @@ from apps.catalog.models import Pool
 from apps.catalog.services import require_in_service
 from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
+from apps.isolation.jobs import CheckPool
 from apps.isolation.models import TOKEN_LIFETIME, VANTAGES, InterNodeAddress, NetworkProbe, ProbeToken, addresses_to_try
 from apps.isolation.network_probe import judge
 from apps.isolation.pool_evidence import PoolEvidence, standing_of, standings, unmet_demand
 from apps.isolation.services.gate import resume_provisioning
-from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue
 from apps.notifications.models import Notification
 from apps.notifications.services import notify
@@ -167,7 +167,7 @@ def _renew_verdicts(probe: NetworkProbe, before: PoolEvidence) -> None:
     else:
         changed = probe.verdict == Verdict.FAIL and not before.failed
     if changed and pool.grants.current().exists():
-        enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a network probe")
+        enqueue(CheckPool(pool=pool.pk, occasion="After a network probe"), pool.job_subject)
 
 
 def _resume_provisioning(pool: Pool) -> None:

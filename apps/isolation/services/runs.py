@@ -24,17 +24,18 @@ from apps.isolation.checks.effort import expected_duration
 from apps.isolation.checks.plan import RunPlan, endpoints_to_check, make_plan
 from apps.isolation.checks.runner import RunEvidence, measure
 from apps.isolation.fingerprint import fingerprint
+from apps.isolation.jobs import CheckPool, CheckTenant
 from apps.isolation.models import CheckRun, Depth, PoolRun, Schedule
 from apps.isolation.proofs import Proof, proofs
 from apps.isolation.results import Result
 from apps.isolation.services import admission, containment
 from apps.isolation.services.acceptance import acceptance_of, extend_acceptance, extend_to_endpoints
 from apps.isolation.services.gate import ask_again, needs_check, resume_provisioning
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import UNFINISHED, Job
 from apps.jobs.registry import NotItsTurn
 from apps.jobs.services import enqueue
 from apps.salts import services as salts
+from apps.tenants.jobs import Provision
 from apps.tenants.models import Grant, Tenant, TenantState
 from tenancy_gateway.snapshot import EndpointState
 from tenancy_probe.caller import Progress
@@ -58,18 +59,18 @@ def request_check(actor: Actor, tenant: Tenant) -> Job:
         provisioning = resume_provisioning(actor, tenant)
         if not tenant.grants.live().exists():
             return provisioning
-    return enqueue(JobKind.CHECK_TENANT, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    return enqueue(CheckTenant(), tenant.job_subject, actor=actor, tenant=tenant.slug)
 
 
 @serial()
 def request_run(actor: Actor, pool: Pool, *, thorough: bool = False) -> Job:
     require(actor, Permission.RETRY_JOBS)
     require_in_service(pool)
-    if job := Job.objects.filter(kind=JobKind.CHECK_POOL, subject=pool.job_subject, state__in=UNFINISHED).first():
+    if job := Job.objects.filter(kind=CheckPool.name, subject=pool.job_subject, state__in=UNFINISHED).first():
         raise ValidationError(f"Job {job.pk} is checking {pool} already. Wait for its verdict.")
     depth = Depth.THOROUGH if thorough else Depth.STANDARD
     record(actor, Action.CHECK_REQUESTED, pool, depth=depth)
-    return enqueue(JobKind.CHECK_POOL, pool.job_subject, actor=actor, pool=pool.pk, occasion=ON_REQUEST, depth=depth)
+    return enqueue(CheckPool(pool=pool.pk, occasion=ON_REQUEST, depth=depth), pool.job_subject, actor=actor)
 
 
 @serial()
@@ -80,9 +81,7 @@ def request_verification(actor: Actor, pool: Pool, depth: Depth, tenant: Tenant 
     record(actor, Action.CHECK_REQUESTED, pool, tenant=slug, depth=depth)
     ask_again(slug)
     subject = (tenant or pool).job_subject
-    return enqueue(
-        JobKind.CHECK_POOL, subject, actor=actor, pool=pool.pk, occasion=FROM_COMMAND_LINE, depth=depth, only=slug
-    )
+    return enqueue(CheckPool(pool=pool.pk, occasion=FROM_COMMAND_LINE, depth=depth, only=slug), subject, actor=actor)
 
 
 @serial()
@@ -131,12 +130,12 @@ def _renew(proof: Proof) -> None:
         occasion, depth = SCHEDULED, Depth.THOROUGH if schedule.thorough else Depth.STANDARD
         if not schedule.has_room(timezone.now(), expected_duration(pool, depth)):
             return
-    enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion=occasion, depth=depth)
+    enqueue(CheckPool(pool=pool.pk, occasion=occasion, depth=depth), pool.job_subject)
 
 
 def _is_resting(pool: Pool) -> bool:
     recent = Q(state__in=UNFINISHED) | Q(finished_at__gt=timezone.now() - REST)
-    return Job.objects.filter(recent, kind=JobKind.CHECK_POOL, subject=pool.job_subject).exists()
+    return Job.objects.filter(recent, kind=CheckPool.name, subject=pool.job_subject).exists()
 
 
 # From a run's results to each endpoint's and each grant's verdict, and to the faults that a pass clears.
@@ -193,7 +192,7 @@ def _look_further(run: PoolRun) -> None:
     """What a gateway does to one tenant it may do to any, on any of its pools."""
     unjudged = Grant.objects.live().filter(pool__gateway=run.pool.gateway_id).exclude(checks__run=run)
     for pool in Pool.objects.filter(pk__in=unjudged.values("pool")):
-        enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a failed check")
+        enqueue(CheckPool(pool=pool.pk, occasion="After a failed check"), pool.job_subject)
 
 
 def _judge(grant: Grant, run: PoolRun, results: Sequence[Result], salt_version: int) -> CheckRun:
@@ -267,7 +266,7 @@ def run_gate(pool: Pool, grants: Collection[Grant]) -> None:
 
 def _queued_on(pool: Pool) -> list[Grant]:
     """Less any whose set-up is in trouble, which would hold up the rest."""
-    untroubled = Job.objects.filter(kind=JobKind.PROVISION, state__in=UNFINISHED, error="").values("tenant")
+    untroubled = Job.objects.filter(kind=Provision.name, state__in=UNFINISHED, error="").values("tenant")
     ready = ~Q(tenant__state=TenantState.PROVISIONING) | Q(tenant__slug__in=untroubled)
     return list(pool.grants.verifying().filter(ready, checks=None).select_related("tenant"))
 
@@ -300,7 +299,7 @@ def _run(
         containment.withdraw(each for each in evidence.faults if each.tenant)
         containment.tell(pool, pool.faults.all())
         if evidence.faults:
-            enqueue(JobKind.CHECK_POOL, pool.job_subject, pool=pool.pk, occasion="After a check that was spoilt")
+            enqueue(CheckPool(pool=pool.pk, occasion="After a check that was spoilt"), pool.job_subject)
         raise Unavailable("A salt or a cache scope on the pool changed during the check, so it must run again.")
     run = PoolRun(
         pool=pool,

@@ -24,12 +24,12 @@ from apps.isolation import exports, reports
 from apps.isolation.checks.effort import estimates
 from apps.isolation.exports import latest_run
 from apps.isolation.fingerprint import PARTS, changed_parts, fingerprint
+from apps.isolation.jobs import CheckPool
 from apps.isolation.models import VERDICTS, CheckRun, Depth, PoolRun, Schedule
 from apps.isolation.proofs import Proof, proof_of, proofs
 from apps.isolation.reports import LEGEND, compare, grid_of
 from apps.isolation.results import summarise
 from apps.isolation.services import acceptance, containment, runs
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState
 from apps.tenants.views.base import OneTenant
 from apps.usage.charts.assets import allow_plotly
@@ -169,7 +169,7 @@ class PoolProof(OnePool, ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         pool = self.pool
-        job = Job.objects.filter(kind=JobKind.CHECK_POOL, subject=pool.job_subject).first()
+        job = Job.objects.filter(kind=CheckPool.name, subject=pool.job_subject).first()
         unpassed = CheckRun.objects.standing().filter(grant__pool=pool).exclude(verdict=Verdict.PASS)
         unpassed = unpassed.select_related("grant__tenant", "grant__model").order_by("verdict", "-pk")
         return super().get_context_data(

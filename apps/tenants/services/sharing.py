@@ -11,9 +11,9 @@ from apps.audit.services import record
 from apps.common.locks import serial
 from apps.common.permissions import Permission, require
 from apps.common.validation import required, save_changes
-from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.notifications.services import notify
+from apps.tenants.jobs import SyncSharing
 from apps.tenants.models import GroupState, MemberRole, Separation, SeparationKind, Sharer, SharingGroup, Tenant
 from apps.tenants.selectors import PlacementFacts
 from apps.tenants.services.grants import stop_breaches
@@ -171,7 +171,7 @@ def _end(actor: User, group: SharingGroup) -> None:
 
 def _sync(actor: User, group: SharingGroup, left: str = "") -> None:
     if group.sharers.exclude(joined_at=None).exists():
-        enqueue(JobKind.SYNC_SHARING, f"sharing group {group.pk}", actor=actor, group=group.pk, left=left)
+        enqueue(SyncSharing(group=group.pk, left=left), f"sharing group {group.pk}", actor=actor)
         stop_breaches(actor)
         push_config()
 

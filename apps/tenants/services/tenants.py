@@ -16,9 +16,9 @@ from apps.common.locks import serial
 from apps.common.permissions import SYSTEM, Actor, Permission, require
 from apps.common.templatetags.ui import money
 from apps.common.validation import require_plausible, required, save_changes
-from apps.jobs.kinds import JobKind
 from apps.jobs.services import enqueue, push_config
 from apps.notifications.services import notify
+from apps.tenants.jobs import Provision
 from apps.tenants.models import Grant, MemberRole, Profile, Sharer, Tenant, TenantState, Terms, TopUp
 from apps.tenants.selectors import PlacementFacts, site_of_sharer
 from apps.tenants.services.grants import end_grant, stop_breaches
@@ -113,7 +113,7 @@ def admit(actor: User, admission: Admission) -> Tenant:
     _replace_grants(actor, tenant, admission)
     if not is_new:
         stop_breaches(actor)
-    enqueue(JobKind.PROVISION, tenant.job_subject, actor=actor, tenant=tenant.slug)
+    enqueue(Provision(), tenant.job_subject, actor=actor, tenant=tenant.slug)
     push_config()
     return tenant
 

@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from apps.audit.models import Entry
 from apps.catalog import engine_keys, services
+from apps.catalog.jobs import AdmitEndpoints, DestroyEngineKeys, ReadEngines
 from apps.catalog.models import Endpoint, Pool
 from apps.catalog.services import retire_pool
 from apps.common.errors import Unavailable
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.registry import SCHEDULES
 from apps.tenants.breaches import find_breaches
@@ -180,7 +180,7 @@ def test_endpoints_that_drop_a_granted_model_are_previewed_before_the_key_is_wri
     assert Entry.objects.get(action="pool.changed").details["affected"] == [
         "alpha: smol on Shared: The pool does not serve smol."
     ]
-    assert Job.objects.filter(kind=JobKind.RECHECK_POOL).exists()
+    assert Job.objects.filter(kind=AdmitEndpoints.name).exists()
 
 
 def test_an_unsafe_endpoint_cannot_join_a_shared_pool(api_for, operator, unsound_engine):
@@ -196,7 +196,7 @@ def test_reading_again_finds_a_downgrade_and_its_breach(api_for, operator, unsou
     Endpoint.objects.update(url=unsound_engine.url)
 
     assert api_for(operator).post("/api/v1/pools/shared/read/").status_code == 202
-    run_jobs(JobKind.READ_ENGINES)
+    run_jobs(ReadEngines.name)
 
     assert [breach.reason.rule for breach in find_breaches()] == ["unsafe_engine"]
     assert Entry.objects.get(action="pool.engine_read").details["version"] == "0.29.0"
@@ -277,7 +277,7 @@ def test_a_key_is_destroyed_with_its_pool_or_an_hour_after_it_was_replaced(opera
         return [sorted(engine_keys.intact_versions(f"engines/{slug}")) for slug in pools]
 
     retire_pool(operator, pools["sold"], reason="Sold")
-    run_jobs(JobKind.DESTROY_ENGINE_KEYS)
+    run_jobs(DestroyEngineKeys.name)
     assert intact() == [[], [], [1, 2]]
 
     monkeypatch.setattr(engine_keys, "REPLACED_KEYS_STAY", timedelta(0))

@@ -5,9 +5,9 @@ import pytest
 from django.utils import timezone
 
 from apps.audit.models import Entry
+from apps.catalog.jobs import Reprice
 from apps.catalog.models import Rate
 from apps.catalog.services import PriceList
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.usage.services import ingest
 from tenancy_gateway import feed, spend
@@ -113,17 +113,17 @@ def test_the_page_saves_only_the_prices_that_it_has_shown(own_rate, client_for, 
 def test_a_new_rate_does_not_take_spend_that_waits_to_be_stored_off_a_budget(redis_client):
     tenant, today = make_tenant(), timezone.localdate()
     make_rate(pool := tenant.grants.get().pool, starts_on=today + timedelta(days=2))
-    assert not Job.objects.filter(kind=JobKind.REPRICE).exists()
+    assert not Job.objects.filter(kind=Reprice.name).exists()
     ingest([record(time=timezone.now())])
     spend.raise_to(redis_client, "alpha", f"{today:%Y-%m}", Decimal(50))
     waiting = redis_client.xadd(feed.STREAM, {"receipt": "", "lines": ""}, id="1-1")
 
     make_rate(pool)
-    run_jobs(JobKind.REPRICE)
+    run_jobs(Reprice.name)
     assert spend.read(redis_client, "alpha", f"{today:%Y-%m}") == 50
 
     redis_client.xdel(feed.STREAM, waiting)
-    run_jobs(JobKind.REPRICE)
+    run_jobs(Reprice.name)
     assert spend.read(redis_client, "alpha", f"{today:%Y-%m}") == Decimal("0.00104")
 
 

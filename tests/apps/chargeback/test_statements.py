@@ -9,11 +9,11 @@ from pypdf import PdfReader
 
 from apps.accounts.services.links import send_pending
 from apps.chargeback import services
+from apps.chargeback.jobs import SendStatements
 from apps.chargeback.selectors import reconcile
 from apps.chargeback.services import change_settings, set_details
 from apps.chargeback.tasks import send_statements
 from apps.common.permissions import SYSTEM
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.notifications.models import Email
 from apps.tenants.models import Tenant
@@ -103,8 +103,8 @@ def test_the_billing_contact_and_the_owner_get_the_pdf_once_and_again_on_request
     settle(MARCH)
     mailbox.start()
 
-    run_jobs(JobKind.SEND_STATEMENTS)
-    send_statements(Job.objects.get(kind=JobKind.SEND_STATEMENTS))
+    run_jobs(SendStatements.name)
+    send_statements(Job.objects.get(kind=SendStatements.name))
     Email.objects.update(due_at=NOW)
     send_pending()
 
@@ -116,7 +116,7 @@ def test_the_billing_contact_and_the_owner_get_the_pdf_once_and_again_on_request
     assert message.get_body().get_content().strip().endswith("Its total is 100.00 USD.")
 
     assert api_for(finance).post("/api/v1/tenants/alpha/statements/2024-03/send/").status_code == 202
-    run_jobs(JobKind.SEND_STATEMENTS)
+    run_jobs(SendStatements.name)
     assert Email.objects.filter(state="waiting").count() == 2
 
 

@@ -1,8 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from apps.compliance.jobs import BuildEvidence
 from apps.compliance.services import notice_releases
-from apps.jobs.kinds import JobKind
 from tenancy_probe.evidence.verification import verify
 from tests.support.browser import watched_pages
 from tests.support.factories import make_tenant, run_jobs
@@ -49,7 +49,7 @@ def test_security_does_the_work_after_go_live_and_hands_over_the_evidence(page):
 
     follow("Evidence packs", "Build a pack", "Build")
     shows("Gather the evidence")
-    run_jobs(JobKind.BUILD_EVIDENCE)
+    run_jobs(BuildEvidence.name)
     with page.expect_download(timeout=PATIENCE_MS) as download:
         follow("Download")
     with download.value.path().open("rb") as file:

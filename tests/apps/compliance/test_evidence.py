@@ -23,10 +23,10 @@ from apps.audit.services import record
 from apps.common.permissions import SYSTEM
 from apps.compliance import services
 from apps.compliance.evidence import governance
+from apps.compliance.jobs import BuildEvidence
 from apps.compliance.models import EvidencePack, Release
 from apps.gateways.models import Key
 from apps.gateways.services import create_key
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.salts.models import CacheScope, SaltVersion
 from apps.tenants.models import Sharer, SharingGroup
@@ -107,7 +107,7 @@ def test_an_auditor_builds_a_pack_in_the_portal_and_can_compare_its_digest(audit
     (url,) = {browser.post("/evidence/new/", period).url for _ in range(2)}
     assert browser.get(f"{url}download/").url == url
 
-    run_jobs(JobKind.BUILD_EVIDENCE)
+    run_jobs(BuildEvidence.name)
 
     result = verify(io.BytesIO(browser.get(f"{url}download/").getvalue()))
     assert result.intact
@@ -124,10 +124,10 @@ def test_the_api_builds_one_too_and_a_repeated_job_changes_nothing(auditor, api_
     url = f"/api/v1/evidence-packs/{asked['id']}/"
     assert (asked["state"], api.get(f"{url}download/").status_code) == ("waiting", 400)
 
-    run_jobs(JobKind.BUILD_EVIDENCE)
+    run_jobs(BuildEvidence.name)
     built = api.get(url).json()
-    Job.objects.update(state="waiting", notes=[])
-    run_jobs(JobKind.BUILD_EVIDENCE)
+    Job.objects.update(state="waiting", notes={})
+    run_jobs(BuildEvidence.name)
 
     assert built["state"] == "ready"
     public_key = load_pem_public_key(built["public_key"].encode())

@@ -10,17 +10,18 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.utils import timezone
 
 from apps.accounts.roles import Role
+from apps.catalog.jobs import AdmitEndpoints
 from apps.catalog.models import Endpoint, Fault
 from apps.catalog.services import set_endpoints
 from apps.common.permissions import SYSTEM
 from apps.gateways import reconciler
 from apps.isolation import tasks
 from apps.isolation.checks import runner
+from apps.isolation.jobs import CheckTenant
 from apps.isolation.models import Depth, PoolRun
 from apps.isolation.services import acceptance, admission, runs
 from apps.isolation.services.gate import resume_provisioning
 from apps.isolation.services.runs import run_admission, run_checks
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
 from apps.monitoring import alerts
@@ -158,7 +159,7 @@ def test_a_fault_of_the_gateway_stops_its_tenant_until_a_check_that_somebody_ask
     site.tap.mend()
     assert (site.run(on_request=False).verdict, statuses()) == ("pass", [200, 503])
     runs.request_check(security, beta)
-    run_jobs(JobKind.CHECK_TENANT)
+    run_jobs(CheckTenant.name)
     assert statuses() == [200, 200]
 
 
@@ -206,9 +207,9 @@ def test_an_admission_job_that_fails_is_not_started_again_at_once(db, redis_clie
 
     for _ in range(2):
         admission.follow_gateways()
-        run_jobs(JobKind.RECHECK_POOL)
+        run_jobs(AdmitEndpoints.name)
 
-    assert [job.state for job in Job.objects.filter(kind=JobKind.RECHECK_POOL)] == ["failed"]
+    assert [job.state for job in Job.objects.filter(kind=AdmitEndpoints.name)] == ["failed"]
 
 
 def test_a_leak_that_first_shows_through_the_gateway_is_blamed_on_the_engine_if_it_is_the_engines(site, monkeypatch):

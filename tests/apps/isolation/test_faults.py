@@ -9,11 +9,11 @@ from apps.gateways import snapshots
 from apps.isolation.checks import effort, plan, runner
 from apps.isolation.models import CheckRun, Depth, PoolRun
 from apps.isolation.reports import grid_of
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.salts import store
 from apps.salts.models import CacheScope
 from apps.salts.services import ensure_salt, scope_for
+from apps.tenants.jobs import Provision
 from tenancy_gateway import routes
 from tenancy_gateway.snapshot import Derivation
 from tests.apps.isolation.reading import having, state_of, verdicts
@@ -73,7 +73,7 @@ def test_two_tenants_with_one_salt_in_vault_are_found_though_the_run_meets_no_ne
     new = site.add("new", live=False)
     monkeypatch.setattr(store, "secrets", secrets)
 
-    run_jobs(JobKind.PROVISION)
+    run_jobs(Provision.name)
 
     run = PoolRun.objects.get()
     assert (state_of(new), verdicts(run)) == ("verifying", {"new": "fail", "rival": "fail"})

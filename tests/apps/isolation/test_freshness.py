@@ -6,10 +6,10 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.catalog.models import Pool
+from apps.isolation.jobs import CheckPool
 from apps.isolation.models import Schedule
 from apps.isolation.proofs import proof_of
 from apps.isolation.services import runs
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.portal.attention import unproven
 from tests.support.factories import engine_facts, make_litellm, make_pool, make_tenant, run_jobs
@@ -23,7 +23,7 @@ def pool(db):
 
 def started():
     runs.renew_stale_proofs()
-    return [job.arguments["occasion"] for job in Job.objects.filter(kind=JobKind.CHECK_POOL)]
+    return [job.arguments["occasion"] for job in Job.objects.filter(kind=CheckPool.name)]
 
 
 def shut_the_window(security):
@@ -76,9 +76,9 @@ def test_old_age_waits_for_the_window_and_a_late_job_keeps_out_of_it(pool, secur
     assert started() == ["Scheduled"]
 
     shut_the_window(security)
-    Job.objects.exclude(kind=JobKind.CHECK_POOL).delete()
+    Job.objects.exclude(kind=CheckPool.name).delete()
     run_jobs()
-    assert "The window closed" in Job.objects.get().notes[0]
+    assert "The window closed" in Job.objects.get().notes["check"]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_run_that_keeps_breaking_off_stops_for_a_person(pool, operator, use_va
     Job.objects.update(attempts=10)
 
     # No engine is behind this pool.
-    run_jobs(JobKind.CHECK_POOL)
+    run_jobs(CheckPool.name)
 
     job.refresh_from_db()
     assert (job.state, job.error[:25]) == ("failed", "The run could not finish.")

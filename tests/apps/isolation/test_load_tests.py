@@ -6,10 +6,10 @@ from django.db import connections
 from django.utils import timezone
 
 from apps.gateways.models import ProbeKey
+from apps.isolation.jobs import RunLoadTest
 from apps.isolation.load_tests import loads_on
 from apps.isolation.models import LoadTest
 from apps.isolation.services import load_tests, runs
-from apps.jobs.kinds import JobKind
 from apps.salts import services as salts
 from apps.usage.services import ingest
 from tenancy_probe.load import Caps, Shape
@@ -75,7 +75,7 @@ def test_a_pool_takes_one_test_at_a_time_and_a_stopped_one_sends_nothing(pool, s
     assert "under way" in api.post(URL, {}).json()["non_field_errors"][0]
 
     assert api.post(f"{URL}{first}/stop/").json()["state"] == "stopped"
-    run_jobs(JobKind.TEST_NEIGHBOURS)
+    run_jobs(RunLoadTest.name)
 
     assert LoadTest.objects.get().started_at is None
     assert api.post(f"{URL}{first}/stop/").status_code == 400
@@ -88,7 +88,7 @@ def test_load_is_not_sent_again_after_a_crash_or_long_after_it_was_asked_for(poo
     load_tests.request_test(operator, pool, Caps())
     LoadTest.objects.update(**{field: timezone.now() - timedelta(hours=1)})
 
-    run_jobs(JobKind.TEST_NEIGHBOURS)
+    run_jobs(RunLoadTest.name)
 
     test = LoadTest.objects.get()
     assert test.state == "failed"
@@ -104,7 +104,7 @@ def test_a_load_test_waits_for_a_check_that_has_the_pool(pool, operator, monkeyp
     with ThreadPoolExecutor(1) as other_worker:
         other_worker.submit(check.__enter__).result()
         try:
-            run_jobs(JobKind.TEST_NEIGHBOURS)
+            run_jobs(RunLoadTest.name)
         finally:
             other_worker.submit(check.__exit__, None, None, None)
             other_worker.submit(connections.close_all)
@@ -121,7 +121,7 @@ def test_a_load_test_goes_through_the_gateway_on_probe_keys(platform, operator, 
     api = api_for(operator)
 
     test = api.post(URL, {"seconds": 1, "alone": 1}).json()["id"]
-    run_jobs(JobKind.TEST_NEIGHBOURS)
+    run_jobs(RunLoadTest.name)
 
     done = api.get(f"{URL}{test}/").json()
     alpha, beta = done["report"]["tenants"]

@@ -8,8 +8,8 @@ from apps.isolation.models import NetworkProbe, ProbeToken
 from apps.isolation.pool_evidence import results_for, standings, unmet_demand
 from apps.isolation.services import network_probes
 from apps.isolation.services.network_probes import ask_for_probes, set_addresses
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.tenants.jobs import Provision
 from tests.support.api import CheckedClient
 from tests.support.factories import data_class, make_tenant
 
@@ -133,7 +133,7 @@ def test_a_fail_alerts_security_and_only_a_pass_clears_it(pool, operator, securi
 
 def test_the_last_demanded_pass_lets_provisioning_go_on(slice_pool, upload):
     make_tenant(pool=slice_pool, sensitivity="restricted", live=False)
-    provisioning = Job.objects.filter(kind=JobKind.PROVISION)
+    provisioning = Job.objects.filter(kind=Provision.name)
     provisioning.update(state="failed")
 
     upload(slice_pool, "tenant")

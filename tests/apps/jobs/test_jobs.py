@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from importlib import import_module
 from threading import Event
 
 import pytest
@@ -10,11 +11,11 @@ from django.utils import timezone
 from apps.common.errors import Unavailable
 from apps.jobs import registry, services, tasks
 from apps.jobs.broker import app
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
-from apps.jobs.registry import JobFailed, NotItsTurn, Schedule, Step
+from apps.jobs.registry import Definition, JobFailed, JobKind, NotItsTurn, PushConfig, Schedule, Step
 from apps.jobs.runner import run_job
 from apps.portal.attention import broken
+from apps.tenants.jobs import Provision
 
 pytestmark = pytest.mark.django_db
 
@@ -29,9 +30,11 @@ def sent(monkeypatch):
 @pytest.fixture
 def job_of(monkeypatch):
     def define(*functions):
-        steps = tuple(Step(f"Step {number}", function) for number, function in enumerate(functions, 1))
-        monkeypatch.setitem(registry.STEPS, JobKind.PROVISION, steps)
-        return services.enqueue(JobKind.PROVISION, "something")
+        steps = tuple(
+            Step(f"step_{number}", f"Step {number}", function) for number, function in enumerate(functions, 1)
+        )
+        monkeypatch.setitem(registry.DEFINITIONS, Provision.name, Definition(Provision, steps))
+        return services.enqueue(Provision(), "something")
 
     return define
 
@@ -55,7 +58,34 @@ def after_a_turn(job):
 
 
 def test_every_kind_of_job_has_steps():
-    assert set(registry.STEPS) == set(JobKind)
+    assert {each.kind for each in registry.DEFINITIONS.values()} == set(JobKind.__subclasses__())
+    assert all(len({step.name for step in each.steps}) == len(each.steps) for each in registry.DEFINITIONS.values())
+
+
+def test_a_job_resumes_by_name_when_a_release_adds_a_step_before_those_that_it_has_done(job_of, monkeypatch):
+    calls = []
+    job = job_of(lambda job: calls.append("done") or "", raising(Unavailable("Vault is sealed.")))
+    after_a_turn(job)
+
+    steps = (Step("new", "New", lambda job: calls.append("new") or ""), *registry.DEFINITIONS[job.kind].steps)
+    monkeypatch.setitem(registry.DEFINITIONS, job.kind, Definition(Provision, steps))
+
+    assert after_a_turn(job) == (["done"] * 3, "")
+    assert calls == ["done", "new"]
+
+
+def test_jobs_that_were_in_flight_at_the_upgrade_go_on_from_their_step():
+    migration = import_module("apps.jobs.migrations.0002_notes_by_step")
+    for kind, names in migration.STEPS.items():
+        assert names == [step.name for step in registry.DEFINITIONS[kind].steps]
+    begun, fresh = (Job.objects.create(kind="rotate_salt", notes=notes) for notes in (["Version 2.", ""], []))
+
+    with connection.schema_editor() as editor:
+        migration.Migration.operations[-1].database_forwards("jobs", editor, None, None)
+
+    begun, fresh = Job.objects.get(pk=begun.pk), Job.objects.get(pk=fresh.pk)
+    assert (begun.notes, begun.next_step.name) == ({"write": "Version 2.", "push": ""}, "serve")
+    assert (fresh.notes, fresh.next_step.name) == ({}, "write")
 
 
 def test_a_job_resumes_at_the_step_that_had_to_wait(job_of):
@@ -110,7 +140,7 @@ def test_a_job_offers_retry_only_while_that_can_work(job_of, operator, client_fo
 
 
 def test_pushes_that_went_well_are_listed_only_when_asked_for(operator, client_for):
-    Job.objects.bulk_create(Job(kind=JobKind.PUSH_CONFIG, state=state) for state in ("done", "failed"))
+    Job.objects.bulk_create(Job(kind=PushConfig.name, state=state) for state in ("done", "failed"))
 
     def listed(url):
         return [row.record.state for row in client_for(operator).get(url).context["table"].rows]

@@ -10,6 +10,7 @@ from hvac.exceptions import Forbidden
 from apps.accounts.roles import Role
 from apps.approvals import services as approval_services
 from apps.audit.models import Entry
+from apps.catalog.jobs import AdmitEndpoints
 from apps.catalog.models import ServedModel
 from apps.catalog.services import set_endpoints
 from apps.common.permissions import SYSTEM
@@ -20,10 +21,10 @@ from apps.isolation.models import CheckRun
 from apps.isolation.services.acceptance import accept
 from apps.isolation.services.gate import open_if_checked
 from apps.isolation.services.runs import request_check
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.services import retry
 from apps.salts.services import ensure_salt, scope_for
+from apps.tenants.jobs import Provision
 from tenancy_gateway.vault_paths import salt_path
 from tests.support.factories import data_class, make_tenant, make_user, run_jobs
 from tests.support.platform import fresh_prompt
@@ -32,7 +33,7 @@ from tests.support.taps import drop_salt
 
 
 def job_of(tenant):
-    return Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).first()
+    return Job.objects.filter(kind=Provision.name, tenant=tenant.slug).first()
 
 
 def leaky_pool(platform):
@@ -166,7 +167,7 @@ def test_a_pass_does_not_count_for_an_engine_that_it_did_not_measure(platform, o
     ServedModel.objects.update(cleared_for=data_class("public"))
     run_jobs()
     set_endpoints(operator, platform.pool, urls=[platform.start_engine("--ignore-salt").url])
-    Job.objects.filter(kind=JobKind.RECHECK_POOL).delete()
+    Job.objects.filter(kind=AdmitEndpoints.name).delete()
     ServedModel.objects.update(cleared_for=data_class("internal"))
     assert "no endpoint of the pool has passed" in open_if_checked(tenant.grants.get())
 

@@ -13,10 +13,10 @@ from psycopg.conninfo import make_conninfo
 
 from apps.catalog.models import BUILTIN
 from apps.gateways import reconciler
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.jobs.runner import run_job
 from apps.lifecycle import rotation
+from apps.lifecycle.jobs import RotateSalt
 from apps.salts.models import CacheScope, SaltVersion
 from apps.salts.services import ensure_salt, scope_for, set_window
 from tenancy_gateway.channel import Names
@@ -81,7 +81,7 @@ def test_rotations_that_are_asked_for_together_share_a_config_and_a_run_and_keep
         before = reconciler.push()
         for tenant in some:
             rotation.rotate_tenant(security, tenant, f"For {tenant.slug}.")
-        run_jobs(JobKind.ROTATE_SALT)
+        run_jobs(RotateSalt.name)
         return reconciler.push() - before
 
     configs_for(tenants[:1])

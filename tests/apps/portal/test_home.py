@@ -17,8 +17,8 @@ from apps.forwarding.models import Log, Progress
 from apps.gateways.services import create_key
 from apps.isolation.models import Topic
 from apps.isolation.services.network_probes import issue_token
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.jobs.registry import PushConfig
 from apps.jobs.services import enqueue
 from apps.lifecycle.services import offboard
 from apps.portal.attention import needs_attention
@@ -117,8 +117,8 @@ def test_an_offboarding_that_failed_is_shown_and_the_jobs_that_it_ended_are_not(
 def test_a_gateway_that_cannot_be_reached_is_listed_once(operator, settings):
     make_pool()
     settings.REDIS_URL = f"redis://127.0.0.1:{free_port()}"
-    enqueue(JobKind.PUSH_CONFIG, "gateway builtin")
-    Job.objects.filter(kind=JobKind.PUSH_CONFIG).update(state="retrying", attempts=1)
+    enqueue(PushConfig(), "gateway builtin")
+    Job.objects.filter(kind=PushConfig.name).update(state="retrying", attempts=1)
 
     (text,) = items(operator)["Broken"]
 

@@ -20,6 +20,7 @@ from apps.audit.models import Entry
 from apps.audit.services import record
 from apps.audit.verification import verify
 from apps.catalog import engine_keys
+from apps.catalog.jobs import Reprice
 from apps.catalog.models import BUILTIN, Pool
 from apps.chargeback.services import current_epoch
 from apps.common.permissions import SYSTEM
@@ -31,13 +32,13 @@ from apps.gateways.snapshots import wanted_snapshot
 from apps.isolation.models import ProbeToken
 from apps.isolation.services.network_probes import issue_token
 from apps.jobs import tasks
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job, JobState, Timer
 from apps.jobs.registry import SCHEDULES, Schedule
 from apps.litellm.models import Unadopted
 from apps.notifications.models import Email
 from apps.notifications.services import notify
 from apps.recovery import services
+from apps.recovery.jobs import DestroyOldSalts
 from apps.salts.models import CacheScope, SaltState
 from apps.salts.services import ensure_salt, scope_for
 from apps.salts.store import latest_version
@@ -125,7 +126,7 @@ def test_no_job_schedule_or_command_runs_before_the_release(monkeypatch):
     monkeypatch.setitem(SCHEDULES, "reach outside", Schedule(timedelta(hours=1), lambda: turns.append(1)))
     make_litellm("edge")
     url = restore()
-    job = Job.objects.create(kind=JobKind.REPRICE, subject="rates")
+    job = Job.objects.create(kind=Reprice.name, subject="rates")
 
     def work():
         tasks.run(job.pk)
@@ -215,7 +216,7 @@ def test_on_servers_of_your_own_no_salt_is_destroyed_before_the_release_and_an_e
     assert (intact()[0], latest_version(unknown.pk)) == ([1, 2], 4)
 
     release(url)
-    run_jobs(JobKind.DESTROY_OLD_SALTS)
+    run_jobs(DestroyOldSalts.name)
     assert intact() == [[2], [4]]
 
 

@@ -2,8 +2,8 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from apps.catalog.boundaries import Boundary
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.tenants.jobs import Provision
 from apps.tenants.models import Tenant
 from tests.support.factories import make_pool, make_tenant
 
@@ -16,7 +16,7 @@ def test_a_new_tenant_waits_for_its_provisioning_job(owner):
     assert tenant.state == "provisioning"
     assert tenant.owners == [owner]
     assert [grant.state for grant in tenant.grants.all()] == ["verifying"]
-    assert Job.objects.filter(kind=JobKind.PROVISION, tenant=tenant.slug).count() == 1
+    assert Job.objects.filter(kind=Provision.name, tenant=tenant.slug).count() == 1
 
 
 def test_a_placement_against_the_policy_stores_nothing():

@@ -4,8 +4,8 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from apps.audit.models import Entry
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
+from apps.tenants.jobs import SyncSharing
 from apps.tenants.models import Separation, Sharer, SharingGroup, Tenant
 from apps.tenants.services import sharing
 from tests.apps.tenants.policy_helpers import propose, start_group, told
@@ -44,7 +44,7 @@ def test_nothing_is_shared_before_the_last_consent(security, alpha, beta, order)
             sharing.consent(others[who].owners[0], group, others[who])
 
     assert sorted(sharers()) == ["alpha", "beta", "gamma"]
-    assert Job.objects.filter(kind=JobKind.SYNC_SHARING).count() == 1
+    assert Job.objects.filter(kind=SyncSharing.name).count() == 1
 
 
 def test_a_group_from_proposal_to_end_in_the_browser(client_for, security, alpha, beta):
@@ -178,7 +178,7 @@ def test_declining_ends_a_proposal_for_good(security, alpha, beta):
     assert len(told(alpha.owners[0], "beta has declined")) == 1
     with pytest.raises(ValidationError, match="takes no more consent"):
         sharing.approve(security, group)
-    assert not Job.objects.filter(kind=JobKind.SYNC_SHARING).exists()
+    assert not Job.objects.filter(kind=SyncSharing.name).exists()
 
 
 def test_a_tenant_is_in_one_group_at_a_time(security, alpha, beta):

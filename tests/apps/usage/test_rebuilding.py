@@ -6,8 +6,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection
 from django.db.models import Sum
 
-from apps.jobs.kinds import JobKind
 from apps.usage import retention, storage
+from apps.usage.jobs import RebuildRollUps
 from apps.usage.models import DailyUsage, HourlyUsage, Retention
 from apps.usage.services import Rebuilt, ingest, rebuild, request_rebuild
 from apps.usage.storage import ROLL_UPS
@@ -33,11 +33,11 @@ def test_the_job_mends_damaged_roll_ups_and_leaves_days_that_lost_any_record(ope
     HourlyUsage.objects.filter(day=NOON.date()).delete()
 
     job = request_rebuild(operator, first=date(2024, 3, 12), last=date(2024, 3, 16))
-    run_jobs(JobKind.REBUILD_ROLL_UPS)
+    run_jobs(RebuildRollUps.name)
 
     job.refresh_from_db()
     assert roll_ups() == sound
-    assert job.notes == ["2 days left alone, because request records were dropped. 3 days rebuilt."]
+    assert job.notes == {"rebuild": "2 days left alone, because request records were dropped. 3 days rebuilt."}
 
 
 def test_a_day_rolled_up_in_another_time_zone_is_left_alone(settings):

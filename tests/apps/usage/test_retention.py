@@ -11,9 +11,9 @@ from apps.audit.actions import Action
 from apps.audit.models import Entry
 from apps.common.errors import Unavailable
 from apps.common.permissions import SYSTEM
-from apps.jobs.kinds import JobKind
 from apps.jobs.models import Job
 from apps.usage import retention, selectors, storage
+from apps.usage.jobs import DropOldRecords
 from apps.usage.models import DailyUsage, DroppedDay, Record, RejectedLine, Retention, WaitingRecord
 from apps.usage.services import Ingested, ingest
 from tests.apps.usage.records import NOON, record
@@ -28,7 +28,7 @@ KEPT = NOON - timedelta(days=1, hours=12)
 
 def keep(days):
     retention.set_retention(SYSTEM, days=days, reason="Policy.", drop_now=True)
-    run_jobs(JobKind.DROP_OLD_RECORDS)
+    run_jobs(DropOldRecords.name)
 
 
 def test_records_are_kept_for_ever_until_security_says_otherwise():
@@ -59,7 +59,7 @@ def test_the_schedule_drops_a_day_and_its_rejected_lines_once_they_are_old(monke
 
     monkeypatch.setattr(timezone, "now", lambda: NOON + timedelta(days=8))
     retention.drop_if_due()
-    run_jobs(JobKind.DROP_OLD_RECORDS)
+    run_jobs(DropOldRecords.name)
 
     assert (Record.objects.count(), RejectedLine.objects.count()) == (0, 0)
 
@@ -82,7 +82,7 @@ def test_the_page_asks_before_it_drops_anything(client_for, security):
     assert Retention.current().days is None
 
     client.post("/usage/retention/change/", answers | {"drop_now": "on"})
-    run_jobs(JobKind.DROP_OLD_RECORDS)
+    run_jobs(DropOldRecords.name)
 
     assert "1 record of 1 day, up to 12 Mar 2024" in client.get("/usage/retention/").text
 
@@ -94,7 +94,7 @@ def test_the_api_keeps_the_same_rules(api_for, security, tenant):
     assert list(api.put(url, answers).json()) == ["drop_now"]
     assert list(api.put(url, answers | {"days": 10**9}).json()) == ["days"]
     assert api.put(url, answers | {"drop_now": True}).json()["days"] == 7
-    run_jobs(JobKind.DROP_OLD_RECORDS)
+    run_jobs(DropOldRecords.name)
 
     assert api.get(url).json()["dropped_records"] == 1
     assert api.get("/api/v1/tenants/alpha/usage/", {"from": "2024-03-12T12:30Z"}).status_code == 400

@@ -12,6 +12,7 @@ from apps.gateways.management.base import ServiceCommand, tenant_called
 from apps.isolation.checks.effort import estimate
 from apps.isolation.checks.plan import make_plan
 from apps.isolation.checks.runner import SLOWDOWN
+from apps.isolation.jobs import CheckPool
 from apps.isolation.models import Depth, PoolRun
 from apps.isolation.results import Result, RunSummary, summarise
 from apps.isolation.services.runs import request_verification
@@ -48,10 +49,10 @@ class Command(ServiceCommand):
         self.say(f"Checking {pool}: {expected.requests:,} requests, {expected.in_words}.")
         job = request_verification(command_line(), pool, depth, tenant)
         self.follow(job, patience, expected.seconds)
-        if run := PoolRun.objects.filter(pk=job.arguments.get("run", 0)).first():
+        if run := PoolRun.objects.filter(pk=CheckPool.of(job).run or 0).first():
             self.say(f"{run}: {run.verdict}, in {run.seconds:.0f} s.")
             return [_line(run, summary) for summary in summarise(_about(run, grants))]
-        reason = job.error or " ".join(job.notes) or f"Job {job.pk} is still {job.state}."
+        reason = job.error or job.notes.get("check") or f"Job {job.pk} is still {job.state}."
         remedy = "See what `tenancy-admin status` says, and run it again later."
         return [CheckResult(f"{pool.slug}: the run", Verdict.INCONCLUSIVE, reason, remedy)]
 

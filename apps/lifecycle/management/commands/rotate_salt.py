@@ -8,6 +8,7 @@ from apps.common.permissions import command_line
 from apps.gateways.management.base import ServiceCommand, tenant_called
 from apps.jobs.models import Job
 from apps.lifecycle import rotation
+from apps.lifecycle.jobs import RotateSalt
 from apps.salts.models import SaltVersion
 
 
@@ -28,7 +29,7 @@ class Command(ServiceCommand):
         if options["wait"]:
             self.follow(job, options["timeout"])
 
-        version, served = SaltVersion.objects.get(pk=job.arguments["salt"]).number, rotation.is_served(job)
+        version, served = SaltVersion.objects.get(pk=RotateSalt.of(job).salt).number, rotation.is_served(job)
         if options["json"]:
             self.stdout.write(json.dumps({"tenant": slug, "job": job.pk, "version": version, "served": served}))
         elif served:
@@ -44,7 +45,7 @@ class Command(ServiceCommand):
             if time.monotonic() > deadline:
                 cause = job.error or "Check that a worker is running."
                 raise CommandError(f"The new salt is not served yet, and job {job.pk} goes on trying. {cause}")
-            if (news := job.error or job.steps[len(job.notes)].label) != told:
+            if (news := job.error or next(step.label for step in job.steps if step.is_next)) != told:
                 self.say(told := news)
             time.sleep(0.05)
             job.refresh_from_db()
