@@ -154,7 +154,7 @@ def rounds_of(samples: Iterable[Sample]) -> list[Round]:
         prompts[-1].append(sample)
     rounds = []
     for sent in prompts:
-        controls = {sample.step: sample for sample in sent if sample.step is not Step.TRY}
+        controls: dict[Step, Sample] = {sample.step: sample for sample in sent if sample.step is not Step.TRY}
         tries = [sample for sample in sent if sample.step is Step.TRY]
         rounds += [Round(sent[0].route, each.arm, controls | {Step.TRY: each}) for each in tries]
         if not tries:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from apps.jobs.models import Job
 
 
-class JobKind(msgspec.Struct, frozen=True, omit_defaults=True):
+class JobKind(msgspec.Struct, omit_defaults=True):
     """A subclass's fields are the job's arguments. The app that enqueues it declares it; a later one may define it."""
 
     # Stored with each job, so a change needs a migration.

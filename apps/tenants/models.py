@@ -185,18 +185,19 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
     def with_shown_state(self) -> "models.QuerySet[Any]":
         """Adds `shown_state`. Every page, export, metric and API reply takes a tenant's state from here."""
         # By the clock, as the gateway judges it, since the job that ends an expired grant comes later.
-        grants = Grant.objects.current().with_last_moment()
-        in_force = grants.filter(tenant=models.OuterRef("pk"), serves_until__gt=timezone.now())
+        unexpired = models.Q(tenant=models.OuterRef("pk"), serves_until__gt=timezone.now())
+        in_force = Grant.objects.current().with_last_moment().filter(unexpired)
+        live = Grant.objects.live().with_last_moment().filter(unexpired)
         pool, faults = models.OuterRef("pool"), Fault.objects.open()
         none_left = models.Exists(faults.filter(pool=pool, part=Part.ENGINE)) & ~models.Exists(_admitted(pool))
         closed = models.Exists(faults.closing(pool, models.OuterRef(models.OuterRef("slug"))))
-        blocked = models.Exists(in_force.live().filter(closed | none_left))
+        blocked = models.Exists(live.filter(closed | none_left))
         return self.annotate(
             shown_state=models.Case(
                 models.When(state__in=[TenantState.SUSPENDED, TenantState.OFFBOARDED], then="state"),
                 models.When(~models.Exists(in_force), then=models.Value(ShownState.LAPSED.value)),
                 models.When(
-                    ~models.Exists(in_force.live()),
+                    ~models.Exists(live),
                     state=TenantState.LIVE,
                     then=models.Value(ShownState.VERIFYING.value),
                 ),
