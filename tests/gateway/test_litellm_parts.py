@@ -100,9 +100,9 @@ sys.path.insert(0, sys.argv[1])
 from tenancy_gateway.litellm import structs
 sys.modules.update(msgspec=structs, django=None)
 import hvac
-from tenancy_gateway.litellm import front, safety, steering
+from tenancy_gateway.litellm import middleware, router, safety
 from tenancy_gateway.snapshot import Snapshot
-assert hvac.__file__.startswith(sys.argv[1]) and front.__file__.startswith(sys.argv[1])
+assert hvac.__file__.startswith(sys.argv[1]) and middleware.__file__.startswith(sys.argv[1])
 sys.stdout.buffer.write(structs.json.encode(structs.json.decode(sys.stdin.buffer.read(), type=Snapshot)))
 """
     command = [sys.executable, "-c", script, str(tmp_path / bundle.LIBRARY)]

@@ -99,7 +99,7 @@ def register_the_pools(operator, finance, engine):
     expect(operator.get_by_label("What is the pool called?")).to_have_value("Main")
     fill(operator, {"The engine's API key": "engine-key"})
     click(operator, "Register pool")
-    expect(operator.get_by_role("row", name=engine.url)).to_contain_text(re.compile(r"0\.32\.0\s+16\s+On\s+On"))
+    expect(operator.get_by_role("row", name=engine.url).last).to_contain_text(re.compile(r"0\.32\.0\s+16\s+On\s+On"))
 
     with simulated_engine("--engine-version=0.29.0", "--no-enable-prefix-caching") as old:
         operator.goto("/pools/new/")
@@ -114,6 +114,8 @@ def register_the_pools(operator, finance, engine):
     click(finance, "Set a rate")
     for name, price in {"input": "2000", "cached_input": "200", "output": "8000"}.items():
         finance.locator(f"[name={name}]").fill(price)
+    click(finance, "Check the prices")
+    sees(finance, "Nothing is saved yet.")
     click(finance, "Set rate")
     sees(finance, "The rate is set.")
 

@@ -9,7 +9,10 @@ from apps.audit.models import Entry
 from apps.usage import request_log
 from apps.usage.services import ingest
 from tenancy_gateway.record import Outcome
+from tests.apps.monitoring.conftest import now, pool, tenant
 from tests.apps.usage.records import NOON, REFUSED, record
+
+__all__ = ["now", "pool", "tenant"]
 
 pytestmark = pytest.mark.usefixtures("now")
 
