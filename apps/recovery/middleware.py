@@ -6,7 +6,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from apps.gateways.models import NOT_RELEASED, KeyHold
 
-STILL_OPEN = {"release", "api:restore", "api:schema"}
+STILL_OPEN = {"restore", "api:restore", "api:schema"}
 
 
 class CloseUntilReleased(MiddlewareMixin):

@@ -141,7 +141,7 @@ def issue_link(actor: Actor) -> str:
     secret = new_secret()
     ReleaseLink.objects.create(digest=digest(secret), shown_to=signature(actor))
     record(actor, Action.RELEASE_LINK_ISSUED, hold)
-    return settings.PORTAL_URL + reverse("release", args=[secret])
+    return settings.PORTAL_URL + reverse("restore", args=[secret])
 
 
 def link_for(secret: str) -> ReleaseLink | None:

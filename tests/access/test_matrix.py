@@ -5,7 +5,7 @@ request, and with an empty one too, so that the permission comes before validati
 """
 
 import socket
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import timedelta
 from http.cookies import SimpleCookie
 from importlib import import_module
@@ -93,6 +93,13 @@ def test_every_url_and_method_has_a_row():
     ]
 
     assert not missing, "\n".join(missing)
+
+
+def test_no_two_pages_share_a_name():
+    pages = [each for each in views(get_resolver().url_patterns) if not hasattr(each.callback, "cls")]
+    views_named = {(each.name, each.callback) for each in pages if each.callback.__module__.startswith("apps.")}
+
+    assert [name for name, count in Counter(name for name, _ in views_named).items() if name and count > 1] == []
 
 
 def test_every_valid_request_is_for_a_row():
