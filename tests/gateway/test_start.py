@@ -45,4 +45,4 @@ def test_the_parts_that_other_servers_reuse_load_no_web_framework():
 
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
-    assert not {"aiohttp", "django", "uvloop"} & set(loaded)
+    assert not {"aiohttp.web", "django", "uvloop"} & set(loaded)

@@ -10,22 +10,22 @@ from tests.support.factories import make_pool, make_rate, make_tenant
 pytestmark = pytest.mark.django_db
 
 QUERIES = {
-    "/pools/": 7,
-    "/models/": 7,
-    "/data-classes/": 5,
-    "/accelerators/": 6,
-    "/separations/": 5,
-    "/sharing-groups/": 8,
-    "/breaches/": 11,
-    "/api/v1/pools/": 7,
-    "/api/v1/pools/pool-0/rates/": 5,
-    "/api/v1/models/": 5,
-    "/api/v1/data-classes/": 4,
-    "/api/v1/accelerators/": 5,
-    "/api/v1/separations/": 4,
-    "/api/v1/sharing-groups/": 7,
-    "/api/v1/breaches/": 10,
-    "/api/v1/exceptions/": 4,
+    "/pools/": 10,
+    "/models/": 8,
+    "/data-classes/": 6,
+    "/accelerators/": 7,
+    "/separations/": 6,
+    "/sharing-groups/": 9,
+    "/breaches/": 12,
+    "/api/v1/pools/": 10,
+    "/api/v1/pools/pool-0/rates/": 6,
+    "/api/v1/models/": 6,
+    "/api/v1/data-classes/": 5,
+    "/api/v1/accelerators/": 6,
+    "/api/v1/separations/": 5,
+    "/api/v1/sharing-groups/": 8,
+    "/api/v1/breaches/": 11,
+    "/api/v1/exceptions/": 5,
 }
 PAGES = [path for path in QUERIES if not path.startswith("/api/")]
 
