@@ -150,8 +150,8 @@ class Vault:
         role = fingerprint(role_id, secret_id)
         try:
             self._login(self._client, role_id, secret_id)
-        except Refused as next_try:
-            raise VaultProblem(f"Vault refused the gateway's credential {role}. {next_try}") from None
+        except Refused:
+            raise VaultProblem(f"Vault refused the gateway's credential {role}") from None
         except exceptions.Forbidden:
             raise VaultProblem(f"Vault forbade the login of the gateway's credential {role}. {LOCKED}") from None
         except (exceptions.VaultError, requests.RequestException) as error:
