@@ -77,6 +77,7 @@ def begin_anew(actor: Actor, backup_made_at: datetime, settings_left_out: Sequen
     # The original has most likely sent them, and no message goes out twice.
     Email.objects.filter(state=EmailState.WAITING).update(state=EmailState.UNCONFIRMED)
     _void_secrets(actor)
+    _revoke_tokens(actor, hold)
     return hold
 
 
@@ -89,11 +90,10 @@ def _void_secrets(actor: Actor) -> None:
     holders = User.objects.filter(pk__in=codes.values("user"))
     notify(holders, "Your recovery codes no longer work", body=body, link=reverse("account"))
     codes.delete()
-    _revoke_tokens(actor)
 
 
-def _revoke_tokens(actor: Actor) -> None:
-    usable = ApiToken.objects.filter(revoked_at=None, expires_at__gt=timezone.now())
+def _revoke_tokens(actor: Actor, hold: KeyHold) -> None:
+    usable = ApiToken.objects.filter(revoked_at=None, expires_at__gt=timezone.now(), created_at__lte=hold.restored_at)
     holders = list(User.objects.filter(pk__in=usable.values("user")))
     for user in holders:
         revoke_all_tokens(actor, user)
@@ -180,7 +180,7 @@ def release(
         )
         ReleaseLink.objects.all().delete()
         # A hold that was begun by 0.1.0 has left them usable.
-        _revoke_tokens(actor)
+        _revoke_tokens(actor, hold)
         KeyHold.objects.filter(confirmed_at=None).update(confirmed_at=timezone.now())
         record(
             actor,
