@@ -19,7 +19,7 @@ from apps.isolation.services.network_probes import issue_token
 from apps.salts.services import ensure_salt, scope_for
 from apps.tenants.models import Tenant
 from apps.usage.services import ingest
-from tests.access.test_matrix import MATRIX, objects, people  # noqa: F401
+from tests.access.test_matrix import MATRIX, nowhere, objects, people  # noqa: F401
 from tests.apps.usage.records import NOON, REFUSED, UNKNOWN, record
 from tests.fuzz.fence import fenced
 from tests.fuzz.mutations import SCALE
