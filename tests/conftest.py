@@ -15,7 +15,15 @@ pytest_plugins = [
 # These start real vLLM or LiteLLM once for the whole process, so they run in the same one.
 SHARING_REAL_SERVERS = ("tests/conformance/", "tests/probe/", "tests/apps/isolation/", "tests/journeys/test_real_vllm")
 # These take longest, so they start first. At the end they would leave the other processes idle.
-LONGEST = ("real-servers", "tests.journeys.", "tests.stack.", "tests.access.", "tests.fuzz.", "tests.apps.lifecycle.")
+LONGEST = (
+    "real-servers",
+    "tests.apps.litellm.",
+    "tests.journeys.",
+    "tests.stack.",
+    "tests.access.",
+    "tests.fuzz.",
+    "tests.apps.lifecycle.",
+)
 
 
 def group_of(item):

@@ -20,6 +20,7 @@ def test_every_module_imports():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_soaks_installation_starts_with_two_of_each(tmp_path):
     with Installation(tmp_path, command=COMMAND, variables={"PYTHONPATH": str(ROOT)}) as installation:
         running = {name for name, service in installation.services.items() if service.alive}

@@ -38,8 +38,9 @@ class PoolRunQuerySet(models.QuerySet["PoolRun"]):
         return self.defer("measurements")
 
     def baseline(self) -> "PoolRun | None":
-        """Of one pool's runs: the one that security chose, or else the first pass."""
-        return self.filter(verdict=Verdict.PASS).order_by("-is_baseline", "pk").first()
+        """Of one pool's runs: the one that security chose, or else the first pass that judged a tenant."""
+        judged = models.Exists(CheckRun.objects.filter(run=models.OuterRef("pk")))
+        return self.filter(verdict=Verdict.PASS).order_by("-is_baseline", judged.desc(), "pk").first()
 
 
 class PoolRun(models.Model):

@@ -138,7 +138,7 @@ class RunTable(tables.Table):
     seconds = NumberColumn(orderable=False)
 
     def render_whole_pool(self, value: bool) -> str:
-        return "Every tenant" if value else "Some tenants"
+        return "The whole pool" if value else "Part of it"
 
     def render_seconds(self, value: float) -> str:
         return f"{value:,.1f}"
