@@ -1,6 +1,6 @@
 from django.db import migrations, models
 
-# The steps of each kind, in the order in which their notes were listed.
+# The steps of each kind in 0.1.0, in the order in which their notes were listed. Later steps do not belong here.
 STEPS = {
     "assign_usage": ["count"],
     "build_evidence": ["build"],
@@ -13,7 +13,6 @@ STEPS = {
     "push_config": ["push"],
     "read_engines": ["read"],
     "rebuild_roll_ups": ["rebuild"],
-    "recheck_pool": ["check"],
     "reprice": ["reprice"],
     "rotate_salt": ["write", "push", "serve", "check", "destroy"],
     "send_statements": ["send"],
@@ -22,6 +21,11 @@ STEPS = {
     "unregister_gateway": ["release", "destroy"],
 }
 
+# This kind checked a whole pool, and now only admits its endpoints.
+RECHECKS_WERE_CHECKS = """
+    UPDATE jobs_job SET kind = 'check_pool', arguments = '{"occasion": "Its endpoints changed"}' || arguments
+    WHERE kind = 'recheck_pool'
+"""
 NAME_THE_NOTES = """
     UPDATE jobs_job SET notes = (
         SELECT coalesce(jsonb_object_agg((%s::text[])[number], note), '{}')
@@ -35,5 +39,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AlterField(model_name="job", name="notes", field=models.JSONField(default=dict)),
+        migrations.RunSQL(RECHECKS_WERE_CHECKS),
         migrations.RunSQL([(NAME_THE_NOTES, [steps, kind]) for kind, steps in STEPS.items()]),
     ]

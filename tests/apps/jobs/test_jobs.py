@@ -9,6 +9,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from apps.common.errors import Unavailable
+from apps.isolation.jobs import CheckPool
 from apps.jobs import registry, services, tasks
 from apps.jobs.broker import app
 from apps.jobs.models import Job
@@ -77,15 +78,19 @@ def test_a_job_resumes_by_name_when_a_release_adds_a_step_before_those_that_it_h
 def test_jobs_that_were_in_flight_at_the_upgrade_go_on_from_their_step():
     migration = import_module("apps.jobs.migrations.0002_notes_by_step")
     for kind, names in migration.STEPS.items():
-        assert names == [step.name for step in registry.DEFINITIONS[kind].steps]
+        assert set(names) <= {step.name for step in registry.DEFINITIONS[kind].steps}
     begun, fresh = (Job.objects.create(kind="rotate_salt", notes=notes) for notes in (["Version 2.", ""], []))
+    recheck = Job.objects.create(kind="recheck_pool", arguments={"pool": 7}, notes=[])
 
     with connection.schema_editor() as editor:
-        migration.Migration.operations[-1].database_forwards("jobs", editor, None, None)
+        for operation in migration.Migration.operations[1:]:
+            operation.database_forwards("jobs", editor, None, None)
 
     begun, fresh = Job.objects.get(pk=begun.pk), Job.objects.get(pk=fresh.pk)
     assert (begun.notes, begun.next_step.name) == ({"write": "Version 2.", "push": ""}, "serve")
     assert (fresh.notes, fresh.next_step.name) == ({}, "write")
+    recheck.refresh_from_db()
+    assert (recheck.kind, CheckPool.of(recheck)) == (CheckPool.name, CheckPool(7, "Its endpoints changed"))
 
 
 def test_a_job_resumes_at_the_step_that_had_to_wait(job_of):
