@@ -99,7 +99,9 @@ def register_the_pools(operator, finance, engine):
     expect(operator.get_by_label("What is the pool called?")).to_have_value("Main")
     fill(operator, {"The engine's API key": "engine-key"})
     click(operator, "Register pool")
-    expect(operator.get_by_role("row", name=engine.url).last).to_contain_text(re.compile(r"0\.32\.0\s+16\s+On\s+On"))
+    expect(operator.get_by_role("row", name=engine.url).last).to_contain_text(
+        re.compile(r"0\.32\.0\s+16\s+(\S.*\s+)?On\s+On")
+    )
 
     with simulated_engine("--engine-version=0.29.0", "--no-enable-prefix-caching") as old:
         operator.goto("/pools/new/")
