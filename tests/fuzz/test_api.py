@@ -15,7 +15,10 @@ from schemathesis.core.failures import FailureGroup
 
 from apps.accounts.services.tokens import create_token
 from apps.catalog.models import Pool
+from apps.common.permissions import SYSTEM
+from apps.gateways.models import KeyHold
 from apps.isolation.services.network_probes import issue_token
+from apps.recovery.services import issue_link
 from apps.salts.services import ensure_salt, scope_for
 from apps.tenants.models import Tenant
 from apps.usage.services import ingest
@@ -26,7 +29,7 @@ from tests.fuzz.mutations import SCALE
 from tests.support.api import CHECKS, as_response, match, schema
 from tests.support.factories import make_rate
 
-PROBE = "probeToken"
+PROBE, RELEASE = "probeToken", "releaseLink"
 EXAMPLES = hypothesis.settings(
     max_examples=3 * SCALE,
     database=None,
@@ -92,8 +95,9 @@ class Fuzzer:
 
     def targets(self, operation):
         """From the access matrix: path parameters that name real objects, each with someone who may use them."""
-        if {PROBE: []} in operation.definition.raw["security"]:
-            return [({}, PROBE)]
+        for scheme in (PROBE, RELEASE):
+            if {scheme: []} in operation.definition.raw["security"]:
+                return [({}, scheme)]
         return [
             (match(operation.path, url).groupdict(), who)
             for url, methods in self.rows[operation.path].items()
@@ -136,9 +140,13 @@ class Fuzzer:
 
     def send(self, request, who):
         """In this process, and rolled back."""
-        headers = {"Authorization": f"Bearer {self.tokens[who]}"} if who in self.tokens else {}
         content_type = request.headers.get("Content-Type", "")
         with transaction.atomic():
+            if who == RELEASE:
+                # Only for this request, since a hold closes every other route.
+                KeyHold.objects.create(backup_made_at=timezone.now())
+                self.tokens[RELEASE] = issue_link(SYSTEM).split("/")[-2]
+            headers = {"Authorization": f"Bearer {self.tokens[who]}"} if who in self.tokens else {}
             reply = self.client.generic(
                 request.method, request.path_url, request.body or b"", content_type, headers=headers
             )
